@@ -1,0 +1,9 @@
+//! Every decision, with no runtime, clock or I/O: events and the time go in,
+//! actions and one next deadline come out.
+
+mod batcher;
+mod rules;
+
+pub use batcher::{Batcher, CloseReason};
+pub(crate) use rules::Rules;
+pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Retry};

@@ -1,0 +1,130 @@
+//! The settings that decisions depend on.
+
+use std::time::Duration;
+
+use crate::feed::Credit;
+
+/// When a batch closes: at whichever of these comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchLimits {
+    /// The most units.
+    pub size: usize,
+    /// The most bytes. A larger unit goes alone.
+    pub bytes: usize,
+    /// The longest that the oldest unit waits for others.
+    pub wait: Duration,
+}
+
+impl Default for BatchLimits {
+    fn default() -> Self {
+        Self {
+            size: 100,
+            bytes: 4 << 20,
+            wait: Duration::from_millis(100),
+        }
+    }
+}
+
+/// How many batches are in the handler at once.
+/// When `min` is below `max`, the number adapts to the handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Concurrency {
+    /// Where it starts, and the least that it falls to.
+    pub min: usize,
+    /// The most that it grows to.
+    pub max: usize,
+}
+
+impl From<usize> for Concurrency {
+    fn from(fixed: usize) -> Self {
+        Self { min: fixed, max: fixed }
+    }
+}
+
+/// How a unit that failed is tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    /// Every try counts, the first too.
+    pub attempts: u32,
+    /// The first delay. Each later one doubles, with jitter.
+    pub backoff: Duration,
+    /// The longest delay.
+    pub max_backoff: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            attempts: 5,
+            backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(60),
+        }
+    }
+}
+
+/// Which units must take effect in feed order.
+/// Units that lack the key, header or field are ordered among themselves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OrderBy {
+    /// All of them.
+    Feed,
+    /// Those with the same key.
+    Key,
+    /// Those with the same value of this header.
+    Header(String),
+    /// Those with the same value at this JSON pointer in the body.
+    Json(String),
+}
+
+/// Whether a run of failures pauses the pipeline. An unavailable handler always does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Breaker {
+    /// It does, and a job that has been paused for this long ends Failed.
+    FailAfter(Duration),
+    /// It does not: a unit is dead-lettered as soon as its attempts are used up.
+    Off,
+}
+
+/// Everything that the engine is told in advance.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rules {
+    pub batch: BatchLimits,
+    pub concurrency: Concurrency,
+    /// `None` leaves it at the default, raised to fit `batch` and `concurrency`.
+    pub hold_units: Option<usize>,
+    pub hold_bytes: Option<usize>,
+    /// Units a second.
+    pub rate: Option<f64>,
+    pub order_by: Option<OrderBy>,
+    pub retry: Retry,
+    pub breaker: Breaker,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            batch: BatchLimits::default(),
+            concurrency: 1.into(),
+            hold_units: None,
+            hold_bytes: None,
+            rate: None,
+            order_by: None,
+            retry: Retry::default(),
+            breaker: Breaker::FailAfter(Duration::from_secs(600)),
+        }
+    }
+}
+
+impl Rules {
+    /// The most that the pipeline keeps in memory.
+    pub fn hold(&self) -> Credit {
+        let batches = self.concurrency.max.saturating_add(1);
+        let fit = |least: usize, batch: usize| least.max(batch.saturating_mul(batches));
+        Credit {
+            units: self.hold_units.unwrap_or(fit(10_000, self.batch.size)),
+            bytes: self.hold_bytes.unwrap_or(fit(64 << 20, self.batch.bytes)),
+        }
+    }
+}

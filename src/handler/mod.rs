@@ -1,0 +1,53 @@
+//! The code that batches go to: the trait, and the handlers that a config can name.
+
+use async_trait::async_trait;
+
+use crate::unit::{Answer, Batch};
+
+/// Processes batches.
+#[async_trait]
+pub trait Handler: Send + Sync + 'static {
+    /// Processes one batch. Up to `concurrency` calls run at once. A panic
+    /// counts as [`Answer::Failed`].
+    ///
+    /// The future is dropped at the handler's timeout and at the end of a
+    /// stop's grace; [`interrupted`](Self::interrupted) follows.
+    async fn handle(&self, batch: &Batch) -> Answer;
+
+    /// Gets ready, before the first batch and on a standby too. `job` says
+    /// whether the pipeline will end with a verdict. Called again, with backoff,
+    /// while it answers [`HandlerError::Unavailable`]. The future is dropped on a stop.
+    async fn start(&self, _job: bool) -> Result<(), HandlerError> {
+        Ok(())
+    }
+
+    /// Returns once nothing of this batch runs any more, after its `handle`
+    /// future was dropped. It may give a likely cause for a timeout.
+    /// The future is dropped after ten seconds.
+    async fn interrupted(&self, _batch: &Batch) -> Option<String> {
+        None
+    }
+
+    /// The job is about to be reported Completed. Called again, with backoff,
+    /// while it answers [`HandlerError::Unavailable`]; if it never succeeds the
+    /// job has Failed. The future is dropped on a stop.
+    async fn completed(&self) -> Result<(), HandlerError> {
+        Ok(())
+    }
+
+    /// The pipeline has ended, and no batch is running. `start` may follow, if
+    /// it is restarted. The future is dropped after ten seconds.
+    async fn stop(&self) {}
+}
+
+/// Why a handler could not start or complete.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HandlerError {
+    /// It may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// It will not work. The pipeline fails.
+    #[error("{0}")]
+    Fatal(String),
+}

@@ -1,0 +1,20 @@
+//! feedmill moves units from a queue through your code.
+
+mod engine;
+pub mod feed;
+pub mod handler;
+pub mod pipeline;
+mod secret;
+mod tls;
+mod unit;
+
+pub use async_trait::async_trait;
+pub use tokio_util::sync::CancellationToken;
+
+pub use engine::{BatchLimits, Batcher, CloseReason};
+pub use feed::{Depth, Feed, FeedError};
+pub use handler::Handler;
+pub use pipeline::{Outcome, Pipeline, Report};
+pub use secret::Secret;
+pub use tls::Tls;
+pub use unit::{Answer, Batch, HeaderValue, Headers, Unit, UnitId, Verdict};

@@ -1,0 +1,65 @@
+//! The headers that turn a unit into a dead letter, and back.
+
+use jiff::Timestamp;
+
+use super::{Unit, UnitId};
+
+pub(crate) const REASON: &str = "feedmill-reason";
+pub(crate) const ATTEMPTS: &str = "feedmill-attempts";
+pub(crate) const PIPELINE: &str = "feedmill-pipeline";
+pub(crate) const FEED: &str = "feedmill-feed";
+pub(crate) const ID: &str = "feedmill-id";
+pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
+
+/// Why and where a unit died.
+pub(crate) struct Death<'a> {
+    pub reason: &'a str,
+    pub attempts: u32,
+    pub pipeline: &'a str,
+    pub feed: &'a str,
+    pub at: Timestamp,
+}
+
+/// Adds the dead letter's headers. A unit that dies again keeps its first id.
+pub(crate) fn mark(unit: &mut Unit, death: &Death<'_>) {
+    let headers = &mut unit.headers;
+    headers.set(REASON, death.reason);
+    headers.set(ATTEMPTS, death.attempts.to_string());
+    headers.set(PIPELINE, death.pipeline);
+    headers.set(FEED, death.feed);
+    headers.set(FAILED_AT, format!("{:.3}", death.at));
+    if let (None, Some(id)) = (headers.get(ID), &unit.id) {
+        headers.set(ID, id.to_string());
+    }
+}
+
+/// Makes a dead letter the unit that its handler first saw.
+pub(crate) fn restore(letter: &mut Unit) {
+    if let Some(id) = letter.headers.remove(ID) {
+        letter.id = Some(UnitId::new(id.to_text()));
+    }
+    for name in [REASON, ATTEMPTS, PIPELINE, FEED, FAILED_AT] {
+        letter.headers.remove(name);
+    }
+}
+
+/// Picks dead letters by `--id` and `--reason`. The default picks all.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selection {
+    /// Any of these: the id that the unit had in its source, or the letter's own.
+    pub ids: Vec<String>,
+    /// Text that the reason contains.
+    pub reason: Option<String>,
+}
+
+impl Selection {
+    pub fn matches(&self, letter: &Unit) -> bool {
+        let is_named = |id: &String| {
+            letter.headers.text(ID) == Some(id)
+                || letter.id.as_ref().is_some_and(|own| own.to_string() == *id)
+        };
+        let reason = letter.headers.text(REASON).unwrap_or_default();
+        (self.ids.is_empty() || self.ids.iter().any(is_named))
+            && self.reason.as_ref().is_none_or(|text| reason.contains(text))
+    }
+}
