@@ -3,6 +3,8 @@
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 mod connection;
 mod error;
+#[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
+pub(crate) mod packed;
 mod subscription;
 mod terms;
 
