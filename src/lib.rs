@@ -1,5 +1,7 @@
 //! feedmill moves units from a queue through your code.
 
+#[doc(hidden)]
+pub mod cli;
 mod engine;
 pub mod feed;
 pub mod handler;

@@ -1,3 +1,5 @@
 //! The `feedmill` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    feedmill::cli::main()
+}

@@ -1,0 +1,155 @@
+//! The process's logger: which lines are kept, and in which form.
+//!
+//! Only feedmill's own lines are kept. The broker clients log frames, URLs and
+//! bodies, at levels up to `error`, and their failures reach us as errors anyway.
+
+mod line;
+mod sink;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{self, IsTerminal};
+use std::panic::PanicHookInfo;
+use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
+
+use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id};
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+use line::{Fields, Style};
+pub(super) use sink::{bars, flush};
+
+static SETTINGS: LazyLock<RwLock<Settings>> =
+    LazyLock::new(|| RwLock::new(Settings::new(None, LevelFilter::INFO)));
+
+struct Settings {
+    style: Style,
+    filter: Targets,
+}
+
+impl Settings {
+    fn new(json: Option<bool>, level: LevelFilter) -> Self {
+        let terminal = io::stderr().is_terminal();
+        let style = if json.unwrap_or(!terminal) {
+            Style::Json
+        } else if terminal {
+            let plain =
+                variable("NO_COLOR").is_some() || variable("TERM").as_deref() == Some("dumb");
+            Style::Terminal { colour: !plain }
+        } else {
+            Style::Text
+        };
+        let filter: Targets = variable("RUST_LOG")
+            .and_then(|text| text.parse().ok())
+            .unwrap_or_default();
+        // A `RUST_LOG` meant for a handler written in Rust must not silence us.
+        let level = filter.default_level().unwrap_or(level);
+        Self {
+            style,
+            filter: filter.with_default(level),
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn settings() -> RwLockReadGuard<'static, Settings> {
+    SETTINGS.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts logging, with the defaults until [`configure`] is called.
+pub(super) fn install() {
+    // A program that embeds the command and has a logger already keeps its own.
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+    std::panic::set_hook(Box::new(log_panic));
+}
+
+/// Applies the config's `[log]`. With no choice of `json`, a terminal gets text.
+pub(super) fn configure(json: Option<bool>, level: LevelFilter) {
+    *SETTINGS.write().unwrap_or_else(PoisonError::into_inner) = Settings::new(json, level);
+    tracing::callsite::rebuild_interest_cache();
+}
+
+/// Whether a person is reading, so that a progress bar belongs among the lines.
+pub(super) fn is_interactive() -> bool {
+    matches!(settings().style, Style::Terminal { .. })
+}
+
+/// Writes a command's last word, whatever the level. It may have several lines.
+pub(super) fn failure(message: &str) {
+    let style = settings().style;
+    sink::write(&match style {
+        Style::Json => Fields::new("command_failed", message).render(Level::ERROR, style),
+        _ => line::failure(message, style),
+    });
+}
+
+/// A formatted panic message may quote the data that caused it, so only a literal one is shown.
+fn log_panic(panic: &PanicHookInfo<'_>) {
+    let message = panic
+        .payload()
+        .downcast_ref::<&str>()
+        .unwrap_or(&"a thread panicked");
+    let backtrace = Backtrace::capture();
+    tracing::error!(
+        event = "panic",
+        location = panic.location().map(ToString::to_string),
+        backtrace =
+            (backtrace.status() == BacktraceStatus::Captured).then(|| backtrace.to_string()),
+        "{message}"
+    );
+    if std::thread::current().name() == Some("main") {
+        flush();
+    }
+}
+
+/// Writes each event as one line, with the fields of the spans around it.
+struct Lines;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+    fn register_callsite(
+        &self,
+        metadata: &'static Metadata<'static>,
+    ) -> tracing::subscriber::Interest {
+        use tracing::subscriber::Interest;
+        if is_kept(metadata) {
+            Interest::always()
+        } else {
+            Interest::never()
+        }
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        is_kept(metadata)
+    }
+
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        for span in context.event_scope(event).into_iter().flatten() {
+            if let Some(outer) = span.extensions().get::<Fields>() {
+                fields.inherit(outer);
+            }
+        }
+        let style = settings().style;
+        sink::write(&fields.render(*event.metadata().level(), style));
+    }
+}
+
+fn is_kept(metadata: &Metadata<'_>) -> bool {
+    let target = metadata.target();
+    let ours = target.split("::").next() == Some(env!("CARGO_CRATE_NAME"));
+    ours && (metadata.is_span() || settings().filter.would_enable(target, metadata.level()))
+}
