@@ -6,6 +6,7 @@ mod engine;
 pub mod feed;
 pub mod handler;
 pub mod pipeline;
+pub mod retention;
 mod secret;
 mod tls;
 mod unit;
