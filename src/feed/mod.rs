@@ -5,6 +5,7 @@ mod connection;
 mod error;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
+mod marker_file;
 mod subscription;
 mod terms;
 
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};
+pub use marker_file::FileMarked;
 pub use subscription::{
     Credit, Delivery, Reader, Receipt, Received, Settlement, Settler, Subscribe, Subscription,
 };
