@@ -3,6 +3,7 @@
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 mod connection;
 mod error;
+pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
 mod marker_file;
