@@ -1,0 +1,168 @@
+//! The brokers that all tests share, and private ones for tests that kill or configure theirs.
+//!
+//! A test that needs RabbitMQ 4 has `rabbitmq4` in its path, so that `tests/run` can leave it out.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/brokers");
+
+/// A kind of server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Broker {
+    /// RabbitMQ 3.10.
+    RabbitMq3,
+    /// RabbitMQ 4.
+    RabbitMq4,
+    /// nats-server, with JetStream on.
+    Nats,
+    /// moto, which forgets its queues when it is killed.
+    Sqs,
+}
+
+impl Broker {
+    /// The URL of the shared server of this kind.
+    pub fn url(self) -> String {
+        if self == Self::Sqs {
+            // Without these the SDK would look for real credentials.
+            for name in [
+                "AWS_EC2_METADATA_DISABLED",
+                "AWS_ACCESS_KEY_ID",
+                "AWS_REGION",
+            ] {
+                required(name);
+            }
+        }
+        required(self.variable())
+    }
+
+    fn kind(self) -> &'static str {
+        match self {
+            Self::RabbitMq3 => "amqp",
+            Self::RabbitMq4 => "amqp4",
+            Self::Nats => "nats",
+            Self::Sqs => "sqs",
+        }
+    }
+
+    fn variable(self) -> &'static str {
+        match self {
+            Self::RabbitMq3 => "FEEDMILL_TEST_AMQP_URL",
+            Self::RabbitMq4 => "FEEDMILL_TEST_AMQP4_URL",
+            Self::Nats => "FEEDMILL_TEST_NATS_URL",
+            Self::Sqs => "FEEDMILL_TEST_SQS_ENDPOINT",
+        }
+    }
+}
+
+fn required(name: &str) -> String {
+    std::env::var(name)
+        .unwrap_or_else(|_| panic!("{name} is not set: this test needs brokers, so use tests/run"))
+}
+
+/// The shared RabbitMQ 3.10.
+pub fn amqp_url() -> String {
+    Broker::RabbitMq3.url()
+}
+
+/// The shared RabbitMQ 4.
+pub fn amqp4_url() -> String {
+    Broker::RabbitMq4.url()
+}
+
+/// The shared NATS server, with JetStream on.
+pub fn nats_url() -> String {
+    Broker::Nats.url()
+}
+
+/// The shared moto server.
+pub fn sqs_endpoint() -> String {
+    Broker::Sqs.url()
+}
+
+/// A server of one test's own. Dropping it stops it.
+pub struct PrivateBroker {
+    broker: Broker,
+    folder: TempDir,
+    url: String,
+}
+
+impl PrivateBroker {
+    /// Starts a server with `config` added to its `rabbitmq.conf` or `nats.conf`.
+    /// A further listener, such as one for TLS, can use [`free_port`](super::free_port).
+    pub async fn start(broker: Broker, config: &str) -> Self {
+        let mut private = Self {
+            broker,
+            folder: TempDir::with_prefix("broker-").unwrap(),
+            url: String::new(),
+        };
+        private.configure(config);
+        let environment = private.script("start").await;
+        let export = format!("export {}=", broker.variable());
+        let url = environment
+            .lines()
+            .find_map(|line| line.strip_prefix(&export));
+        private.url = url.expect("tests/brokers prints the URL").to_owned();
+        private
+    }
+
+    /// The URL of its plain listener, which stays the same across restarts.
+    pub fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    /// Replaces the added configuration, from the next restart on.
+    pub fn configure(&self, config: &str) {
+        let file = self
+            .folder
+            .path()
+            .join(self.broker.kind())
+            .with_extension("conf");
+        std::fs::write(file, format!("{config}\n")).unwrap();
+    }
+
+    /// Kills it with `SIGKILL`, and waits until it is gone.
+    pub async fn kill(&self) {
+        self.script("kill").await;
+    }
+
+    /// Kills it if it is running, and starts it on the same port and data.
+    pub async fn restart(&self) {
+        self.kill().await;
+        self.script("start").await;
+    }
+
+    fn command(&self, action: &str) -> Command {
+        let mut command = Command::new(SCRIPT);
+        command
+            .arg(action)
+            .arg(self.folder.path())
+            .arg(self.broker.kind());
+        command
+    }
+
+    async fn script(&self, action: &str) -> String {
+        let mut command = tokio::process::Command::from(self.command(action));
+        let output = command.output().await.expect("tests/brokers runs");
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+impl Drop for PrivateBroker {
+    fn drop(&mut self) {
+        let stopped = self
+            .command("stop")
+            .status()
+            .is_ok_and(|status| status.success());
+        assert!(
+            stopped || std::thread::panicking(),
+            "a private broker did not stop"
+        );
+    }
+}
