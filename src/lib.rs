@@ -15,6 +15,7 @@ pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
 pub use engine::{BatchLimits, Batcher, CloseReason};
+pub use engine::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub use feed::{Depth, Feed, FeedError, memory};
 pub use handler::Handler;
 pub use pipeline::{Outcome, Pipeline, Report};
