@@ -1,6 +1,25 @@
 //! The code that batches go to: the trait, and the handlers that a config can name.
 
+mod coprocess;
+mod exec;
+mod file;
+mod forward;
+mod http;
+mod options;
+mod program;
+
 use async_trait::async_trait;
+
+pub(crate) use self::http::Http;
+pub(crate) use coprocess::Coprocess;
+pub(crate) use exec::Exec;
+pub(crate) use file::File;
+pub(crate) use forward::Forward;
+pub(crate) use options::{
+    CoprocessOptions, ExecFormat, ExecOptions, FileFormat, FileOptions, HttpFormat, HttpOptions,
+    StatusOverrides,
+};
+pub(crate) use program::Program;
 
 use crate::unit::{Answer, Batch};
 

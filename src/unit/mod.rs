@@ -2,6 +2,7 @@
 
 mod headers;
 pub(crate) mod letter;
+pub(crate) mod object;
 mod verdict;
 
 use std::fmt;
