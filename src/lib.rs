@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod config;
 mod engine;
 pub mod feed;
 pub mod handler;
@@ -14,6 +15,7 @@ mod unit;
 pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
+pub use config::{Config, ConfigError};
 pub use engine::{BatchLimits, Batcher, CloseReason};
 pub use engine::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub use feed::{Depth, Feed, FeedError, memory};

@@ -1,0 +1,158 @@
+//! The checks that look at several pipelines and feeds together.
+
+use std::collections::BTreeSet;
+
+use super::error::Problem;
+use super::{Config, PipelineConfig};
+use crate::feed::Durable;
+
+pub(super) const JOBS_IN_A_CIRCLE: &str = "jobs in a circle wait for each other, and none can end";
+
+impl Config {
+    pub(super) fn check_relations(&self, problems: &mut Vec<Problem>, warnings: &mut Vec<Problem>) {
+        for (index, pipeline) in self.pipelines.iter().enumerate() {
+            let earlier = &self.pipelines[..index];
+            problems.extend(self.check_dead_letters(pipeline, earlier));
+            problems.extend(self.check_forward(pipeline));
+            warnings.extend(self.check_sharing(pipeline, earlier));
+        }
+        let jobs: Vec<_> = self
+            .pipelines
+            .iter()
+            .filter(|it| it.settings.is_job())
+            .collect();
+        problems.extend(self.check_cycle(&jobs, JOBS_IN_A_CIRCLE));
+        let all: Vec<_> = self.pipelines.iter().collect();
+        warnings.extend(self.check_cycle(&all, "units may go round for ever"));
+    }
+
+    fn same_feed(&self, a: &str, b: &str) -> bool {
+        a == b
+            || self
+                .feeds
+                .get(a)
+                .zip(self.feeds.get(b))
+                .is_some_and(|(a, b)| a.is_alias_of(b))
+    }
+
+    fn check_dead_letters(
+        &self,
+        pipeline: &PipelineConfig,
+        earlier: &[PipelineConfig],
+    ) -> Option<Problem> {
+        let dead = pipeline.dead_letters.as_deref()?;
+        let uses_it = |other: &&PipelineConfig| {
+            other
+                .dead_letters
+                .as_deref()
+                .is_some_and(|it| self.same_feed(it, dead))
+        };
+        let message = if self.same_feed(dead, &pipeline.feed) {
+            format!(
+                "`{dead}` is the feed that this pipeline reads, so a unit that fails would come back for ever"
+            )
+        } else {
+            format!(
+                "the pipeline `{}` already sends its dead letters to `{dead}`, and neither could tell its own; \
+                 set `dead_letters` to another feed",
+                earlier.iter().find(uses_it)?.name
+            )
+        };
+        Some(self.problem(&pipeline.name, "dead_letters", message))
+    }
+
+    fn check_forward(&self, pipeline: &PipelineConfig) -> Option<Problem> {
+        let to = pipeline.forwards_to()?;
+        let message = if self.same_feed(to, &pipeline.feed) {
+            format!(
+                "`{to}` is the feed that this pipeline reads, so every unit would come back for ever"
+            )
+        } else if self.same_feed(to, pipeline.dead_letters.as_deref()?) {
+            format!(
+                "`{to}` also takes this pipeline's dead letters, so every unit would count as one"
+            )
+        } else {
+            return None;
+        };
+        Some(self.problem(&pipeline.name, "handler.to", message))
+    }
+
+    fn check_sharing(
+        &self,
+        pipeline: &PipelineConfig,
+        earlier: &[PipelineConfig],
+    ) -> Option<Problem> {
+        let is_queue = self.feeds.get(&pipeline.feed)?.is_queue();
+        let other = earlier.iter().find(|other| {
+            (is_queue || other.settings.durable.name == pipeline.settings.durable.name)
+                && self.same_feed(&other.feed, &pipeline.feed)
+        })?;
+        let what = if is_queue { "queue" } else { "durable" };
+        let message = format!(
+            "the pipeline `{}` reads the same {what}, so each gets only some of the units",
+            other.name
+        );
+        Some(self.problem(
+            &pipeline.name,
+            if is_queue { "feed" } else { "durable" },
+            message,
+        ))
+    }
+
+    /// Reports one circle of two or more of these pipelines, each publishing to the next one's feed.
+    pub(super) fn check_cycle(&self, pipelines: &[&PipelineConfig], harm: &str) -> Option<Problem> {
+        let feeds = |from: usize, to: usize| {
+            from != to
+                && pipelines[from]
+                    .publishes_to()
+                    .any(|feed| feed == pipelines[to].feed)
+        };
+        let all = 0..pipelines.len();
+        let next: Vec<Vec<_>> = all
+            .clone()
+            .map(|from| all.clone().filter(|to| feeds(from, *to)).collect())
+            .collect();
+        let mut cleared = BTreeSet::new();
+        for first in all {
+            let mut path = vec![first];
+            while let Some(&last) = path.last() {
+                let Some(&to) = next[last].iter().find(|to| !cleared.contains(*to)) else {
+                    cleared.insert(last);
+                    path.pop();
+                    continue;
+                };
+                if let Some(start) = path.iter().position(|it| *it == to) {
+                    let circle = path[start..].iter().chain([&to]);
+                    let names: Vec<_> = circle
+                        .map(|it| format!("`{}`", pipelines[*it].name))
+                        .collect();
+                    let message = format!("{}: {harm}", names.join(" feeds "));
+                    return Some(self.problem(&pipelines[to].name, "feed", message));
+                }
+                path.push(to);
+            }
+        }
+        None
+    }
+
+    /// Tells each feed its durables, so that nothing is trimmed before a pipeline has first run.
+    pub(super) fn name_durables(&mut self) {
+        let readers = self
+            .pipelines
+            .iter()
+            .map(|it| (&it.feed, it.settings.durable.clone()));
+        let dead = self
+            .pipelines
+            .iter()
+            .filter_map(|it| it.dead_letters.as_ref());
+        for (name, durable) in
+            readers.chain(dead.map(|feed| (feed, Durable::new(Durable::REDRIVE))))
+        {
+            if let Some(feed) = self.feeds.get_mut(name)
+                && !feed.durables.iter().any(|known| known.name == durable.name)
+            {
+                feed.durables.push(durable);
+            }
+        }
+    }
+}
