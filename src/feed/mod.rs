@@ -7,6 +7,8 @@ pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
 mod marker_file;
+#[cfg(feature = "sqs")]
+mod sqs;
 mod subscription;
 mod terms;
 
@@ -16,6 +18,8 @@ use async_trait::async_trait;
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};
 pub use marker_file::FileMarked;
+#[cfg(feature = "sqs")]
+pub use sqs::{Sqs, SqsOptions};
 pub use subscription::{
     Credit, Delivery, Reader, Receipt, Received, Settlement, Settler, Subscribe, Subscription,
 };

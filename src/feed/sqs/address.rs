@@ -1,0 +1,125 @@
+//! What the `queue` and `endpoint` options say about where a queue is.
+
+use url::Url;
+
+use super::SqsOptions;
+
+const FIFO: &str = ".fifo";
+
+/// A queue's place, as far as the options give it.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Address {
+    pub name: String,
+    pub url: Option<String>,
+    /// The account that owns the queue, if it may not be the caller's.
+    pub owner: Option<String>,
+    /// The region that an AWS queue URL names.
+    pub region: Option<String>,
+    /// The server of a queue URL that is not AWS's.
+    pub origin: Option<String>,
+}
+
+impl Address {
+    /// An error never quotes a URL, which may hold a password.
+    pub fn parse(options: &SqsOptions) -> Result<Self, String> {
+        if let Some(endpoint) = &options.endpoint {
+            web_url(endpoint)
+                .ok_or("`endpoint` must be an http:// or https:// URL with no login in it")?;
+        }
+        let queue = &options.queue;
+        let mut address = Self::default();
+        if queue.contains("://") {
+            let url = web_url(queue).ok_or(
+                "`queue` must be a name, or an http:// or https:// URL with no login in it",
+            )?;
+            let path = url.path().trim_end_matches('/');
+            address.name = path.rsplit('/').next().unwrap_or_default().to_owned();
+            address.url = Some(queue.trim_end_matches('/').to_owned());
+            let labels: Vec<_> = url.host_str().unwrap_or_default().split('.').collect();
+            match labels[..] {
+                ["sqs", region, "amazonaws", ..]
+                | ["sqs", region, "api", "aws"]
+                | [region, "queue", "amazonaws", ..] => {
+                    address.region = Some(region.to_owned());
+                }
+                ["queue", "amazonaws", "com"] => address.region = Some("us-east-1".to_owned()),
+                _ => address.origin = Some(url.origin().ascii_serialization()),
+            }
+        } else {
+            address.name.clone_from(queue);
+        }
+        let stem = address.name.strip_suffix(FIFO).unwrap_or(&address.name);
+        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+        if stem.is_empty() || address.name.len() > 80 || !stem.chars().all(allowed) {
+            return Err(format!(
+                "{:?} is not a queue name; SQS allows up to 80 letters, digits, hyphens and \
+                 underscores, with `.fifo` at the end of a FIFO queue's",
+                address.name
+            ));
+        }
+        Ok(address)
+    }
+
+    /// Reads `arn:PARTITION:sqs:REGION:ACCOUNT:NAME`.
+    pub fn from_arn(arn: &str) -> Option<Self> {
+        let mut parts = arn.rsplit(':');
+        Some(Self {
+            name: parts.next()?.to_owned(),
+            owner: Some(parts.next()?.to_owned()),
+            ..Self::default()
+        })
+    }
+}
+
+/// Whether this name or URL is a FIFO queue's.
+pub(super) fn is_fifo(queue: &str) -> bool {
+    queue.trim_end_matches('/').ends_with(FIFO)
+}
+
+fn web_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    let anonymous = url.username().is_empty() && url.password().is_none();
+    (anonymous && matches!(url.scheme(), "http" | "https")).then_some(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(queue: &str) -> Result<Address, String> {
+        Address::parse(&SqsOptions::new(queue))
+    }
+
+    #[test]
+    fn a_queue_url_gives_the_region_on_aws_and_the_server_elsewhere() {
+        let aws = parse("https://sqs.eu-west-1.amazonaws.com/123456789012/orders.fifo").unwrap();
+        assert_eq!(
+            (&*aws.name, aws.region.as_deref(), aws.origin),
+            ("orders.fifo", Some("eu-west-1"), None)
+        );
+        let own = parse("http://127.0.0.1:9324/000/orders/").unwrap();
+        assert_eq!(
+            (&*own.name, own.region, own.origin.as_deref()),
+            ("orders", None, Some("http://127.0.0.1:9324"))
+        );
+    }
+
+    #[test]
+    fn what_cannot_be_a_queue_is_refused_without_quoting_a_login() {
+        for queue in [
+            "",
+            ".fifo",
+            "orders.dead",
+            "a b",
+            &"q".repeat(81),
+            "http://127.0.0.1/",
+        ] {
+            assert!(
+                parse(queue).unwrap_err().contains("not a queue name"),
+                "{queue}"
+            );
+        }
+        let error = parse("http://me:hunter2@127.0.0.1/1/orders").unwrap_err();
+        assert!(error.contains("no login") && !error.contains("hunter2"));
+    }
+}

@@ -1,0 +1,198 @@
+//! Batch calls: any number of entries, sent in parallel calls of ten, with a result for each.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use aws_sdk_sqs::error::BuildError;
+use aws_sdk_sqs::types::{
+    BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
+};
+use futures_util::{StreamExt, stream};
+
+use super::api::{PATIENCE, pause_after};
+use super::errors;
+use super::queue::{Queue, seconds};
+use crate::feed::{Failures, FeedError, Remedy};
+
+/// The most messages in one call of any kind.
+pub(super) const MAX_ENTRIES: usize = 10;
+/// At a round trip of 20 ms, this many calls at once move 16,000 units a second.
+pub(super) const MAX_CALLS: usize = 32;
+
+/// A receipt handle, with the index by which its failure is reported.
+pub(super) type Handle = (usize, String);
+
+/// What SQS answered with 200. An entry's id is its index, so no two are alike.
+pub(super) struct Answer {
+    pub succeeded: Vec<String>,
+    pub failed: Vec<BatchResultErrorEntry>,
+}
+
+/// Makes one call for each chunk. Once a whole call has failed no other starts,
+/// so an endpoint that is silent costs one timeout and not one for each chunk.
+pub(super) async fn run<'a, T, F>(
+    queue: &Queue,
+    chunks: Vec<&'a [(usize, T)]>,
+    call: impl Fn(&'a [(usize, T)]) -> F,
+) -> Failures
+where
+    F: Future<Output = Result<Answer, FeedError>>,
+{
+    let broken = OnceLock::<FeedError>::new();
+    let one = async |at: usize| {
+        let chunk = chunks[at];
+        let indexes = chunk.iter().map(|(index, _)| *index);
+        let answer = match broken.get() {
+            Some(error) => Err(error.clone()),
+            None => call(chunk).await,
+        };
+        match answer {
+            Ok(answer) => indexes
+                .filter_map(|i| Some((i, answer.failure(queue, i)?)))
+                .collect(),
+            Err(error) => {
+                broken.get_or_init(|| error.clone());
+                indexes.map(|i| (i, error.clone())).collect::<Failures>()
+            }
+        }
+    };
+    let calls = stream::iter(0..chunks.len()).map(&one);
+    calls.buffer_unordered(MAX_CALLS).concat().await
+}
+
+impl Answer {
+    /// An entry counts as done only if SQS says that it is.
+    fn failure(&self, queue: &Queue, index: usize) -> Option<FeedError> {
+        let is_it = |id: &String| id.parse() == Ok(index);
+        if let Some(entry) = self.failed.iter().find(|entry| is_it(&entry.id)) {
+            let (remedy, why) = errors::of_entry(entry);
+            Some(FeedError::new(
+                remedy,
+                queue.feed(),
+                format_args!("SQS refused an entry: {why}"),
+            ))
+        } else if self.succeeded.iter().any(is_it) {
+            None
+        } else {
+            Some(FeedError::retry(
+                queue.feed(),
+                "SQS left an entry out of its answer",
+            ))
+        }
+    }
+}
+
+/// The result of a bulk call of `total` entries: an error if one is fatal, or
+/// if nothing at all got through, and else the failures in order.
+pub(super) fn outcome(mut failures: Failures, total: usize) -> Result<Failures, FeedError> {
+    let all_wait = failures.len() == total && failures.iter().all(is_passing);
+    if let Some((_, error)) = failures
+        .iter()
+        .find(|(_, error)| all_wait || error.is_fatal())
+    {
+        return Err(error.clone());
+    }
+    failures.sort_by_key(|(index, _)| *index);
+    Ok(failures)
+}
+
+pub(super) fn is_passing((_, error): &(usize, FeedError)) -> bool {
+    error.remedy() == Remedy::Retry
+}
+
+/// Keeps in `entries` those that are worth another try, and returns the other failures.
+pub(super) fn keep_passing<T>(entries: &mut Vec<(usize, T)>, failures: Failures) -> Failures {
+    let (passing, lasting): (Failures, Failures) = failures.into_iter().partition(is_passing);
+    let again: foldhash::HashSet<_> = passing.iter().map(|(index, _)| *index).collect();
+    entries.retain(|(index, _)| again.contains(index));
+    lasting
+}
+
+pub(super) fn build<T>(
+    queue: &Queue,
+    entries: impl Iterator<Item = Result<T, BuildError>>,
+) -> Result<Option<Vec<T>>, FeedError> {
+    let entries = entries.collect::<Result<_, _>>();
+    entries
+        .map(Some)
+        .map_err(|why| FeedError::fatal(queue.feed(), why))
+}
+
+pub(super) async fn delete(queue: &Queue, handles: &[Handle]) -> Failures {
+    run(queue, handles.chunks(MAX_ENTRIES).collect(), |chunk| {
+        delete_ten(queue, chunk)
+    })
+    .await
+}
+
+async fn delete_ten(queue: &Queue, handles: &[Handle]) -> Result<Answer, FeedError> {
+    let entries = handles.iter().map(|(index, handle)| {
+        DeleteMessageBatchRequestEntry::builder()
+            .id(index.to_string())
+            .receipt_handle(handle)
+            .build()
+    });
+    let request = queue.client().delete_message_batch().queue_url(&*queue.url);
+    let request = request.set_entries(build(queue, entries)?);
+    let answer = queue
+        .call("DeleteMessage", PATIENCE, request.send())
+        .await?;
+    Ok(Answer {
+        succeeded: answer
+            .successful
+            .into_iter()
+            .map(|entry| entry.id)
+            .collect(),
+        failed: answer.failed,
+    })
+}
+
+/// Hides these messages for `time` from now. Zero shows them at once.
+pub(super) async fn hide(queue: &Queue, handles: &[Handle], time: Duration) -> Failures {
+    run(queue, handles.chunks(MAX_ENTRIES).collect(), |chunk| {
+        hide_ten(queue, chunk, time)
+    })
+    .await
+}
+
+/// As [`hide`], for messages that no pipeline holds, so that none would try again.
+pub(super) async fn hide_insistently(
+    queue: &Queue,
+    mut handles: Vec<Handle>,
+    time: Duration,
+) -> Failures {
+    let (mut lasting, mut tries) = (Failures::new(), 0);
+    loop {
+        let failures = hide(queue, &handles, time).await;
+        if !failures.iter().any(is_passing) || !pause_after(&mut tries).await {
+            return [lasting, failures].concat();
+        }
+        lasting.extend(keep_passing(&mut handles, failures));
+    }
+}
+
+async fn hide_ten(queue: &Queue, handles: &[Handle], time: Duration) -> Result<Answer, FeedError> {
+    let entries = handles.iter().map(|(index, handle)| {
+        ChangeMessageVisibilityBatchRequestEntry::builder()
+            .id(index.to_string())
+            .receipt_handle(handle)
+            .visibility_timeout(seconds(time))
+            .build()
+    });
+    let request = queue
+        .client()
+        .change_message_visibility_batch()
+        .queue_url(&*queue.url);
+    let request = request.set_entries(build(queue, entries)?);
+    let answer = queue
+        .call("ChangeMessageVisibility", PATIENCE, request.send())
+        .await?;
+    Ok(Answer {
+        succeeded: answer
+            .successful
+            .into_iter()
+            .map(|entry| entry.id)
+            .collect(),
+        failed: answer.failed,
+    })
+}

@@ -1,0 +1,300 @@
+//! Takes messages, with polls that run in tasks of their own so that none is cancelled by accident.
+//!
+//! A poll that is abandoned can still be assigned a message. So while there is
+//! work, polls are short enough for a stop to wait them out. The one long poll of
+//! an idle reader hides messages only briefly, and extends what it brings to the lease.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::batch::{self, MAX_CALLS, MAX_ENTRIES};
+use super::held::Held;
+use super::queue::Queue;
+use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
+
+/// With no wait at all SQS asks only some of its servers, and may find nothing in a full queue.
+pub(super) const SHORT_WAIT: Duration = Duration::from_secs(1);
+/// The longest that SQS allows.
+const LONG_WAIT: Duration = Duration::from_secs(20);
+/// For how long an abandoned long poll can hide a message.
+const BRIEFLY: Duration = Duration::from_secs(4);
+/// A short poll and its round trip. Only a silent endpoint makes a stop wait this long.
+const STOP_WAIT: Duration = Duration::from_secs(3);
+
+pub(super) struct SqsReader {
+    source: Arc<Source>,
+    polls: JoinSet<Polled>,
+    /// How many units the running polls may bring.
+    asked: usize,
+    /// How many polls may run: one more after each that came back full, one fewer after any other.
+    width: usize,
+    /// The last poll found nothing.
+    dry: bool,
+    /// The size to expect of a unit, which turns credit in bytes into a count.
+    unit_size: usize,
+    /// Counts errors, so that polls which fail together are reported once.
+    era: u64,
+    /// An error has been returned, and SQS has not answered since.
+    failing: bool,
+    recovered: bool,
+    ready: Vec<Delivery>,
+    error: Option<FeedError>,
+}
+
+/// What the polls share.
+struct Source {
+    queue: Queue,
+    held: Arc<Held>,
+    stopping: CancellationToken,
+    /// Long polls that have found messages, and have not been collected.
+    arriving: AtomicUsize,
+}
+
+struct Polled {
+    asked: usize,
+    era: u64,
+    was_arriving: bool,
+    result: Result<Vec<Delivery>, FeedError>,
+}
+
+impl SqsReader {
+    pub fn new(queue: Queue, held: Arc<Held>) -> Self {
+        Self {
+            source: Arc::new(Source {
+                queue,
+                held,
+                stopping: CancellationToken::new(),
+                arriving: AtomicUsize::new(0),
+            }),
+            polls: JoinSet::new(),
+            asked: 0,
+            width: 1,
+            dry: false,
+            unit_size: 1,
+            era: 0,
+            failing: false,
+            recovered: false,
+            ready: Vec::new(),
+            error: None,
+        }
+    }
+
+    fn room(&self, credit: Credit) -> usize {
+        credit.units.min(credit.bytes.div_ceil(self.unit_size))
+    }
+
+    fn start_polls(&mut self, credit: Credit) {
+        while self.polls.len() < self.width && !self.source.stopping.is_cancelled() {
+            let count = self
+                .room(credit)
+                .saturating_sub(self.asked)
+                .min(MAX_ENTRIES);
+            // A request costs the same however few it asks for, so only a lone one is partial.
+            if count < MAX_ENTRIES && !(self.polls.is_empty() && (count > 0 || self.failing)) {
+                return;
+            }
+            // While we hold units, an abandoned long poll could take those that a stop gives back.
+            let long = self.dry && !self.failing && self.source.held.is_idle();
+            self.asked += count;
+            self.polls
+                .spawn(Arc::clone(&self.source).poll(count, long, self.era));
+        }
+    }
+
+    fn collect(&mut self, joined: Result<Polled, JoinError>) {
+        let polled = match joined {
+            Ok(polled) => polled,
+            Err(why) => {
+                let feed = self.source.queue.feed();
+                self.error = Some(FeedError::reopen(
+                    feed,
+                    format_args!("a poll ended early: {why}"),
+                ));
+                return;
+            }
+        };
+        self.asked -= polled.asked;
+        self.source
+            .arriving
+            .fetch_sub(polled.was_arriving.into(), Ordering::Relaxed);
+        match polled.result {
+            Ok(deliveries) => {
+                self.dry = deliveries.is_empty();
+                self.width = match deliveries.len() {
+                    0 => 1,
+                    MAX_ENTRIES.. => (self.width + 1).min(MAX_CALLS),
+                    _ => (self.width - 1).max(1),
+                };
+                self.accept(deliveries);
+            }
+            Err(error) if polled.era == self.era || error.is_fatal() => {
+                self.era += 1;
+                self.width = 1;
+                self.error = Some(error);
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn accept(&mut self, deliveries: Vec<Delivery>) {
+        let bytes: usize = deliveries.iter().map(|delivery| delivery.unit.size()).sum();
+        if let Some(mean) = bytes.checked_div(deliveries.len()) {
+            self.unit_size = mean.max(self.unit_size - self.unit_size / 4);
+        }
+        self.recovered |= std::mem::take(&mut self.failing);
+        self.ready.extend(deliveries);
+    }
+
+    /// What there is to report. Units go before an error, since their leases are running.
+    fn at_hand(&mut self) -> Option<Result<Received, FeedError>> {
+        while let Some(joined) = self.polls.try_join_next() {
+            self.collect(joined);
+        }
+        let recovered = std::mem::take(&mut self.recovered);
+        if self.ready.is_empty() {
+            if let Some(error) = self.error.take() {
+                self.failing = true;
+                return Some(Err(error));
+            }
+            return recovered.then(|| Ok(Received::default()));
+        }
+        Some(Ok(std::mem::take(&mut self.ready).into()))
+    }
+}
+
+#[async_trait]
+impl Reader for SqsReader {
+    async fn receive(&mut self, credit: Credit) -> Result<Received, FeedError> {
+        loop {
+            if let Some(result) = self.at_hand() {
+                return result;
+            }
+            self.start_polls(credit);
+            match self.polls.join_next().await {
+                Some(joined) => self.collect(joined),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    async fn try_receive(&mut self, credit: Credit) -> Result<Received, FeedError> {
+        let count = self.room(credit).min(MAX_ENTRIES);
+        if count > 0 && !self.source.stopping.is_cancelled() {
+            match self.source.short_poll(count).await {
+                Ok(deliveries) => self.accept(deliveries),
+                Err(error) => self.error = Some(error),
+            }
+        }
+        // The long poll may have won the very message that this call was looking for.
+        while self.source.arriving.load(Ordering::Relaxed) > 0
+            && let Some(joined) = self.polls.join_next().await
+        {
+            self.collect(joined);
+        }
+        self.at_hand().unwrap_or_else(|| Ok(Received::default()))
+    }
+
+    async fn stop(&mut self) -> Result<Received, FeedError> {
+        self.source.stopping.cancel();
+        let mut polls = std::mem::take(&mut self.polls);
+        let drain = async {
+            while let Some(joined) = polls.join_next().await {
+                self.collect(joined);
+            }
+        };
+        if timeout(STOP_WAIT, drain).await.is_err() {
+            tracing::warn!(
+                event = "poll_abandoned",
+                feed = self.source.queue.feed(),
+                "SQS did not answer a poll before the stop; units that it took stay hidden until their lease ends"
+            );
+        }
+        Ok(std::mem::take(&mut self.ready).into())
+    }
+}
+
+impl Source {
+    async fn poll(self: Arc<Self>, asked: usize, long: bool, era: u64) -> Polled {
+        let mut was_arriving = false;
+        let result = match (asked, long) {
+            // With no credit, this is how to learn that SQS answers again.
+            (0, _) => self.queue.attributes().await.map(|_| Vec::new()),
+            (_, false) => self.short_poll(asked).await,
+            (_, true) => self.long_poll(asked, &mut was_arriving).await,
+        };
+        Polled {
+            asked,
+            era,
+            was_arriving,
+            result,
+        }
+    }
+
+    async fn short_poll(&self, count: usize) -> Result<Vec<Delivery>, FeedError> {
+        let messages = self
+            .queue
+            .receive(count, SHORT_WAIT, self.held.lease)
+            .await?;
+        Ok(self.held.admit(messages, self.queue.is_fifo()))
+    }
+
+    async fn long_poll(
+        &self,
+        count: usize,
+        arriving: &mut bool,
+    ) -> Result<Vec<Delivery>, FeedError> {
+        let lease = self.held.lease;
+        let receive = self.queue.receive(count, LONG_WAIT, lease.min(BRIEFLY));
+        let messages = self
+            .stopping
+            .run_until_cancelled(receive)
+            .await
+            .transpose()?
+            .unwrap_or_default();
+        *arriving = !messages.is_empty();
+        self.arriving
+            .fetch_add((*arriving).into(), Ordering::Relaxed);
+
+        // Of a message that came twice, only the later handle is good.
+        let newest: foldhash::HashMap<_, _> = messages
+            .iter()
+            .filter_map(|m| Some((m.message_id()?, m.receipt_handle()?)))
+            .collect();
+        let handles: Vec<_> = newest
+            .into_values()
+            .map(str::to_owned)
+            .enumerate()
+            .collect();
+        let deliveries = self.held.admit(messages, self.queue.is_fifo());
+        if lease <= BRIEFLY {
+            return Ok(deliveries);
+        }
+        let extend = batch::hide_insistently(&self.queue, handles.clone(), lease);
+        let error = match timeout(BRIEFLY, extend)
+            .await
+            .map(|mut failures| failures.pop())
+        {
+            Ok(None) => return Ok(deliveries),
+            Ok(Some((_, error))) if error.is_fatal() => error,
+            _ => FeedError::retry(
+                self.queue.feed(),
+                "SQS did not extend the lease of new units, so they come again",
+            ),
+        };
+        // All go back, since handing over some could break a group's order.
+        self.held
+            .forget(deliveries.iter().map(|delivery| &delivery.receipt));
+        let _ = timeout(
+            SHORT_WAIT,
+            batch::hide(&self.queue, &handles, Duration::ZERO),
+        )
+        .await;
+        Err(error)
+    }
+}
