@@ -3,6 +3,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod config;
+mod daemon;
 mod engine;
 pub mod feed;
 pub mod handler;
@@ -16,6 +17,7 @@ pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
 pub use config::{Config, ConfigError};
+pub use daemon::{Daemon, StartError};
 pub use engine::{BatchLimits, Batcher, CloseReason};
 pub use engine::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub use feed::{Depth, Feed, FeedError, memory};

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
+use crate::config::ConfigError;
 use crate::feed::FeedError;
 use crate::pipeline::Outcome;
 
@@ -69,6 +70,12 @@ impl Failure {
             super::log::failure(&self.message);
         }
         self.exit
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
     }
 }
 

@@ -2,8 +2,13 @@
 //! Only this module installs signal handlers or a logger, or picks an exit code.
 
 mod exit;
+mod health;
 mod log;
+mod progress;
+mod publish;
 mod reaper;
+mod run;
+mod seal;
 mod signals;
 
 use std::path::PathBuf;
@@ -12,6 +17,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use crate::config::{Config, ConfigError};
 use exit::{Exit, Failure};
 
 const EXAMPLES: &str = "\
@@ -42,12 +48,49 @@ struct Global {
     config: Option<PathBuf>,
 }
 
+impl Global {
+    /// Finds the config and reads it.
+    fn read(&self) -> Result<Config, ConfigError> {
+        Config::load(Config::locate(self.config.as_deref())?)
+    }
+
+    /// Reads the config, applies its `[log]` and logs its warnings.
+    fn load(&self) -> Result<Config, Failure> {
+        let config = self.read()?;
+        log::configure(config.log);
+        crate::daemon::log_warnings(&config);
+        Ok(config)
+    }
+}
+
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run the pipelines, as a daemon or as jobs
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Args),
+    /// Publish a file, stdin or a command's output to a feed
+    #[command(after_help = publish::EXAMPLES)]
+    Publish(publish::Args),
+    /// Write a feed's end marker: its producer has finished
+    #[command(after_help = "Example:\n  feedmill seal orders --run 2026-01-05")]
+    Seal(seal::Args),
+    /// Remove a feed's end marker, before a producer starts
+    #[command(after_help = "Example:\n  feedmill unseal orders")]
+    Unseal(seal::Target),
+    /// Ask a running daemon whether it is well: exit 0 if so, else 1
+    #[command(after_help = "Example:\n  feedmill health --ready --address 127.0.0.1:9464")]
+    Health(health::Args),
+}
 
 impl Command {
-    async fn run(self, _global: &Global) -> Result<Exit, Failure> {
-        match self {}
+    async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        match self {
+            Self::Run(args) => args.run(global).await,
+            Self::Publish(args) => args.run(global).await,
+            Self::Seal(args) => args.run(global).await,
+            Self::Unseal(target) => target.unseal(global).await,
+            Self::Health(args) => args.run(global).await,
+        }
     }
 }
 
@@ -56,7 +99,7 @@ pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     log::install();
     let result = if rustix::process::getpid().is_init() {
-        block_on(reaper::run(false))
+        block_on(reaper::run(matches!(command, Command::Publish(_))))
     } else {
         block_on(command.run(&global)).map(|exit| exit as u8)
     };

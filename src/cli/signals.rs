@@ -3,9 +3,10 @@
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::Failure;
+use super::{Exit, Failure};
 
 /// What the signals so far have asked for.
+#[derive(Clone)]
 pub(super) struct Signals {
     /// Cancelled by the first signal: finish what has started.
     pub stop: CancellationToken,
@@ -37,6 +38,20 @@ impl Signals {
             }
         });
         Ok(Self { stop, abort })
+    }
+
+    /// Drops `work` at the first signal, and does not begin it after one.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            () = self.stop.cancelled() => Err(Self::failure()),
+            result = work => Ok(result),
+        }
+    }
+
+    /// How a command ends that a signal has cut short.
+    pub fn failure() -> Failure {
+        Failure::new(Exit::Stopped, "stopped by a signal")
     }
 }
 

@@ -18,11 +18,12 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::config::{Log, LogFormat};
 use line::{Fields, Style};
 pub(super) use sink::{bars, flush};
 
 static SETTINGS: LazyLock<RwLock<Settings>> =
-    LazyLock::new(|| RwLock::new(Settings::new(None, LevelFilter::INFO)));
+    LazyLock::new(|| RwLock::new(Settings::new(LogFormat::Auto, LevelFilter::INFO)));
 
 struct Settings {
     style: Style,
@@ -30,9 +31,9 @@ struct Settings {
 }
 
 impl Settings {
-    fn new(json: Option<bool>, level: LevelFilter) -> Self {
+    fn new(format: LogFormat, level: LevelFilter) -> Self {
         let terminal = io::stderr().is_terminal();
-        let style = if json.unwrap_or(!terminal) {
+        let style = if format == LogFormat::Json || (format == LogFormat::Auto && !terminal) {
             Style::Json
         } else if terminal {
             let plain =
@@ -68,9 +69,10 @@ pub(super) fn install() {
     std::panic::set_hook(Box::new(log_panic));
 }
 
-/// Applies the config's `[log]`. With no choice of `json`, a terminal gets text.
-pub(super) fn configure(json: Option<bool>, level: LevelFilter) {
-    *SETTINGS.write().unwrap_or_else(PoisonError::into_inner) = Settings::new(json, level);
+/// Applies the config's `[log]`.
+pub(super) fn configure(log: Log) {
+    *SETTINGS.write().unwrap_or_else(PoisonError::into_inner) =
+        Settings::new(log.format, log.level);
     tracing::callsite::rebuild_interest_cache();
 }
 

@@ -1,0 +1,252 @@
+//! `feedmill run`: the daemon, joined to signals, systemd, the terminal and the exit code.
+
+mod input;
+mod journal;
+mod report;
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{Signal, SignalKind};
+
+use super::signals::{self, Signals};
+use super::{Exit, Failure, Global, log, progress, seal};
+use crate::config::{Config, ConfigError, Handlers};
+use crate::daemon::systemd::Systemd;
+use crate::daemon::{StartError, Supervisor};
+use crate::pipeline::{Outcome, Report, Until};
+use input::Input;
+use report::ReportFile;
+
+/// What a stop may take beyond its grace: ending handlers, giving units back and leaving the brokers.
+const AFTER_GRACE: Duration = Duration::from_secs(30);
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill run
+  feedmill run --until sealed --run 2026-01-05 --report report.json
+  feedmill run --pipeline load-orders --input orders.jsonl
+
+Exit codes:
+  0  Every job Completed, or a daemon stopped cleanly
+  1  Failed: a fatal error, such as a missing queue
+  2  Wrong usage or configuration; nothing was consumed
+  3  Stalled: dead letters wait, or `stall_after` passed
+  4  A signal stopped a job before its verdict";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Run only this pipeline; may be repeated
+    #[arg(long = "pipeline", value_name = "NAME")]
+    pipelines: Vec<String>,
+    /// Make every pipeline a job that ends at this point
+    #[arg(long, value_enum, value_name = "WHEN")]
+    until: Option<When>,
+    /// Ignore end markers until this run's has been seen
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    run: Option<String>,
+    /// Publish this file's lines to the first pipeline's feed, seal it and run until sealed
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Write the outcome to this file as JSON, on every ending
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum When {
+    /// The feed has an end marker, and every unit is settled
+    Sealed,
+    /// Every unit is settled
+    Empty,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let signals = Signals::install()?;
+        let hangup = signals::listen(SignalKind::hangup())?;
+        let file = self.report.as_deref().map(ReportFile::claim).transpose()?;
+        let mut reports = Vec::new();
+        let verdict = self.supervise(global, &signals, hangup, &mut reports).await;
+        if let Some(file) = file
+            && let Err(failure) = file.write(&verdict, &reports)
+        {
+            if let Err(earlier) = verdict {
+                earlier.report();
+            }
+            return Err(failure);
+        }
+        Ok(verdict?.map_or(Exit::Success, Exit::from))
+    }
+
+    /// Loads the config, with the flags applied.
+    fn load(&self, global: &Global) -> Result<Config, ConfigError> {
+        let mut config = global.read()?;
+        for name in &self.pipelines {
+            config.pipeline_config(name)?;
+        }
+        config
+            .pipelines
+            .retain(|it| self.pipelines.is_empty() || self.pipelines.contains(&it.name));
+        for pipeline in &mut config.pipelines {
+            let end = &mut pipeline.settings.end;
+            end.run.clone_from(&self.run);
+            end.when = match (self.until, &self.input) {
+                (Some(When::Empty), _) => Until::Empty,
+                (Some(When::Sealed), _) | (None, Some(_)) => Until::Sealed,
+                (None, None) => end.when,
+            };
+        }
+        Ok(config)
+    }
+
+    /// Returns the verdict, or `None` for a daemon's clean stop.
+    async fn supervise(
+        &self,
+        global: &Global,
+        signals: &Signals,
+        mut hangup: Signal,
+        reports: &mut Vec<Report>,
+    ) -> Result<Option<Outcome>, Failure> {
+        let config = self.load(global)?;
+        log::configure(config.log);
+        self.check_run(&config)?;
+        let mut supervisor = Supervisor::new(
+            &config,
+            Handlers::new(),
+            &signals.stop,
+            signals.abort.clone(),
+        )
+        .await?;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(event = "starting", version, config = %config.path.display(), "feedmill is starting");
+
+        let systemd = Systemd::connect();
+        let (board, stopping) = (supervisor.board(), supervisor.stopping());
+        let notices = async {
+            stopping.run_until_cancelled(systemd.attend(board)).await;
+            pending::<Infallible>().await
+        };
+        let work = async {
+            let input = match &self.input {
+                Some(path) => Some(
+                    Input::publish(
+                        path,
+                        self.run.as_deref(),
+                        &config,
+                        supervisor.feeds(),
+                        signals,
+                    )
+                    .await?,
+                ),
+                None => None,
+            };
+            self.work(global, &mut supervisor, &mut hangup, &systemd, config.grace)
+                .await;
+            let verdict = supervisor.verdict();
+            if let (Some(input), Some(Outcome::Completed)) = (input, verdict) {
+                input.complete().await;
+            }
+            Ok(verdict)
+        };
+        let verdict = tokio::select! {
+            verdict = work => verdict,
+            never = notices => match never {},
+        };
+        *reports = supervisor.finish().await;
+        verdict
+    }
+
+    /// A run's id that nothing looks at is a mistake that would let a job end on an old marker.
+    fn check_run(&self, config: &Config) -> Result<(), Failure> {
+        let Some(run) = &self.run else { return Ok(()) };
+        if self.input.is_some() {
+            seal::run_id(run).map_err(Failure::usage)?;
+        } else if config
+            .pipelines
+            .iter()
+            .all(|it| it.settings.end.when != Until::Sealed)
+        {
+            return Err(Failure::usage(
+                "`--run` names an end marker, and no pipeline waits for one; add `--until sealed`",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Runs the pipelines to their end.
+    async fn work(
+        &self,
+        global: &Global,
+        supervisor: &mut Supervisor,
+        hangup: &mut Signal,
+        systemd: &Systemd,
+        mut grace: Duration,
+    ) {
+        let show_bars = log::is_interactive()
+            && supervisor
+                .board()
+                .borrow()
+                .iter()
+                .any(|entry| entry.notes().job);
+        if show_bars {
+            supervisor.survey(progress::SURVEY_EVERY);
+        }
+        let mut bars = std::pin::pin!(progress::show_jobs(supervisor.board()));
+        let (stopping, mut announced) = (supervisor.stopping(), false);
+        supervisor.launch();
+        loop {
+            tokio::select! {
+                biased;
+                () = stopping.cancelled(), if !announced => {
+                    systemd.stopping(grace + AFTER_GRACE);
+                    announced = true;
+                }
+                more = supervisor.step() => if !more { break },
+                _ = hangup.recv(), if !announced => {
+                    systemd.reloading();
+                    match self.reload(global, supervisor).await {
+                        Ok(config) => grace = config.grace,
+                        Err(error) => tracing::error!(event = "reload_failed", "the config stays as it was: {error}"),
+                    }
+                    systemd.reloaded();
+                }
+                never = &mut bars, if show_bars => match never {},
+            }
+        }
+        if !announced {
+            systemd.stopping(AFTER_GRACE);
+        }
+    }
+
+    async fn reload(
+        &self,
+        global: &Global,
+        supervisor: &mut Supervisor,
+    ) -> Result<Config, StartError> {
+        let config = self.load(global)?;
+        let changes = supervisor.reload(&config).await?;
+        log::configure(config.log);
+        let list = |names: Vec<Arc<str>>| (!names.is_empty()).then(|| names.join(","));
+        tracing::info!(
+            event = "reloaded",
+            added = list(changes.added),
+            changed = list(changes.changed),
+            removed = list(changes.removed),
+            "reloaded the config"
+        );
+        Ok(config)
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::NoPipelines | StartError::Config(_) => Self::usage(error),
+            StartError::Admin(..) => Self::failed(error),
+        }
+    }
+}

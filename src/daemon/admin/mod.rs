@@ -1,0 +1,83 @@
+//! The admin endpoint: health, readiness, status and metrics over HTTP. It only reads.
+
+mod metrics;
+mod routes;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::ready;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::board::Board;
+
+/// Beyond this the oldest connection is closed, so idle clients can neither
+/// lock out a probe nor use up the descriptors that the pipelines need.
+const CONNECTIONS: usize = 64;
+/// For a request and its answer together.
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_HEAD: usize = 16 << 10;
+
+/// A listening endpoint. Dropping it closes the listener and its connections.
+pub(super) struct Admin {
+    /// As configured, so the port may be zero.
+    pub address: SocketAddr,
+    _server: AbortOnDropHandle<Infallible>,
+}
+
+impl Admin {
+    pub async fn listen(address: SocketAddr, board: Board) -> io::Result<Self> {
+        let listener = TcpListener::bind(address).await?;
+        let bound = listener.local_addr()?;
+        tracing::info!(event = "admin_listening", address = %bound, "the admin endpoint is up");
+        Ok(Self {
+            address,
+            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, board))),
+        })
+    }
+}
+
+async fn serve(listener: TcpListener, board: Board) -> Infallible {
+    let mut open: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                open.retain(|connection| !connection.is_finished());
+                if open.len() == CONNECTIONS {
+                    open.pop_front();
+                }
+                open.push_back(AbortOnDropHandle::new(tokio::spawn(answer(
+                    stream,
+                    board.clone(),
+                ))));
+            }
+            Err(error) => {
+                tracing::warn!(
+                    event = "admin_accept_failed",
+                    "the admin endpoint cannot accept: {error}"
+                );
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+async fn answer(stream: TcpStream, board: Board) {
+    let service =
+        service_fn(|request| ready(Ok::<_, Infallible>(routes::respond(&request, &board))));
+    let exchange = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(LONGEST_HEAD)
+        .serve_connection(TokioIo::new(stream), service);
+    // A client that errs or dawdles is not worth a log line.
+    let _ = timeout(EXCHANGE_TIMEOUT, exchange).await;
+}

@@ -1,0 +1,137 @@
+//! What each path answers.
+
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use prometheus_client::encoding::prometheus_text;
+use serde_json::json;
+
+use super::metrics;
+use crate::daemon::board::{Board, View, views};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub(super) fn respond<B>(request: &Request<B>, board: &Board) -> Response<String> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let mut refusal = response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into());
+        refusal
+            .headers_mut()
+            .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return refusal;
+    }
+    match request.uri().path() {
+        "/healthz" => probe(board, |view| view.is_wedged().then(|| "wedged".into())),
+        "/readyz" => probe(board, |view| (!view.is_ready()).then(|| describe(view))),
+        "/status" => response(StatusCode::OK, "application/json", status(board)),
+        "/metrics" => response(
+            StatusCode::OK,
+            prometheus_text::CONTENT_TYPE,
+            metrics::render(board),
+        ),
+        _ => response(
+            StatusCode::NOT_FOUND,
+            TEXT,
+            "try /healthz, /readyz, /status or /metrics\n".into(),
+        ),
+    }
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// 200, or 503 with a line for each pipeline that has a `fault`.
+fn probe(board: &Board, fault: impl Fn(&View) -> Option<String>) -> Response<String> {
+    let faults: String = views(board)
+        .iter()
+        .filter_map(|(entry, view)| Some(format!("{}: {}\n", entry.name, fault(view)?)))
+        .collect();
+    if faults.is_empty() {
+        response(StatusCode::OK, TEXT, "ok\n".into())
+    } else {
+        response(StatusCode::SERVICE_UNAVAILABLE, TEXT, faults)
+    }
+}
+
+fn describe(view: &View) -> String {
+    match view.trouble() {
+        _ if view.is_wedged() => "wedged".into(),
+        Some(trouble) => format!(
+            "{}: {}",
+            view.state(),
+            trouble.replace(char::is_control, " ")
+        ),
+        None => view.state().into(),
+    }
+}
+
+fn status(board: &Board) -> String {
+    let views = views(board);
+    let pipelines = views.iter().map(|(entry, view)| {
+        let View { status, notes } = view;
+        json!({
+            "name": &*entry.name,
+            "feed": notes.feed,
+            "job": notes.job,
+            "state": view.state(),
+            "ready": view.is_ready(),
+            "trouble": view.trouble(),
+            "received": status.totals.received,
+            "handled": status.totals.handled,
+            "retried": status.totals.retried,
+            "dead_lettered": status.totals.dead_lettered,
+            "held_units": status.held_units,
+            "held_bytes": status.held_bytes,
+            "running": status.running,
+            "concurrency": status.concurrency,
+            "lag_seconds": status.lag.as_secs_f64(),
+            "backlog": notes.backlog.as_ref().map(|depth| depth.total()),
+            "position": notes.backlog.as_ref().and_then(|depth| depth.position),
+            "dead_letters": notes.dead_letters,
+            "reconnects": status.totals.reconnects,
+            "restarts": notes.restarts,
+        })
+    });
+    let status = json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "healthy": views.iter().all(|(_, view)| !view.is_wedged()),
+        "ready": views.iter().all(|(_, view)| view.is_ready()),
+        "pipelines": pipelines.collect::<Vec<_>>(),
+    });
+    format!("{status:#}\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use tokio::sync::watch;
+    use tokio::time::{Instant, advance};
+
+    use super::*;
+    use crate::daemon::board::Entry;
+    use crate::pipeline::monitor::State;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_that_stops_turning_is_neither_healthy_nor_ready() {
+        let entry = Arc::new(Entry::new(&"load".into()));
+        entry.monitor.status.send_modify(|status| {
+            (status.state, status.turned) = (State::Active, Some(Instant::now()));
+        });
+        let board = watch::channel(vec![entry]).1;
+        let get = |path| respond(&Request::get(path).body(()).unwrap(), &board);
+        for path in ["/healthz", "/readyz"] {
+            assert_eq!(get(path).status(), 200);
+        }
+        advance(Duration::from_secs(21)).await;
+        for path in ["/healthz", "/readyz"] {
+            assert_eq!(get(path).status(), 503);
+            assert_eq!(get(path).body(), "load: wedged\n");
+        }
+    }
+}

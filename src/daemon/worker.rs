@@ -1,0 +1,112 @@
+//! Runs one pipeline, and again after a failure if it is not a job.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::Backoff;
+use super::board::Entry;
+use crate::pipeline::monitor::State;
+use crate::pipeline::{Outcome, Pipeline, Report};
+
+const FIRST_RESTART: Duration = Duration::from_secs(1);
+/// The longest wait for a restart. A run that lasts as long counts as sound, and resets the wait.
+const LONGEST_RESTART: Duration = Duration::from_secs(60);
+
+pub(super) struct Worker {
+    pub pipeline: Pipeline,
+    pub entry: Arc<Entry>,
+    pub stop: CancellationToken,
+    /// It comes from a reload, so no failure of it is one of start-up.
+    pub reloaded: bool,
+    pub survey_every: watch::Receiver<Option<Duration>>,
+}
+
+impl Worker {
+    /// The report covers all its runs.
+    pub async fn run(self) -> Report {
+        tokio::select! {
+            report = self.persist() => report,
+            never = self.entry.survey(&self.pipeline, self.survey_every.clone()) => match never {},
+        }
+    }
+
+    async fn persist(&self) -> Report {
+        let name = &*self.entry.name;
+        let mut total = blank(name);
+        let mut backoff = Backoff::new(FIRST_RESTART, LONGEST_RESTART);
+        loop {
+            let began = Instant::now();
+            total = sum(&total, self.run_once().await);
+            let at_start_up = !self.reloaded && !self.entry.monitor.status.borrow().started;
+            let failed = total.outcome == Outcome::Failed;
+            self.entry.notes().failure.clone_from(&total.error);
+            if !failed || at_start_up || self.pipeline.settings.is_job() || self.stop.is_cancelled()
+            {
+                return total;
+            }
+            if began.elapsed() >= LONGEST_RESTART {
+                backoff = Backoff::new(FIRST_RESTART, LONGEST_RESTART);
+            }
+            let delay = backoff.next();
+            let seconds = delay.as_secs_f64();
+            tracing::warn!(
+                event = "pipeline_restarting",
+                pipeline = name,
+                seconds,
+                "starting again in {seconds:.1} s"
+            );
+            if self.stop.run_until_cancelled(sleep(delay)).await.is_none() {
+                // Nothing was held, so the stop itself is clean. The report keeps the error.
+                total.outcome = Outcome::Stopped;
+                return total;
+            }
+            self.entry.notes().restarts += 1;
+        }
+    }
+
+    async fn run_once(&self) -> Report {
+        let status = &self.entry.monitor.status;
+        status.send_modify(|status| status.state = State::Starting);
+        let run = AssertUnwindSafe(self.pipeline.clone().run(self.stop.clone()));
+        let report = run.catch_unwind().await.unwrap_or_else(|_| Report {
+            outcome: Outcome::Failed,
+            error: Some(
+                "the pipeline panicked, which is a bug in feedmill or in a custom feed".into(),
+            ),
+            ..blank(&self.entry.name)
+        });
+        status.send_modify(|status| (status.state, status.turned) = (State::Ended, None));
+        report
+    }
+}
+
+/// The report of a pipeline that has not run.
+pub(super) fn blank(name: &str) -> Report {
+    Report {
+        name: name.into(),
+        outcome: Outcome::Stopped,
+        handled: 0,
+        retried: 0,
+        dead_lettered: 0,
+        seconds: 0.0,
+        error: None,
+        reason: None,
+    }
+}
+
+/// The later run's ending, with the counts of both.
+pub(super) fn sum(earlier: &Report, later: Report) -> Report {
+    Report {
+        handled: earlier.handled + later.handled,
+        retried: earlier.retried + later.retried,
+        dead_lettered: earlier.dead_lettered + later.dead_lettered,
+        seconds: earlier.seconds + later.seconds,
+        ..later
+    }
+}
