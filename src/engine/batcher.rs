@@ -106,7 +106,12 @@ impl<T> Batcher<T> {
 
     /// How many items have been pushed and not popped.
     pub fn len(&self) -> usize {
-        self.open.len() + self.closed.iter().map(|(items, _)| items.len()).sum::<usize>()
+        self.open.len()
+            + self
+                .closed
+                .iter()
+                .map(|(items, _)| items.len())
+                .sum::<usize>()
     }
 
     /// Whether every item has been popped.
@@ -121,6 +126,12 @@ impl<T> Batcher<T> {
         }
     }
 
+    /// Takes the next batch, closed or not.
+    pub(super) fn flush(&mut self) -> Option<Vec<T>> {
+        self.force();
+        self.closed.pop_front().map(|(items, _)| items)
+    }
+
     pub(super) fn has_closed(&self) -> bool {
         !self.closed.is_empty()
     }
@@ -128,7 +139,8 @@ impl<T> Batcher<T> {
     fn close(&mut self, reason: CloseReason) {
         if !self.open.is_empty() {
             let next = Vec::with_capacity(self.open.len());
-            self.closed.push_back((std::mem::replace(&mut self.open, next), reason));
+            self.closed
+                .push_back((std::mem::replace(&mut self.open, next), reason));
             self.bytes = 0;
             self.oldest = None;
         }
@@ -146,7 +158,11 @@ mod tests {
     const WAIT: Duration = Duration::from_millis(100);
 
     fn batcher(size: usize, bytes: usize) -> Batcher<usize> {
-        Batcher::new(BatchLimits { size, bytes, wait: WAIT })
+        Batcher::new(BatchLimits {
+            size,
+            bytes,
+            wait: WAIT,
+        })
     }
 
     #[test]
@@ -166,7 +182,10 @@ mod tests {
         batcher.push(0, 1, now);
         batcher.push(1, 1, now + WAIT / 2);
         assert_eq!(batcher.deadline(), Some(now + WAIT));
-        assert_eq!(batcher.pop(now + WAIT), Some((vec![0, 1], CloseReason::Wait)));
+        assert_eq!(
+            batcher.pop(now + WAIT),
+            Some((vec![0, 1], CloseReason::Wait))
+        );
         assert_eq!(batcher.deadline(), None);
     }
 

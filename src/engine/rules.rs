@@ -37,7 +37,10 @@ pub struct Concurrency {
 
 impl From<usize> for Concurrency {
     fn from(fixed: usize) -> Self {
-        Self { min: fixed, max: fixed }
+        Self {
+            min: fixed,
+            max: fixed,
+        }
     }
 }
 

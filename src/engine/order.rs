@@ -1,0 +1,216 @@
+//! The units that wait for a handler, and which of them order allows to go.
+//!
+//! Under `order_by` each key has a lane. A unit that is taken locks its lane
+//! until it is released; meanwhile only the batch that it joined may take more.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+
+use super::OrderBy;
+use super::ledger::Slot;
+use crate::unit::Unit;
+
+impl OrderBy {
+    /// Two keys with one hash are only ordered needlessly, so the hash can stand for the key.
+    pub(super) fn key(&self, unit: &Unit) -> u64 {
+        let hasher = FixedState::default();
+        match self {
+            Self::Feed => 0,
+            Self::Key => hasher.hash_one(&unit.key),
+            Self::Header(name) => hasher.hash_one(unit.headers.get(name).map(|v| v.to_text())),
+            Self::Json(pointer) => {
+                let body = serde_json::from_slice::<serde_json::Value>(&unit.body).ok();
+                hasher.hash_one(body.as_ref().and_then(|body| body.pointer(pointer)))
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Lane {
+    waiting: VecDeque<Slot>,
+    locks: usize,
+    /// The open batch that holds all of its locks.
+    batch: Option<u64>,
+    /// Its key is in `Lanes::candidates`.
+    listed: bool,
+    /// Sizes of the later halves of split batches, which lead `waiting`; the next is last.
+    halves: Vec<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Lanes {
+    ordered: bool,
+    /// Everything that waits, when there is no order.
+    unordered: VecDeque<Slot>,
+    lanes: HashMap<u64, Lane>,
+    /// Lanes that may be able to go. Those that cannot are dropped when they come up.
+    candidates: VecDeque<u64>,
+    /// Lanes that were unlocked with a half at their head.
+    split: Vec<u64>,
+    open_batch: u64,
+    len: usize,
+}
+
+impl Lanes {
+    pub fn new(ordered: bool) -> Self {
+        Self {
+            ordered,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.ordered
+    }
+
+    /// How many units wait, whether or not they may go.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn push(&mut self, key: u64, slot: Slot) {
+        self.len += 1;
+        if !self.ordered {
+            return self.unordered.push_back(slot);
+        }
+        let lane = self.lanes.entry(key).or_default();
+        lane.waiting.push_back(slot);
+        if !std::mem::replace(&mut lane.listed, true) {
+            self.candidates.push_back(key);
+        }
+    }
+
+    /// Returns a unit that was taken to the head of its lane.
+    pub fn put_back(&mut self, key: u64, slot: Slot) {
+        self.len += 1;
+        if !self.ordered {
+            return self.unordered.push_front(slot);
+        }
+        self.lanes.entry(key).or_default().waiting.push_front(slot);
+        self.release(key);
+    }
+
+    /// Says that the first `size` units of this locked lane should run as a batch of their own.
+    pub fn mark_half(&mut self, key: u64, size: usize) {
+        self.lanes.entry(key).or_default().halves.push(size);
+    }
+
+    /// Locks a lane for a unit that is not in it.
+    pub fn lock(&mut self, key: u64) {
+        if self.ordered {
+            let lane = self.lanes.entry(key).or_default();
+            lane.locks += 1;
+            lane.batch = None;
+        }
+    }
+
+    /// Undoes the lock of one unit.
+    pub fn release(&mut self, key: u64) {
+        let Some(lane) = self.lanes.get_mut(&key) else {
+            return;
+        };
+        lane.locks -= 1;
+        if lane.locks > 0 {
+            return;
+        }
+        if lane.waiting.is_empty() {
+            self.lanes.remove(&key);
+            return;
+        }
+        if !lane.halves.is_empty() {
+            self.split.push(key);
+        }
+        if !std::mem::replace(&mut lane.listed, true) {
+            self.candidates.push_back(key);
+        }
+    }
+
+    /// The next unit that may join the open batch.
+    pub fn peek(&mut self) -> Option<Slot> {
+        if !self.ordered {
+            return self.unordered.front().copied();
+        }
+        while let Some(key) = self.candidates.front() {
+            if let Some(lane) = self.lanes.get_mut(key) {
+                let may_go = lane.locks == 0 || lane.batch == Some(self.open_batch);
+                match lane.waiting.front() {
+                    Some(slot) if may_go => return Some(*slot),
+                    _ => lane.listed = false,
+                }
+            }
+            self.candidates.pop_front();
+        }
+        None
+    }
+
+    /// Moves the unit that `peek` gave into the open batch.
+    pub fn take(&mut self, key: u64) {
+        self.len -= 1;
+        if let Some(lane) = self.lanes.get_mut(&key) {
+            lane.waiting.pop_front();
+            lane.locks += 1;
+            lane.batch = Some(self.open_batch);
+        } else {
+            self.unordered.pop_front();
+        }
+    }
+
+    /// The open batch has closed, so its lanes may give no more.
+    pub fn batch_closed(&mut self) {
+        self.open_batch += 1;
+    }
+
+    /// Takes the later half of a split batch whose earlier half is over.
+    pub fn take_half(&mut self) -> Option<Vec<Slot>> {
+        while let Some(key) = self.split.pop() {
+            let size = self.unlocked(key).and_then(|lane| lane.halves.pop());
+            if let Some(size) = size {
+                return Some(self.take_apart(key, size));
+            }
+        }
+        None
+    }
+
+    /// Takes a unit to run alone: the `reach`th of those that may go, or the last of them.
+    pub fn take_ahead(&mut self, reach: usize) -> Option<Slot> {
+        if !self.ordered {
+            let index = reach.min(self.unordered.len()).checked_sub(1)?;
+            self.len -= 1;
+            return self.unordered.remove(index);
+        }
+        let may_go = |key: &&u64| {
+            let lane = self.lanes.get(*key);
+            lane.is_some_and(|lane| lane.locks == 0 && !lane.waiting.is_empty())
+        };
+        let key = *self.candidates.iter().filter(may_go).take(reach).last()?;
+        self.take_apart(key, 1).pop()
+    }
+
+    /// Takes every unit, for a stop. The locks of those already taken stay.
+    pub fn drain(&mut self) -> Vec<Slot> {
+        self.len = 0;
+        let in_lanes = self
+            .lanes
+            .values_mut()
+            .flat_map(|lane| lane.waiting.drain(..));
+        self.unordered.drain(..).chain(in_lanes).collect()
+    }
+
+    fn unlocked(&mut self, key: u64) -> Option<&mut Lane> {
+        let lane = self.lanes.get_mut(&key);
+        lane.filter(|lane| lane.locks == 0 && !lane.waiting.is_empty())
+    }
+
+    fn take_apart(&mut self, key: u64, most: usize) -> Vec<Slot> {
+        let lane = self.lanes.entry(key).or_default();
+        let size = most.min(lane.waiting.len());
+        lane.locks += size;
+        lane.batch = None;
+        self.len -= size;
+        lane.waiting.drain(..size).collect()
+    }
+}
