@@ -37,7 +37,9 @@ impl Tls {
                     .with_client_auth_cert(certificates(cert)?, private)
                     .map_err(|e| unusable(key, e))
             }
-            _ => Err(io::Error::other("`tls.cert` and `tls.key` must be set together")),
+            _ => Err(io::Error::other(
+                "`tls.cert` and `tls.key` must be set together",
+            )),
         }
     }
 

@@ -132,7 +132,9 @@ impl Depth {
 
     /// The three counts together.
     pub fn total(&self) -> u64 {
-        self.visible.saturating_add(self.delayed).saturating_add(self.in_flight)
+        self.visible
+            .saturating_add(self.delayed)
+            .saturating_add(self.in_flight)
     }
 
     /// Whether all three counts are zero.

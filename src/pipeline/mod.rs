@@ -1,8 +1,19 @@
 //! Performs the engine's actions on one feed and one handler.
 
+mod calls;
+mod ending;
+mod events;
+mod intake;
+mod journal;
 pub(crate) mod monitor;
 mod report;
+mod run;
+mod session;
 mod settings;
+mod stop;
+mod timers;
+mod trouble;
+mod wait;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -172,6 +183,8 @@ impl Pipeline {
     /// once each. What still fails, or is not selected, stays where it is.
     pub(crate) fn redriving(mut self, dead: Arc<dyn Feed>, redrive: Redrive) -> Self {
         self.feed = dead;
+        self.dead_letters = DeadLetters::Stay;
+        self.settings = self.settings.for_redrive();
         self.redrive = Some(redrive);
         self
     }
@@ -180,12 +193,11 @@ impl Pipeline {
     ///
     /// Dropping the future is like a crash: nothing is lost, but units may be handled again.
     pub async fn run(self, stop: CancellationToken) -> Report {
-        stop.cancelled().await;
-        std::future::pending().await
+        run::run(self, stop).await
     }
 
     /// Gives the verdict of all the workers of this job, and handles nothing itself.
     pub async fn wait(self, stop: CancellationToken) -> Report {
-        self.run(stop).await
+        wait::wait(self, stop).await
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::engine::CloseReason;
+pub(crate) use crate::engine::Totals;
 
 /// The loop turns at least this often, even with nothing to do.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -30,21 +30,6 @@ pub(crate) enum State {
     Ended,
 }
 
-/// Totals that only grow, also across restarts of the pipeline.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Totals {
-    pub received: u64,
-    pub handled: u64,
-    pub retried: u64,
-    pub dead_lettered: u64,
-    pub given_back: u64,
-    /// Entries that retention removed before they were settled.
-    pub dropped: u64,
-    pub reconnects: u64,
-    /// In the order of [`CloseReason::ALL`].
-    pub batches_closed: [u64; CloseReason::ALL.len()],
-}
-
 /// A pipeline at one moment.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
@@ -55,6 +40,7 @@ pub(crate) struct Status {
     pub started: bool,
     /// When its loop last turned. `None` while no loop runs.
     pub turned: Option<Instant>,
+    /// They go on growing across restarts of the pipeline.
     pub totals: Totals,
     pub held_units: usize,
     pub held_bytes: usize,

@@ -1,6 +1,11 @@
 //! How a pipeline ended.
 
+use std::fmt::Display;
+use std::time::Duration;
+
 use serde::Serialize;
+
+use crate::engine::Totals;
 
 /// A pipeline's verdict. The order is from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -38,4 +43,51 @@ pub struct Report {
     /// Why it Stalled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+/// An outcome and its cause.
+#[derive(Clone, Debug)]
+pub(super) struct Conclusion {
+    pub outcome: Outcome,
+    pub cause: Option<String>,
+}
+
+impl Conclusion {
+    pub const COMPLETED: Self = Self {
+        outcome: Outcome::Completed,
+        cause: None,
+    };
+    pub const STOPPED: Self = Self {
+        outcome: Outcome::Stopped,
+        cause: None,
+    };
+
+    pub fn stalled(cause: impl Display) -> Self {
+        Self {
+            outcome: Outcome::Stalled,
+            cause: Some(cause.to_string()),
+        }
+    }
+
+    pub fn failed(cause: impl Display) -> Self {
+        Self {
+            outcome: Outcome::Failed,
+            cause: Some(cause.to_string()),
+        }
+    }
+
+    /// The report of a run that took the totals from `before` to `after`.
+    pub fn report(self, name: &str, before: Totals, after: Totals, took: Duration) -> Report {
+        let cause_of = |outcome| self.cause.clone().filter(|_| self.outcome == outcome);
+        Report {
+            name: name.to_owned(),
+            outcome: self.outcome,
+            handled: after.handled - before.handled,
+            retried: after.retried - before.retried,
+            dead_lettered: after.dead_lettered - before.dead_lettered,
+            seconds: took.as_millis() as f64 / 1000.0,
+            error: cause_of(Outcome::Failed),
+            reason: cause_of(Outcome::Stalled),
+        }
+    }
 }

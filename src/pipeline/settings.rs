@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use crate::engine::Rules;
-use crate::feed::Durable;
+use crate::engine::{OrderBy, Rules};
+use crate::feed::{Durable, Terms};
 use crate::unit::letter::Selection;
+
+/// A redrive ends Stalled once it has left this many letters where they were.
+const MOST_LETTERS_LEFT: usize = 250_000;
 
 /// When a pipeline ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,6 +79,53 @@ impl Settings {
 
     pub fn is_job(&self) -> bool {
         self.end.when != Until::Never
+    }
+
+    pub(super) fn for_redrive(mut self) -> Self {
+        self.durable = Durable {
+            lease: self.durable.lease,
+            ..Durable::new(Durable::REDRIVE)
+        };
+        self.end.when = Until::Empty;
+        self.end.run = None;
+        self.rules.retry.attempts = 1;
+        // Each letter that stays is held to the end, though only as a receipt.
+        self.rules.hold_units = Some(self.rules.hold().units.max(MOST_LETTERS_LEFT));
+        self
+    }
+
+    /// The rules as this feed's terms change them.
+    pub(super) fn rules_on(&self, terms: Terms) -> Rules {
+        let mut rules = self.rules.clone();
+        if terms.locks_keys {
+            rules.order_by.get_or_insert(OrderBy::Key);
+            // The rest of a key comes only once these are settled, so waiting for it is futile.
+            rules.batch.wait = Duration::ZERO;
+        }
+        rules
+    }
+
+    /// Refuses what a program can set and no pipeline can run with.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let (rules, hold) = (&self.rules, self.rules.hold());
+        let above_zero = [
+            ("batch.size", rules.batch.size > 0),
+            ("batch.bytes", rules.batch.bytes > 0),
+            ("concurrency", rules.concurrency.min > 0),
+            ("hold", hold.units > 0 && hold.bytes > 0),
+            ("rate", rules.rate.is_none_or(|rate| rate > 0.0)),
+            ("retry.attempts", rules.retry.attempts > 0),
+            ("lease", !self.durable.lease.is_zero()),
+            ("timeout", !self.timeout.is_zero()),
+            ("end.interval", self.end.interval != Some(Duration::ZERO)),
+        ];
+        if let Some((name, _)) = above_zero.iter().find(|(_, holds)| !holds) {
+            return Err(format!("`{name}` must be above zero"));
+        }
+        if rules.concurrency.min > rules.concurrency.max {
+            return Err("`concurrency.min` must not be above `concurrency.max`".into());
+        }
+        Ok(())
     }
 }
 

@@ -12,7 +12,9 @@ pub struct Headers(Vec<(String, HeaderValue)>);
 impl Headers {
     /// The first value of this name.
     pub fn get(&self, name: &str) -> Option<&HeaderValue> {
-        self.iter().find(|(n, _)| *n == name).map(|(_, value)| value)
+        self.iter()
+            .find(|(n, _)| *n == name)
+            .map(|(_, value)| value)
     }
 
     /// The first value of this name, if it is text.
@@ -54,13 +56,20 @@ impl Headers {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.iter().map(|(name, value)| name.len() + value.size()).sum()
+        self.iter()
+            .map(|(name, value)| name.len() + value.size())
+            .sum()
     }
 }
 
 impl<N: Into<String>, V: Into<HeaderValue>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(n, v)| (n.into(), v.into())).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(n, v)| (n.into(), v.into()))
+                .collect(),
+        )
     }
 }
 
@@ -146,7 +155,9 @@ impl Serialize for HeaderValue {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::Text(text) => serializer.serialize_str(text),
-            Self::Bytes(bytes) => serializer.collect_map([("base64", BASE64_STANDARD.encode(bytes))]),
+            Self::Bytes(bytes) => {
+                serializer.collect_map([("base64", BASE64_STANDARD.encode(bytes))])
+            }
             Self::Bool(value) => serializer.serialize_bool(*value),
             Self::Int(value) => serializer.serialize_i64(*value),
             Self::Float(value) => serializer.serialize_f64(*value),

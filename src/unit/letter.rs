@@ -60,6 +60,9 @@ impl Selection {
         };
         let reason = letter.headers.text(REASON).unwrap_or_default();
         (self.ids.is_empty() || self.ids.iter().any(is_named))
-            && self.reason.as_ref().is_none_or(|text| reason.contains(text))
+            && self
+                .reason
+                .as_ref()
+                .is_none_or(|text| reason.contains(text))
     }
 }

@@ -87,7 +87,14 @@ impl Answer {
 /// One verdict for each unit of the batch, in order.
 impl FromIterator<Verdict> for Answer {
     fn from_iter<I: IntoIterator<Item = Verdict>>(verdicts: I) -> Self {
-        let failed: Vec<_> = (0..).zip(verdicts).filter(|(_, v)| *v != Verdict::Done).collect();
-        if failed.is_empty() { Self::Done } else { Self::Each(failed) }
+        let failed: Vec<_> = (0..)
+            .zip(verdicts)
+            .filter(|(_, v)| *v != Verdict::Done)
+            .collect();
+        if failed.is_empty() {
+            Self::Done
+        } else {
+            Self::Each(failed)
+        }
     }
 }
