@@ -1,16 +1,22 @@
 //! The code that batches go to: the trait, and the handlers that a config can name.
 
+mod closure;
 mod coprocess;
+mod encode;
 mod exec;
 mod file;
 mod forward;
 mod http;
 mod options;
-mod program;
+mod process;
+mod reply;
+mod sink;
+mod text;
 
 use async_trait::async_trait;
 
 pub(crate) use self::http::Http;
+pub use closure::{DecodeError, IntoAnswer, batch, batch_json, decode, each, each_json};
 pub(crate) use coprocess::Coprocess;
 pub(crate) use exec::Exec;
 pub(crate) use file::File;
@@ -19,7 +25,8 @@ pub(crate) use options::{
     CoprocessOptions, ExecFormat, ExecOptions, FileFormat, FileOptions, HttpFormat, HttpOptions,
     StatusOverrides,
 };
-pub(crate) use program::Program;
+pub(crate) use process::Program;
+pub(crate) use sink::stdout_closed;
 
 use crate::unit::{Answer, Batch};
 

@@ -74,17 +74,17 @@ impl Program {
         })
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         self.command.first().map_or("", String::as_str)
     }
 
-    pub(super) fn arguments(&self) -> &[String] {
+    pub fn arguments(&self) -> &[String] {
         self.command.get(1..).unwrap_or_default()
     }
 
     /// The command without its arguments. It leads a process group of its own,
     /// so that Ctrl-C on a terminal reaches only feedmill.
-    pub(super) fn prepare(&self, pipeline: &str) -> Command {
+    pub fn prepare(&self, pipeline: &str) -> Command {
         let mut command = Command::new(self.path());
         // A handler must not speak to systemd in our name.
         let ours = [
@@ -109,7 +109,7 @@ impl Program {
     }
 
     /// Explains a failed spawn, whose error names neither the file nor the cure.
-    pub(super) fn cannot_start(&self, error: &std::io::Error) -> String {
+    pub fn cannot_start(&self, error: &std::io::Error) -> String {
         self.check().err().unwrap_or_else(|| {
             let hint = match rustix::io::Errno::from_io_error(error) {
                 Some(rustix::io::Errno::NOENT | rustix::io::Errno::NOEXEC) => {

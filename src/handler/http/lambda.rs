@@ -1,0 +1,163 @@
+//! AWS Lambda's SQS event, and its partial batch response.
+
+use std::collections::{BTreeMap, HashSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use md5::{Digest, Md5};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::handler::{encode, reply, text};
+use crate::unit::{Answer, Batch, HeaderValue, Unit, Verdict, object};
+
+/// Stand-ins, since the feed need not be SQS. Event parsers want the fields to be there.
+const REGION: &str = "us-east-1";
+const ACCOUNT: &str = "000000000000";
+
+/// The event, and the `messageId` of each of its records.
+pub(super) fn event(batch: &Batch) -> Result<(Vec<u8>, Vec<String>), Answer> {
+    let mut out = br#"{"Records":["#.to_vec();
+    let mut ids = Vec::with_capacity(batch.units.len());
+    let now = Timestamp::now();
+    encode::all_fit(batch, |index, unit| {
+        let body = str::from_utf8(&unit.body)
+            .map_err(|_| r#"the body is not UTF-8, so it needs format = "batch", not "lambda""#)?;
+        // A made-up id is random, so that a function that deduplicates never skips the unit.
+        let id = unit
+            .id
+            .as_ref()
+            .map(ToString::to_string)
+            .filter(|id| !id.is_empty());
+        let id = id.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
+        let digest = u128::from_be_bytes(Md5::digest(body).into());
+        let record = json!({
+            "messageId": id,
+            "receiptHandle": format!("{}:{index}", batch.number),
+            "body": body,
+            "attributes": attributes(unit, now),
+            "messageAttributes": message_attributes(unit),
+            "md5OfBody": format!("{digest:032x}"),
+            "eventSource": "aws:sqs",
+            "eventSourceARN": format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{}", batch.pipeline),
+            "awsRegion": REGION,
+        });
+        object::put(&mut out, if index == 0 { "" } else { "," }, &record);
+        ids.push(id);
+        Ok::<_, &str>(())
+    })?;
+    out.extend_from_slice(b"]}");
+    Ok((out, ids))
+}
+
+fn attributes(unit: &Unit, now: Timestamp) -> BTreeMap<&'static str, String> {
+    let mut attributes = BTreeMap::from([
+        ("ApproximateReceiveCount", unit.attempt.to_string()),
+        (
+            "SentTimestamp",
+            unit.timestamp.unwrap_or(now).as_millisecond().to_string(),
+        ),
+        ("SenderId", ACCOUNT.into()),
+        (
+            "ApproximateFirstReceiveTimestamp",
+            now.as_millisecond().to_string(),
+        ),
+    ]);
+    attributes.extend(
+        unit.key
+            .as_ref()
+            .map(|key| ("MessageGroupId", key.to_string())),
+    );
+    attributes.extend(
+        unit.offset
+            .map(|offset| ("SequenceNumber", offset.to_string())),
+    );
+    attributes
+}
+
+fn message_attributes(unit: &Unit) -> BTreeMap<&str, Value> {
+    let mut attributes = BTreeMap::new();
+    for (name, value) in unit.headers.iter() {
+        let (kind, field, text) = match value {
+            HeaderValue::Bytes(bytes) => (
+                "Binary",
+                "binaryValue",
+                BASE64_STANDARD.encode(bytes).into(),
+            ),
+            HeaderValue::Int(_) | HeaderValue::Float(_) | HeaderValue::Decimal { .. } => {
+                ("Number", "stringValue", value.to_text())
+            }
+            _ => ("String", "stringValue", value.to_text()),
+        };
+        attributes.entry(name).or_insert_with(|| {
+            json!({ field: text, "stringListValues": [], "binaryListValues": [], "dataType": kind })
+        });
+    }
+    attributes
+}
+
+#[derive(serde::Deserialize)]
+#[serde(
+    rename_all = "camelCase",
+    expecting = "an object with `itemIdentifier`"
+)]
+struct ItemFailure {
+    item_identifier: String,
+}
+
+/// The answer that a function's response gives. As on Lambda, an empty or null response
+/// or list is a success, and invalid JSON or an identifier that names no record fails the batch.
+pub(super) fn answer(response: &[u8], ids: &[String]) -> Answer {
+    read(reply::trim(response), ids).unwrap_or_else(|fault| {
+        Answer::Failed(format!("the function's response is not valid: {fault}"))
+    })
+}
+
+fn read(response: &[u8], ids: &[String]) -> Result<Answer, String> {
+    let fault = |error| text::json_fault(&error);
+    match response.first() {
+        None => return Ok(Answer::Done),
+        Some(b'{') => {}
+        Some(b'[') => return Err("it is a list, not an object with `batchItemFailures`".into()),
+        Some(_) => {
+            return serde_json::from_slice::<&RawValue>(response)
+                .map(|_| Answer::Done)
+                .map_err(fault);
+        }
+    }
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(response).map_err(fault)?;
+    let Some(failures) = fields.get("batchItemFailures") else {
+        let is_misspelt = |key: &String| {
+            key.replace('_', "")
+                .to_lowercase()
+                .starts_with("batchitemfailure")
+        };
+        if fields.keys().any(is_misspelt) {
+            return Err("`batchItemFailures` is misspelt".into());
+        }
+        // This is how Lambda's runtimes report an exception, with status 200.
+        let thrown = fields
+            .get("errorType")
+            .or_else(|| fields.get("errorMessage"));
+        return Ok(thrown.map_or(Answer::Done, |error| {
+            Answer::Failed(format!(
+                "the function failed with {}",
+                text::reason(error.get())
+            ))
+        }));
+    };
+    let failures: Option<Vec<ItemFailure>> = serde_json::from_str(failures.get()).map_err(fault)?;
+    let failed: HashSet<_> = failures
+        .iter()
+        .flatten()
+        .map(|item| &item.item_identifier)
+        .collect();
+    if !failed.is_subset(&ids.iter().collect()) {
+        return Err("an `itemIdentifier` is not the `messageId` of any record".into());
+    }
+    let verdict = |id| match failed.contains(id) {
+        true => Verdict::retry("the function named it in `batchItemFailures`"),
+        false => Verdict::Done,
+    };
+    Ok(ids.iter().map(verdict).collect())
+}

@@ -1,0 +1,239 @@
+//! Child processes for `exec` and `coprocess`: starts them, logs their stderr,
+//! and sees to it that none outlives its purpose.
+
+mod group;
+mod pipe;
+mod program;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::text;
+use crate::unit::{Answer, Batch};
+use group::Group;
+pub(super) use pipe::Pipe;
+pub(crate) use program::Program;
+
+/// The most of one output line that is logged.
+pub(super) const LOG_LINE_LIMIT: usize = 8 << 10;
+
+/// `EX_DATAERR` and `EX_TEMPFAIL` of `sysexits.h`.
+const REJECT: i32 = 65;
+const UNAVAILABLE: i32 = 75;
+
+/// A running child. Dropping it ends the child's process group.
+pub(super) struct Process {
+    stdin: Option<ChildStdin>,
+    /// Takes stdin along: closed before the signal, it would make half an input look whole.
+    end: Option<oneshot::Sender<Option<ChildStdin>>>,
+    exited: CancellationToken,
+    gone: Gone,
+}
+
+/// Resolves once the child has exited, its stderr is logged and, unless it
+/// succeeded, its group has been ended.
+pub(super) type Gone = Shared<BoxFuture<'static, Exit>>;
+
+impl Process {
+    /// Starts a command from [`Program::prepare`].
+    pub fn spawn(
+        mut command: Command,
+        pipeline: &Arc<str>,
+        batch: Option<u64>,
+    ) -> io::Result<(Self, Pipe<ChildStdout>)> {
+        let mut child = command.spawn()?;
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let group = Group::new(child);
+        let (stdout, stderr) = stdout.zip(stderr).ok_or(io::ErrorKind::NotConnected)?;
+        // A child that prints while it cleans up after TERM must not die of SIGPIPE.
+        let kept_open = stdout.as_fd().try_clone_to_owned()?;
+
+        let exited = CancellationToken::new();
+        let (end, ended) = oneshot::channel();
+        let life = supervise(group, ended, exited.clone());
+        let log = log_stderr(
+            Pipe::new(stderr, exited.clone()),
+            Arc::clone(pipeline),
+            batch,
+        );
+        let task = tokio::spawn(async move {
+            let (status, last_words) = tokio::join!(life, log);
+            drop(kept_open);
+            Exit { status, last_words }
+        });
+        let process = Self {
+            stdin,
+            end: Some(end),
+            exited: exited.clone(),
+            gone: task.map(Result::unwrap_or_default).boxed().shared(),
+        };
+        Ok((process, Pipe::new(stdout, exited)))
+    }
+
+    /// Writes to stdin, and returns how much went in before the child closed it or exited.
+    pub async fn write(&mut self, bytes: &[u8]) -> usize {
+        let mut rest = bytes;
+        if let Some(stdin) = &mut self.stdin {
+            let _ = self
+                .exited
+                .run_until_cancelled(stdin.write_all_buf(&mut rest))
+                .await;
+        }
+        bytes.len() - rest.len()
+    }
+
+    /// How many of the bytes written the child has not read.
+    pub fn unread(&self) -> usize {
+        let unread = self
+            .stdin
+            .as_ref()
+            .and_then(|stdin| rustix::io::ioctl_fionread(stdin).ok());
+        unread.map_or(0, |bytes| bytes as usize)
+    }
+
+    pub fn close_stdin(&mut self) {
+        self.stdin = None;
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.exited.is_cancelled()
+    }
+
+    pub fn gone(&self) -> Gone {
+        self.gone.clone()
+    }
+
+    /// Ends the group, if it still runs, and waits for that.
+    pub async fn end(self) -> Exit {
+        let gone = self.gone();
+        drop(self);
+        gone.await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(end) = self.end.take() {
+            let _ = end.send(self.stdin.take());
+        }
+    }
+}
+
+async fn supervise(
+    mut group: Group,
+    ended: oneshot::Receiver<Option<ChildStdin>>,
+    exited: CancellationToken,
+) -> Option<ExitStatus> {
+    let status = tokio::select! {
+        status = group.wait() => status.ok(),
+        _stdin = ended => {
+            group.end().await;
+            group.wait().await.ok()
+        }
+    };
+    exited.cancel();
+    if status.is_some_and(|status| status.success()) {
+        group.release();
+    } else {
+        // What a failed child left running would overlap with the next try.
+        group.end().await;
+    }
+    status
+}
+
+/// Logs each line, and returns the last.
+async fn log_stderr(pipe: Pipe<ChildStderr>, pipeline: Arc<str>, batch: Option<u64>) -> String {
+    let mut lines = pipe.lines(LOG_LINE_LIMIT);
+    let mut last = String::new();
+    while let Some(line) = lines.next().await {
+        let line = text::printable(&line, LOG_LINE_LIMIT);
+        if !line.is_empty() {
+            tracing::info!(
+                event = "handler_stderr",
+                pipeline = &*pipeline,
+                batch,
+                "{line}"
+            );
+            last = line;
+        }
+    }
+    text::reason(last.trim_start())
+}
+
+/// How a child ended.
+#[derive(Clone, Default)]
+pub(super) struct Exit {
+    status: Option<ExitStatus>,
+    /// Its last line on stderr, or nothing.
+    last_words: String,
+}
+
+impl Exit {
+    pub fn is_success(&self) -> bool {
+        self.status.is_some_and(|status| status.success())
+    }
+
+    /// What the exit means for a batch that the child has not done.
+    pub fn failure(&self, when: &str) -> Answer {
+        let reason = self.describe(when);
+        match self.status.and_then(|status| status.code()) {
+            Some(REJECT) => Answer::Rejected(reason),
+            Some(UNAVAILABLE) => Answer::unavailable(reason),
+            _ => Answer::Failed(reason),
+        }
+    }
+
+    /// A sentence with the status, then `when`, then the last line on stderr.
+    pub fn describe(&self, when: &str) -> String {
+        let how = match self.status.map(|status| (status.code(), status.signal())) {
+            Some((Some(code), _)) => format!("exited with code {code}"),
+            Some((_, Some(signal))) => format!("was killed by signal {signal}"),
+            _ => "ended".into(),
+        };
+        let colon = if self.last_words.is_empty() { "" } else { ": " };
+        format!("the handler {how}{when}{colon}{}", self.last_words)
+    }
+
+    /// A clause for the reason of a timeout.
+    pub fn last_words(&self) -> Option<String> {
+        let words = &self.last_words;
+        (!words.is_empty()).then(|| format!("its last line on stderr was: {words}"))
+    }
+}
+
+/// The child that works on each batch. An entry outlives a dropped `handle`
+/// future, which is how `interrupted` finds what to wait for.
+#[derive(Default)]
+pub(super) struct Working(Mutex<HashMap<u64, Gone>>);
+
+impl Working {
+    pub fn insert(&self, batch: &Batch, process: &Process) {
+        self.entries().insert(batch.number, process.gone());
+    }
+
+    pub fn remove(&self, batch: &Batch) -> Option<Gone> {
+        self.entries().remove(&batch.number)
+    }
+
+    /// Waits for the children of batches that were dropped and not asked about.
+    pub async fn finish(&self) {
+        let left = std::mem::take(&mut *self.entries());
+        futures_util::future::join_all(left.into_values()).await;
+    }
+
+    fn entries(&self) -> MutexGuard<'_, HashMap<u64, Gone>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

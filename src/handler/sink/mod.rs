@@ -1,0 +1,126 @@
+//! Writes to a file or to stdout, one whole piece after another.
+//!
+//! Each sink has a thread of its own rather than Tokio's blocking pool, which
+//! a runtime waits for: a reader that stops reading must not hold up our exit.
+
+mod target;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use target::Target;
+
+static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None));
+static STDOUT_CLOSED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+
+/// The one sink on stdout, which all pipelines share.
+pub(super) fn stdout() -> &'static Sink {
+    &STDOUT
+}
+
+/// Resolves once a handler has found that nobody reads stdout any more, as
+/// after `feedmill run | head`. That is for good, so the caller should stop.
+pub(crate) async fn stdout_closed() {
+    STDOUT_CLOSED.cancelled().await;
+}
+
+/// Fails if stdout is known to be closed.
+pub(super) fn check_stdout() -> Result<(), &'static str> {
+    if STDOUT_CLOSED.is_cancelled() {
+        Err("stdout is closed")
+    } else {
+        Ok(())
+    }
+}
+
+/// One piece to write.
+pub(super) enum Content {
+    /// Whole lines. In a regular file they start on a new line, and are synced.
+    Lines(Vec<u8>),
+    /// A child's output, passed on as it is.
+    Output(Vec<u8>),
+    /// The same, in a temporary file.
+    Spilled(std::fs::File),
+}
+
+type Job = (Content, oneshot::Sender<io::Result<()>>);
+
+pub(super) struct Sink {
+    /// `None` is stdout.
+    path: Option<PathBuf>,
+    /// The queue of the thread, once it runs. It holds one piece for each running batch.
+    jobs: Mutex<Option<mpsc::Sender<Job>>>,
+}
+
+impl Sink {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        Self {
+            path,
+            jobs: Mutex::default(),
+        }
+    }
+
+    /// Returns once this piece and all before it are written. If the future is
+    /// dropped, the piece is still written whole or not begun.
+    pub async fn write(&self, content: Content) -> io::Result<()> {
+        let (done, result) = oneshot::channel();
+        let written = match self.send((content, done)) {
+            Ok(()) => result
+                .await
+                .unwrap_or_else(|gone| Err(io::Error::other(gone))),
+            Err(error) => Err(error),
+        };
+        written.map_err(|error| {
+            let name = self
+                .path
+                .as_ref()
+                .map_or("stdout".into(), |path| path.to_string_lossy());
+            if self.path.is_none() && error.kind() == io::ErrorKind::BrokenPipe {
+                STDOUT_CLOSED.cancel();
+            }
+            io::Error::new(error.kind(), format!("cannot write to {name}: {error}"))
+        })
+    }
+
+    /// Opens the file if it is not open, after every piece before is written.
+    pub async fn ready(&self) -> io::Result<()> {
+        self.write(Content::Output(Vec::new())).await
+    }
+
+    /// Lets the thread finish and close the file. A later write opens it again.
+    pub fn close(&self) {
+        self.jobs
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+    }
+
+    fn send(&self, job: Job) -> io::Result<()> {
+        let mut jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let queue = match &*jobs {
+            Some(queue) => queue,
+            None => jobs.insert(start(Target::new(self.path.clone()))?),
+        };
+        queue
+            .send(job)
+            .map_err(|_| io::Error::other("its writer has ended"))
+    }
+}
+
+fn start(mut target: Target) -> io::Result<mpsc::Sender<Job>> {
+    let (queue, jobs) = mpsc::channel::<Job>();
+    std::thread::Builder::new()
+        .name("feedmill-write".into())
+        .spawn(move || {
+            for (content, done) in jobs {
+                if !done.is_closed() {
+                    let _ = done.send(target.write(content));
+                }
+            }
+        })?;
+    Ok(queue)
+}
