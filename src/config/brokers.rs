@@ -3,19 +3,46 @@
 use std::sync::Arc;
 
 use super::FeedConfig;
-use crate::feed::{Feed, FileMarked};
+use super::feeds::FeedKind;
+use super::keep::KeepConfig;
+use crate::feed::{self, Feed, FileMarked};
 
 impl FeedConfig {
     /// `None` for a kind that is not compiled in.
     pub(super) fn build(&self, name: &str) -> Option<Arc<dyn Feed>> {
-        let feed = self.build_bare(name)?;
+        let keep = self.keep.as_ref().map(KeepConfig::build);
+        let feed: Arc<dyn Feed> = match self.kind.clone() {
+            #[cfg(feature = "sqs")]
+            FeedKind::Sqs {
+                queue,
+                region,
+                endpoint,
+                profile,
+            } => {
+                let mut options = feed::SqsOptions::new(queue);
+                options.region = region;
+                options.endpoint = endpoint;
+                options.profile = profile;
+                options.create = self.create;
+                Arc::new(feed::Sqs::new(name, options))
+            }
+            _ => return None,
+        };
         Some(match &self.marker_file {
             Some(path) => Arc::new(FileMarked::new(feed, path)),
             None => feed,
         })
     }
+}
 
-    fn build_bare(&self, _name: &str) -> Option<Arc<dyn Feed>> {
-        None
+#[cfg(any(feature = "amqp", feature = "jetstream"))]
+impl super::feeds::Server {
+    fn connection(self) -> feed::Connection {
+        feed::Connection {
+            urls: self.urls.iter().map(|url| url.secret()).collect(),
+            username: self.username.map(|username| username.secret()),
+            password: self.password.map(|password| password.secret()),
+            tls: self.tls,
+        }
     }
 }

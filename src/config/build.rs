@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 
 use super::error::{Problem, suggest};
 use super::handlers::HandlerConfig;
-use super::relations::JOBS_IN_A_CIRCLE;
 use super::{Config, ConfigError, FeedConfig, PipelineConfig};
 use crate::feed::Feed;
 use crate::handler::{
@@ -75,37 +74,6 @@ impl Feeds {
 }
 
 impl Config {
-    /// Checks what only the pipelines that will run need: that their programs
-    /// exist, that their Rust handlers are registered, and that those now set to
-    /// be jobs can end.
-    pub(crate) fn check_runnable<'a>(
-        &self,
-        pipelines: impl IntoIterator<Item = &'a PipelineConfig>,
-        handlers: &Handlers,
-    ) -> Result<(), ConfigError> {
-        let (mut problems, mut jobs) = (Vec::new(), Vec::new());
-        for pipeline in pipelines {
-            problems.extend(match &pipeline.handler {
-                HandlerConfig::Exec { program, .. } | HandlerConfig::Coprocess { program, .. } => {
-                    program
-                        .0
-                        .check()
-                        .err()
-                        .map(|why| self.problem(&pipeline.name, "handler.command", why))
-                }
-                HandlerConfig::Rust { name } => self.registered(pipeline, name, handlers).err(),
-                _ => None,
-            });
-            jobs.extend(pipeline.settings.is_job().then_some(pipeline));
-        }
-        problems.extend(self.check_cycle(&jobs, JOBS_IN_A_CIRCLE));
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(ConfigError::new(&self.path, problems))
-        }
-    }
-
     /// Makes the named pipeline. It does no I/O.
     pub(crate) fn pipeline(
         &self,
@@ -173,7 +141,7 @@ impl Config {
         })
     }
 
-    fn registered(
+    pub(super) fn registered(
         &self,
         pipeline: &PipelineConfig,
         name: &str,

@@ -17,7 +17,7 @@ pub(crate) struct FeedConfig {
     pub(super) create: bool,
     pub(super) marker_file: Option<PathBuf>,
     pub(super) keep: Option<KeepConfig>,
-    /// Every durable that the config names on it. Retention waits for them all.
+    /// If it trims, every durable that the config names on it.
     pub(super) durables: Vec<Durable>,
 }
 
@@ -80,6 +80,10 @@ impl FeedConfig {
             FeedKind::JetStream { .. } => "jetstream",
             FeedKind::Sqs { .. } => "sqs",
         }
+    }
+
+    pub(super) fn trims(&self) -> bool {
+        self.keep.is_some() || matches!(self.kind, FeedKind::Local { .. })
     }
 
     pub(super) fn is_queue(&self) -> bool {

@@ -77,6 +77,13 @@ impl HandlerConfig {
         Some(read(table, scope))
     }
 
+    /// Makes a `forward` handler leave its target's marker alone.
+    pub fn never_seal(&mut self) {
+        if let Self::Forward { seal, .. } = self {
+            *seal = false;
+        }
+    }
+
     /// Whether it takes one unit at a time.
     pub(super) fn is_raw(&self) -> bool {
         matches!(

@@ -7,12 +7,16 @@ mod error;
 mod feeds;
 mod handlers;
 mod keep;
+mod machine;
 mod pipelines;
 mod relations;
 mod scalars;
+mod schema;
 mod settings;
 mod source;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::cell::RefCell;
@@ -26,11 +30,15 @@ use std::time::Duration;
 use toml::de::{DeTable, DeValue};
 use tracing::level_filters::LevelFilter;
 
+use crate::feed::Checkpoint;
 pub(crate) use build::{Feeds, Handlers};
 pub use error::ConfigError;
 use error::{Place, Problem, suggest};
 pub(crate) use feeds::FeedConfig;
 pub(crate) use pipelines::PipelineConfig;
+pub(crate) use scalars::{NAME, is_name};
+pub(crate) use schema::schema;
+pub(crate) use settings::{START, parse_start};
 use source::Source;
 use template::Env;
 use tree::{Table, Value, Walk};
@@ -199,6 +207,7 @@ impl Config {
     fn read_work(&mut self, root: &mut Table<'_>) {
         let declared = root.required("feeds", |all| feeds::read_all(all, &self.state_dir));
         let mut scope = pipelines::Scope {
+            feeds_known: declared.is_some(),
             feeds: declared.unwrap_or_default(),
             state_dir: &self.state_dir,
             grace: self.grace,
@@ -229,9 +238,16 @@ impl Config {
             })
     }
 
-    /// The durables that this config gives a feed: its pipelines', and `redrive` if it takes dead letters.
-    pub(crate) fn durables(&self, feed: &str) -> &[crate::feed::Durable] {
-        self.feeds.get(feed).map_or(&[], |feed| &feed.durables)
+    /// The pipeline whose dead letters go to this feed.
+    pub(crate) fn owner_of_dead_letters(&self, feed: &str) -> Option<&PipelineConfig> {
+        self.pipelines
+            .iter()
+            .find(|it| it.dead_letters.as_deref() == Some(feed))
+    }
+
+    /// What `checkpoint = "local"` means.
+    pub(crate) fn local_checkpoint(&self) -> Checkpoint {
+        Checkpoint::Local(self.state_dir.clone())
     }
 
     /// A problem with a key of a pipeline, placed at the pipeline if the key was left out.

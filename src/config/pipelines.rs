@@ -42,6 +42,8 @@ impl PipelineConfig {
 /// What a pipeline's keys may refer to.
 pub(super) struct Scope<'a> {
     pub feeds: Declared,
+    /// False when `[feeds]` itself is in error, and no name can be checked.
+    pub feeds_known: bool,
     pub state_dir: &'a Path,
     pub grace: Duration,
 }
@@ -82,7 +84,7 @@ impl Scope<'_> {
 
     pub fn feed_name(&self, value: &Value<'_>) -> Option<String> {
         let name = value.text()?;
-        if self.feeds.contains_key(&name) {
+        if !self.feeds_known || self.feeds.contains_key(&name) {
             return Some(name);
         }
         let names: Vec<_> = self.feeds.keys().map(String::as_str).collect();

@@ -135,24 +135,26 @@ impl Config {
         None
     }
 
-    /// Tells each feed its durables, so that nothing is trimmed before a pipeline has first run.
+    /// The durables that this config gives a feed: its pipelines', and `redrive` if it takes dead letters.
+    pub(crate) fn durables(&self, feed: &str) -> Vec<Durable> {
+        let readers = self.pipelines.iter().filter(|it| it.feed == feed);
+        let redrive = self
+            .owner_of_dead_letters(feed)
+            .map(|_| Durable::new(Durable::REDRIVE));
+        let mut names = BTreeSet::new();
+        let durables = readers.map(|it| it.settings.durable.clone()).chain(redrive);
+        durables
+            .filter(|it| names.insert(it.name.clone()))
+            .collect()
+    }
+
+    /// Tells each log that trims of its durables, so that it keeps what a pipeline
+    /// that has yet to run needs. Other feeds stay equal when a reader is added.
     pub(super) fn name_durables(&mut self) {
-        let readers = self
-            .pipelines
-            .iter()
-            .map(|it| (&it.feed, it.settings.durable.clone()));
-        let dead = self
-            .pipelines
-            .iter()
-            .filter_map(|it| it.dead_letters.as_ref());
-        for (name, durable) in
-            readers.chain(dead.map(|feed| (feed, Durable::new(Durable::REDRIVE))))
-        {
-            if let Some(feed) = self.feeds.get_mut(name)
-                && !feed.durables.iter().any(|known| known.name == durable.name)
-            {
-                feed.durables.push(durable);
-            }
+        let mut feeds = std::mem::take(&mut self.feeds);
+        for (name, feed) in feeds.iter_mut().filter(|(_, feed)| feed.trims()) {
+            feed.durables = self.durables(name);
         }
+        self.feeds = feeds;
     }
 }
