@@ -1,15 +1,25 @@
 //! The `feedmill` command: one file a subcommand, and what they share.
 //! Only this module installs signal handlers or a logger, or picks an exit code.
 
+mod check;
+mod completions;
 mod exit;
 mod health;
+mod init;
 mod log;
+mod peek;
 mod progress;
 mod publish;
+mod purge;
 mod reaper;
+mod redrive;
 mod run;
+mod schema;
 mod seal;
+mod seek;
 mod signals;
+mod status;
+mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -80,6 +90,39 @@ enum Command {
     /// Ask a running daemon whether it is well: exit 0 if so, else 1
     #[command(after_help = "Example:\n  feedmill health --ready --address 127.0.0.1:9464")]
     Health(health::Args),
+    /// Wait for the verdict of a job's workers, and handle nothing
+    #[command(after_help = wait::EXAMPLES)]
+    Wait(wait::Args),
+    /// Show what is waiting, in flight and dead for each pipeline
+    #[command(after_help = status::EXAMPLES)]
+    Status(status::Args),
+    /// Print a feed's units without settling them
+    #[command(after_help = peek::EXAMPLES)]
+    Peek(peek::Args),
+    /// Give a pipeline's dead letters to its handler again
+    #[command(after_help = redrive::EXAMPLES)]
+    Redrive(redrive::Args),
+    /// Discard what is waiting in a feed
+    #[command(after_help = purge::EXAMPLES)]
+    Purge(purge::Args),
+    /// Move a pipeline's position in a log
+    #[command(after_help = seek::EXAMPLES)]
+    Seek(seek::Args),
+    /// Remove a durable, so that its log stops keeping entries for it
+    #[command(after_help = seek::FORGET_EXAMPLES)]
+    Forget(seek::ForgetArgs),
+    /// Check the config, the handlers' programs and, if asked, the brokers
+    #[command(after_help = check::EXAMPLES)]
+    Check(check::Args),
+    /// Write a starter config, a handler and some input
+    #[command(after_help = init::EXAMPLES)]
+    Init(init::Args),
+    /// Print the config's JSON Schema, for editors
+    #[command(after_help = schema::EXAMPLES)]
+    Schema(schema::Args),
+    /// Print a shell's completion script
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -90,6 +133,17 @@ impl Command {
             Self::Seal(args) => args.run(global).await,
             Self::Unseal(target) => target.unseal(global).await,
             Self::Health(args) => args.run(global).await,
+            Self::Wait(args) => args.run(global).await,
+            Self::Status(args) => args.run(global).await,
+            Self::Peek(args) => args.run(global).await,
+            Self::Redrive(args) => args.run(global).await,
+            Self::Purge(args) => args.run(global).await,
+            Self::Seek(args) => args.run(global).await,
+            Self::Forget(args) => args.run(global).await,
+            Self::Check(args) => args.run(global).await,
+            Self::Init(args) => args.run(global),
+            Self::Schema(args) => args.run(),
+            Self::Completions(args) => args.run(),
         }
     }
 }

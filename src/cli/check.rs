@@ -1,0 +1,60 @@
+//! `feedmill check`: finds what would stop a run, and changes nothing.
+
+use futures_util::future::join_all;
+
+use super::exit::print;
+use super::{Exit, Failure, Global};
+use crate::config::{Feeds, Handlers};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill check -c new.toml  Check a config before it is deployed
+  feedmill check --connect    Also log in to each broker and look for each feed
+
+Exits 0 if all is well, 2 on a wrong config, and 1 if a feed cannot be used.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Also connect to every feed
+    #[arg(long)]
+    connect: bool,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        config.check_machine(&Handlers::new())?;
+        let mut lines = Vec::new();
+        let mut errors = Vec::new();
+        if self.connect {
+            let mut feeds = Feeds::new(&config);
+            let all = config.feeds.keys().map(|name| feeds.get(name));
+            let all = all.collect::<Result<Vec<_>, _>>()?;
+            let answers = join_all(all.iter().map(|feed| feed.check())).await;
+            feeds.close().await;
+            for ((name, feed), answer) in config.feeds.iter().zip(answers) {
+                match answer {
+                    Ok(()) => lines.push(format!("feed `{name}` ({}): ok", feed.kind())),
+                    Err(error) => errors.push(error.to_string()),
+                }
+            }
+        }
+        if !errors.is_empty() {
+            // A closed stdout must not hide the failure.
+            let _ = lines.iter().try_for_each(print);
+            return Err(Failure::failed(errors.join("\n")));
+        }
+        lines.push(format!(
+            "{}: ok, with {} and {}",
+            config.path.display(),
+            count(config.feeds.len() as u64, "feed"),
+            count(config.pipelines.len() as u64, "pipeline"),
+        ));
+        print(lines.join("\n"))?;
+        Ok(Exit::Success)
+    }
+}
+
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

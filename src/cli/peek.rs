@@ -1,0 +1,102 @@
+//! `feedmill peek`: prints units and settles none.
+
+use std::io::{self, BufWriter, Write};
+
+use super::redrive::Select;
+use super::{Exit, Failure, Global};
+use crate::Unit;
+use crate::config::Feeds;
+use crate::feed::Durable;
+use crate::unit::letter::Selection;
+use crate::unit::object::{self, BodyForm};
+
+const DEFAULT_LIMIT: u64 = 10;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill peek orders -n 3
+  feedmill peek orders --pipeline load-orders   What this pipeline has yet to settle
+  feedmill peek orders-dead --reason timeout    The dead letters with this in their reason
+  feedmill peek orders-dead --all > dead.jsonl  A copy that `publish --format jsonl` reads";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The feed to look into
+    feed: String,
+    /// Print at most this many units [default: 10]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+    /// Print every unit
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// In a log, leave out what this pipeline has settled
+    #[arg(long, value_name = "NAME")]
+    pipeline: Option<String>,
+    #[command(flatten)]
+    select: Select,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        let feed = Feeds::new(&config).get(&self.feed)?;
+        let durable = match &self.pipeline {
+            Some(name) => {
+                let pipeline = config.pipeline_config(name)?;
+                if pipeline.feed != self.feed {
+                    let message = format!(
+                        "the pipeline `{name}` reads `{}`, not `{}`",
+                        pipeline.feed, self.feed
+                    );
+                    return Err(Failure::usage(message));
+                }
+                Some(pipeline.settings.durable.clone())
+            }
+            // A dead-letter log may retain letters that are no longer dead.
+            None => config
+                .owner_of_dead_letters(&self.feed)
+                .map(|_| Durable::new(Durable::REDRIVE)),
+        };
+        if feed.terms().peek_delivers {
+            tracing::warn!(
+                event = "peek_counts_as_delivery",
+                feed = self.feed,
+                "this broker counts a peek as a delivery, toward any limit that it has on deliveries"
+            );
+        }
+
+        let limit = if self.all {
+            u64::MAX
+        } else {
+            self.limit.unwrap_or(DEFAULT_LIMIT)
+        };
+        let selection = Selection::from(self.select);
+        let mut out = BufWriter::new(io::stdout());
+        let (mut line, mut shown, mut written) = (Vec::new(), 0, Ok(()));
+        let mut visit = |unit: Unit| {
+            if selection.matches(&unit) {
+                line.clear();
+                let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
+                line.push(b'\n');
+                written = encoded
+                    .map_err(io::Error::other)
+                    .and_then(|()| out.write_all(&line));
+                shown += 1;
+            }
+            written.is_ok() && shown < limit
+        };
+        let peeked = feed.peek(durable.as_ref(), &mut visit).await;
+        let written = written.and_then(|()| out.flush());
+        feed.close().await;
+        peeked?;
+        written.map_err(Failure::stdout)?;
+        if self.limit.is_none() && shown == limit {
+            tracing::info!(
+                event = "peek_limit_reached",
+                feed = self.feed,
+                "stopped after {limit} units; `-n N` or `--all` shows more"
+            );
+        }
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,107 @@
+//! `feedmill purge`: discards what waits in a feed, or some of its dead letters.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::check::count;
+use super::exit::print;
+use super::redrive::Select;
+use super::signals::Signals;
+use super::{Exit, Failure, Global};
+use crate::config::{Config, Feeds};
+use crate::feed::Feed;
+use crate::pipeline::{Outcome, Pipeline, Redrive};
+use crate::{Answer, Batch, Handler};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill purge orders --yes
+  feedmill purge orders-dead --id orders:41 --yes
+  feedmill purge orders-dead --reason 'no such customer' --yes
+
+`feedmill peek` takes the same `--id` and `--reason`, and shows what would go.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The feed to discard from
+    feed: String,
+    /// Confirm that the units are to be lost for good
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    select: Select,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        let name = &self.feed;
+        let feed = Feeds::new(&config).get(name)?;
+        if !self.yes {
+            let what = if self.select.picks_all() {
+                "all that waits in"
+            } else {
+                "the selected dead letters of"
+            };
+            return Err(Failure::usage(format!(
+                "this discards {what} `{name}` for good; add `--yes` to go ahead"
+            )));
+        }
+        let purged = if self.select.picks_all() {
+            feed.purge(&config.durables(name))
+                .await
+                .map_err(Failure::from)
+        } else {
+            purge_selected(&config, &feed, self.select).await.map(Some)
+        };
+        feed.close().await;
+        let what = purged?.map_or("all that was waiting".to_owned(), |units| {
+            count(units, "unit")
+        });
+        print(format_args!("purged {what} from `{name}`"))?;
+        Ok(Exit::Success)
+    }
+}
+
+/// A redrive into a handler that does nothing, free of the rate and order that the real one needs.
+async fn purge_selected(
+    config: &Config,
+    feed: &Arc<dyn Feed>,
+    select: Select,
+) -> Result<u64, Failure> {
+    let Some(owner) = config.owner_of_dead_letters(feed.name()) else {
+        return Err(Failure::usage(format!(
+            "`--id` and `--reason` select dead letters, and no pipeline sends its own to `{}`",
+            feed.name()
+        )));
+    };
+    let redrive = Redrive {
+        selection: select.into(),
+        limit: None,
+    };
+    let mut pipeline = Pipeline::new(&owner.name, Arc::clone(feed), Discard)
+        .dead_letters(Arc::clone(feed))
+        .until(owner.settings.end.clone())
+        .redriving(Arc::clone(feed), redrive);
+    let signals = Signals::install()?;
+    pipeline.abort = signals.abort;
+    let report = pipeline.run(signals.stop).await;
+    let cause = match report.outcome {
+        // Stalled says only that the letters which were not selected remain.
+        Outcome::Completed | Outcome::Stalled => return Ok(report.handled),
+        Outcome::Stopped => "stopped".to_owned(),
+        Outcome::Failed => report.error.unwrap_or("failed".to_owned()),
+    };
+    let message = format!("{cause}, after purging {}", count(report.handled, "unit"));
+    Err(Failure::new(report.outcome.into(), message))
+}
+
+struct Discard;
+
+#[async_trait]
+impl Handler for Discard {
+    async fn handle(&self, _: &Batch) -> Answer {
+        Answer::Done
+    }
+}

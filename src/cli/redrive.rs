@@ -1,0 +1,84 @@
+//! `feedmill redrive`: gives a pipeline's dead letters to its handler again.
+
+use clap::builder::NonEmptyStringValueParser;
+
+use super::signals::Signals;
+use super::{Exit, Failure, Global};
+use crate::config::{Feeds, Handlers};
+use crate::pipeline::Redrive;
+use crate::unit::letter::Selection;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill redrive load-orders
+  feedmill redrive load-orders -n 1              Try one first
+  feedmill redrive load-orders --id orders:41
+  feedmill redrive load-orders --reason timeout
+
+What fails again stays dead. Exits as a job does: 0 Completed, 1 Failed, 3 Stalled, 4 stopped.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The pipeline whose dead letters to try again
+    pipeline: String,
+    /// Try at most this many
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+    #[command(flatten)]
+    select: Select,
+}
+
+/// The options that pick dead letters. An empty one, as from an unset shell variable, would pick all.
+#[derive(clap::Args)]
+pub(super) struct Select {
+    /// Only the unit with this id, its own or the one it had before it died. May be repeated
+    #[arg(long = "id", value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    ids: Vec<String>,
+    /// Only the dead letters whose reason contains this text
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    reason: Option<String>,
+}
+
+impl Select {
+    pub fn picks_all(&self) -> bool {
+        self.ids.is_empty() && self.reason.is_none()
+    }
+}
+
+impl From<Select> for Selection {
+    fn from(Select { ids, reason }: Select) -> Self {
+        Self { ids, reason }
+    }
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let mut config = global.load()?;
+        // Mending some dead letters says nothing about whether the run downstream is whole.
+        config
+            .pipelines
+            .iter_mut()
+            .for_each(|pipeline| pipeline.handler.never_seal());
+        let definition = config.pipeline_config(&self.pipeline)?;
+        let Some(dead) = &definition.dead_letters else {
+            let message = format!(
+                "the pipeline `{}` discards its dead letters, so there are none to redrive",
+                self.pipeline
+            );
+            return Err(Failure::usage(message));
+        };
+        let (mut feeds, handlers) = (Feeds::new(&config), Handlers::new());
+        config.check_runnable([definition], &handlers)?;
+        let redrive = Redrive {
+            selection: self.select.into(),
+            limit: self.limit,
+        };
+        let pipeline = config.pipeline(&self.pipeline, &mut feeds, &handlers)?;
+        let mut pipeline = pipeline.redriving(feeds.get(dead)?, redrive);
+        let signals = Signals::install()?;
+        pipeline.abort = signals.abort;
+        let report = pipeline.run(signals.stop).await;
+        feeds.close().await;
+        Ok(report.outcome.into())
+    }
+}

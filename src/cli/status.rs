@@ -1,0 +1,187 @@
+//! `feedmill status`: what each pipeline has before it, as its brokers tell.
+
+use std::sync::Arc;
+
+use futures_util::future::{OptionFuture, join_all};
+use serde::Serialize;
+
+use super::exit::print;
+use super::{Exit, Failure, Global};
+use crate::config::{Feeds, PipelineConfig};
+use crate::feed::{Depth, Durable, Feed, FeedError};
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill status
+  feedmill status load-orders --json | jq '.pipelines[0].waiting'
+
+A count after `~` is approximate, and `?` could not be read. No worker needs to be running.";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The pipelines to show [default: all]
+    #[arg(value_name = "PIPELINE")]
+    pipelines: Vec<String>,
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+/// A figure that could not be read is `None`, never zero.
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a str,
+    feed: &'a str,
+    waiting: Option<u64>,
+    delayed: Option<u64>,
+    in_flight: Option<u64>,
+    approximate: bool,
+    position: Option<u64>,
+    dead_letters: Option<u64>,
+    marker: Option<String>,
+    note: Option<String>,
+    errors: Vec<String>,
+    #[serde(skip)]
+    cells: [String; 8],
+}
+
+const HEADINGS: [&str; 8] = [
+    "PIPELINE",
+    "FEED",
+    "WAITING",
+    "DELAYED",
+    "IN FLIGHT",
+    "POSITION",
+    "DEAD LETTERS",
+    "MARKER",
+];
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        let named = self
+            .pipelines
+            .iter()
+            .map(|name| config.pipeline_config(name));
+        let mut pipelines = named.collect::<Result<Vec<_>, _>>()?;
+        if pipelines.is_empty() {
+            pipelines.extend(&config.pipelines);
+        }
+        let mut feeds = Feeds::new(&config);
+        let mut reads = Vec::new();
+        for pipeline in pipelines {
+            let dead = pipeline.dead_letters.as_ref().map(|name| feeds.get(name));
+            reads.push(read(
+                pipeline,
+                feeds.get(&pipeline.feed)?,
+                dead.transpose()?,
+            ));
+        }
+        let rows = join_all(reads).await;
+        feeds.close().await;
+
+        let printed = if self.json {
+            let rows = serde_json::to_string(&rows).map_err(Failure::failed)?;
+            print(format_args!(r#"{{"pipelines":{rows}}}"#))
+        } else {
+            print(table(&rows))
+        };
+        let mut errors: Vec<_> = rows.into_iter().flat_map(|row| row.errors).collect();
+        errors.dedup();
+        if !errors.is_empty() {
+            return Err(Failure::failed(errors.join("\n")));
+        }
+        printed.map(|()| Exit::Success)
+    }
+}
+
+async fn read(
+    pipeline: &PipelineConfig,
+    feed: Arc<dyn Feed>,
+    dead: Option<Arc<dyn Feed>>,
+) -> Row<'_> {
+    let redrive = Durable::new(Durable::REDRIVE);
+    let (depth, marker, dead) = tokio::join!(
+        feed.depth(&pipeline.settings.durable),
+        feed.marker(),
+        OptionFuture::from(dead.as_ref().map(|dead| dead.depth(&redrive))),
+    );
+    let dead_error = dead.as_ref().and_then(|dead| dead.as_ref().err());
+    let errors = [depth.as_ref().err(), marker.as_ref().err(), dead_error];
+    let mut errors: Vec<_> = errors
+        .into_iter()
+        .flatten()
+        .map(ToString::to_string)
+        .collect();
+    errors.dedup();
+    let cells = [
+        pipeline.name.clone(),
+        pipeline.feed.clone(),
+        count(&depth, |depth| depth.visible),
+        count(&depth, |depth| depth.delayed),
+        count(&depth, |depth| depth.in_flight),
+        cell(&depth, |depth| {
+            depth.position.map(|offset| offset.to_string())
+        }),
+        dead.as_ref()
+            .map_or("-".to_owned(), |dead| count(dead, Depth::total)),
+        // A producer chose this text, so it must not reach a terminal as it is.
+        cell(&marker, |marker| {
+            Some(marker.as_ref()?.run.escape_debug().to_string())
+        }),
+    ];
+    let depth = depth.ok();
+    Row {
+        name: &pipeline.name,
+        feed: &pipeline.feed,
+        waiting: depth.as_ref().map(|depth| depth.visible),
+        delayed: depth.as_ref().map(|depth| depth.delayed),
+        in_flight: depth.as_ref().map(|depth| depth.in_flight),
+        approximate: depth.as_ref().is_some_and(|depth| depth.approximate),
+        position: depth.as_ref().and_then(|depth| depth.position),
+        dead_letters: dead.and_then(Result::ok).map(|dead| dead.total()),
+        marker: marker.ok().flatten().map(|marker| marker.run),
+        note: depth.and_then(|depth| depth.note),
+        errors,
+        cells,
+    }
+}
+
+fn cell<T>(read: &Result<T, FeedError>, show: impl Fn(&T) -> Option<String>) -> String {
+    read.as_ref()
+        .map_or("?".to_owned(), |read| show(read).unwrap_or("-".to_owned()))
+}
+
+fn count(depth: &Result<Depth, FeedError>, pick: fn(&Depth) -> u64) -> String {
+    cell(depth, |depth| {
+        Some(format!(
+            "{}{}",
+            if depth.approximate { "~" } else { "" },
+            pick(depth)
+        ))
+    })
+}
+
+fn table(rows: &[Row<'_>]) -> String {
+    let headings = HEADINGS.map(String::from);
+    let all = || std::iter::once(&headings).chain(rows.iter().map(|row| &row.cells));
+    let widths: [usize; 8] =
+        std::array::from_fn(|column| all().map(|cells| cells[column].len()).max().unwrap_or(0));
+    let lines = all().map(|cells| {
+        let padded =
+            cells
+                .iter()
+                .zip(widths)
+                .enumerate()
+                .map(|(column, (cell, width))| match column {
+                    0 | 1 => format!("{cell:<width$}"),
+                    7 => cell.clone(),
+                    _ => format!("{cell:>width$}"),
+                });
+        padded.collect::<Vec<_>>().join("  ")
+    });
+    let notes = rows
+        .iter()
+        .filter_map(|row| Some(format!("{}: {}", row.name, row.note.as_ref()?)));
+    lines.chain(notes).collect::<Vec<_>>().join("\n")
+}
