@@ -6,6 +6,7 @@ mod error;
 pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
+mod local;
 mod marker_file;
 #[cfg(feature = "sqs")]
 mod sqs;
@@ -17,6 +18,7 @@ use async_trait::async_trait;
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};
+pub use local::{LocalFeed, LocalOptions};
 pub use marker_file::FileMarked;
 #[cfg(feature = "sqs")]
 pub use sqs::{Sqs, SqsOptions};

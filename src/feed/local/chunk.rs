@@ -1,0 +1,268 @@
+//! The bytes of a chunk: a run of entries that is stored as one row.
+//!
+//! An entry is the lengths of its details and of its body, then the two. The
+//! details are the key and the headers, and are empty if there is neither.
+//! Numbers are little-endian, and lengths take four bytes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::feed::Credit;
+use crate::unit::{HeaderValue, Headers, Unit};
+
+/// Large enough that the cost of a row vanishes, and small enough to read for one entry.
+const CHUNK_BYTES: usize = 32 << 10;
+
+/// SQLite holds a row in memory more than once while it writes it.
+const MAX_ENTRY_BYTES: usize = 128 << 20;
+
+/// Bounds the recursion on nested headers.
+const MAX_DEPTH: usize = 128;
+
+mod tag {
+    pub const NULL: u8 = 0;
+    pub const TEXT: u8 = 1;
+    pub const BYTES: u8 = 2;
+    pub const BOOL: u8 = 3;
+    pub const INT: u8 = 4;
+    pub const FLOAT: u8 = 5;
+    pub const DECIMAL: u8 = 6;
+    pub const TIME: u8 = 7;
+    pub const LIST: u8 = 8;
+    pub const TABLE: u8 = 9;
+}
+
+pub(super) struct Chunk {
+    pub entries: i64,
+    pub data: Vec<u8>,
+}
+
+/// Packs units into chunks, in order.
+#[derive(Default)]
+pub(super) struct Packer {
+    pub chunks: Vec<Chunk>,
+    details: Vec<u8>,
+}
+
+impl Packer {
+    /// Adds a unit, or says why it can never be stored.
+    pub fn push(&mut self, unit: &Unit) -> Result<(), String> {
+        self.details.clear();
+        if unit.key.is_some() || !unit.headers.is_empty() {
+            self.details.put_u8(unit.key.is_some().into());
+            if let Some(key) = &unit.key {
+                put_bytes(&mut self.details, key.as_bytes());
+            }
+            put_headers(&mut self.details, &unit.headers, MAX_DEPTH)
+                .ok_or_else(|| format!("a unit's headers are nested more than {MAX_DEPTH} deep"))?;
+        }
+        let size = self.details.len() + unit.body.len();
+        if size > MAX_ENTRY_BYTES {
+            return Err(format!(
+                "a unit of {size} bytes is over the limit of {} MiB",
+                MAX_ENTRY_BYTES >> 20
+            ));
+        }
+        let size = size + 2 * size_of::<u32>();
+        let mut chunk = self
+            .chunks
+            .pop_if(|last| last.data.len() + size <= CHUNK_BYTES)
+            .unwrap_or_else(|| Chunk {
+                entries: 0,
+                data: Vec::with_capacity(size),
+            });
+        put_length(&mut chunk.data, self.details.len());
+        put_length(&mut chunk.data, unit.body.len());
+        chunk.data.put_slice(&self.details);
+        chunk.data.put_slice(&unit.body);
+        chunk.entries += 1;
+        self.chunks.push(chunk);
+        Ok(())
+    }
+}
+
+/// A length that does not fit belongs to a unit that is then refused for its size.
+fn put_length(out: &mut Vec<u8>, length: usize) {
+    out.put_u32_le(u32::try_from(length).unwrap_or(u32::MAX));
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_length(out, bytes.len());
+    out.put_slice(bytes);
+}
+
+fn put_headers(out: &mut Vec<u8>, headers: &Headers, depth: usize) -> Option<()> {
+    put_length(out, headers.len());
+    headers.iter().try_for_each(|(name, value)| {
+        put_bytes(out, name.as_bytes());
+        put_value(out, value, depth)
+    })
+}
+
+fn put_value(out: &mut Vec<u8>, value: &HeaderValue, depth: usize) -> Option<()> {
+    let mut tagged = |tag, bytes: &[u8]| {
+        out.put_u8(tag);
+        out.put_slice(bytes);
+    };
+    match value {
+        HeaderValue::Null => tagged(tag::NULL, &[]),
+        HeaderValue::Bool(value) => tagged(tag::BOOL, &[u8::from(*value)]),
+        HeaderValue::Int(value) => tagged(tag::INT, &value.to_le_bytes()),
+        HeaderValue::Float(value) => tagged(tag::FLOAT, &value.to_le_bytes()),
+        HeaderValue::Time(seconds) => tagged(tag::TIME, &seconds.to_le_bytes()),
+        HeaderValue::Decimal { scale, value } => {
+            tagged(tag::DECIMAL, &[*scale]);
+            out.put_u32_le(*value);
+        }
+        HeaderValue::Text(text) => {
+            out.put_u8(tag::TEXT);
+            put_bytes(out, text.as_bytes());
+        }
+        HeaderValue::Bytes(bytes) => {
+            out.put_u8(tag::BYTES);
+            put_bytes(out, bytes);
+        }
+        HeaderValue::List(values) => {
+            out.put_u8(tag::LIST);
+            put_length(out, values.len());
+            for value in values {
+                put_value(out, value, depth.checked_sub(1)?)?;
+            }
+        }
+        HeaderValue::Table(headers) => {
+            out.put_u8(tag::TABLE);
+            put_headers(out, headers, depth.checked_sub(1)?)?;
+        }
+    }
+    Some(())
+}
+
+/// How much more one read may take.
+pub(super) struct Budget {
+    left: Credit,
+    /// The first unit is taken whatever its size.
+    untouched: bool,
+}
+
+impl Budget {
+    pub fn new(credit: Credit) -> Self {
+        Self {
+            left: credit,
+            untouched: true,
+        }
+    }
+
+    pub fn units(&self) -> usize {
+        self.left.units
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.left.units == 0
+    }
+
+    pub fn spend_all(&mut self) {
+        self.left.units = 0;
+    }
+
+    fn admit(&mut self, size: usize) -> bool {
+        if self.is_spent() || (size > self.left.bytes && !self.untouched) {
+            self.spend_all();
+            return false;
+        }
+        self.left.units -= 1;
+        self.left.bytes = self.left.bytes.saturating_sub(size);
+        self.untouched = false;
+        true
+    }
+}
+
+/// Gives `emit` the entries at the indexes `wanted`, as far as the budget goes.
+/// `None` if the chunk is malformed.
+///
+/// The bodies share one buffer, which holds only the entries taken.
+pub(super) fn unpack(
+    mut data: &[u8],
+    wanted: Range<i64>,
+    budget: &mut Budget,
+    mut emit: impl FnMut(Unit),
+) -> Option<()> {
+    for _ in 0..wanted.start {
+        entry(&mut data)?;
+    }
+    let mut taken = 0;
+    let mut rest = data;
+    for _ in wanted {
+        let (details, body) = entry(&mut rest)?;
+        if !budget.admit(details.len() + body.len()) {
+            break;
+        }
+        taken = data.len() - rest.len();
+    }
+    let shared = Bytes::copy_from_slice(&data[..taken]);
+    let mut rest = &shared[..];
+    let mut last_key: Option<Arc<str>> = None;
+    while !rest.is_empty() {
+        let (mut details, body) = entry(&mut rest)?;
+        let mut unit = Unit::new(shared.slice_ref(body));
+        if !details.is_empty() {
+            if details.try_get_u8().ok()? != 0 {
+                let key = text(&mut details)?;
+                if last_key.as_deref() != Some(key) {
+                    last_key = Some(key.into());
+                }
+                unit.key.clone_from(&last_key);
+            }
+            unit.headers = headers(&mut details, MAX_DEPTH)?;
+        }
+        emit(unit);
+    }
+    Some(())
+}
+
+fn entry<'a>(data: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let (details, body) = (length(data)?, length(data)?);
+    Some((data.split_off(..details)?, data.split_off(..body)?))
+}
+
+fn length(data: &mut &[u8]) -> Option<usize> {
+    data.try_get_u32_le().ok()?.try_into().ok()
+}
+
+fn bytes<'a>(data: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = length(data)?;
+    data.split_off(..length)
+}
+
+fn text<'a>(data: &mut &'a [u8]) -> Option<&'a str> {
+    str::from_utf8(bytes(data)?).ok()
+}
+
+fn headers(data: &mut &[u8], depth: usize) -> Option<Headers> {
+    (0..length(data)?)
+        .map(|_| Some((text(data)?, value(data, depth)?)))
+        .collect()
+}
+
+fn value(data: &mut &[u8], depth: usize) -> Option<HeaderValue> {
+    Some(match data.try_get_u8().ok()? {
+        tag::NULL => HeaderValue::Null,
+        tag::TEXT => text(data)?.into(),
+        tag::BYTES => HeaderValue::Bytes(bytes(data)?.to_vec()),
+        tag::BOOL => HeaderValue::Bool(data.try_get_u8().ok()? != 0),
+        tag::INT => HeaderValue::Int(data.try_get_i64_le().ok()?),
+        tag::FLOAT => HeaderValue::Float(data.try_get_f64_le().ok()?),
+        tag::DECIMAL => HeaderValue::Decimal {
+            scale: data.try_get_u8().ok()?,
+            value: data.try_get_u32_le().ok()?,
+        },
+        tag::TIME => HeaderValue::Time(data.try_get_u64_le().ok()?),
+        tag::LIST => {
+            let values = (0..length(data)?).map(|_| value(data, depth.checked_sub(1)?));
+            HeaderValue::List(values.collect::<Option<_>>()?)
+        }
+        tag::TABLE => HeaderValue::Table(headers(data, depth.checked_sub(1)?)?),
+        _ => return None,
+    })
+}

@@ -1,0 +1,135 @@
+//! Durables: where each stands, and moving or removing one.
+
+use super::database::Tx;
+use super::fault::{Fault, Result};
+use super::log::Reading;
+use crate::feed::{Depth, Durable, Start};
+
+/// Where a durable stands.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    /// `None` for a durable that does not exist, which therefore has no spans.
+    pub id: Option<i64>,
+    /// The first offset never handed out.
+    pub fresh: i64,
+}
+
+impl Tx<'_> {
+    /// Where the durable stands, or would start.
+    pub fn cursor(&self, durable: &Durable) -> Result<Cursor> {
+        let (id, fresh) = match self.row(
+            "SELECT id, fresh FROM durables WHERE name = ?",
+            [&durable.name],
+        )? {
+            Some(stored) => stored,
+            None => (None, self.locate(durable.start)?),
+        };
+        Ok(Cursor { id, fresh })
+    }
+
+    /// Every durable that exists, by name.
+    pub fn cursors(&self) -> Result<Vec<(String, Cursor)>> {
+        let rows = self.rows("SELECT name, id, fresh FROM durables", [])?;
+        Ok(rows
+            .into_iter()
+            .map(|(name, id, fresh)| (name, Cursor { id, fresh }))
+            .collect())
+    }
+
+    /// The durable's id. It is created at its start if it is new.
+    pub fn ensure(&self, durable: &Durable) -> Result<i64> {
+        let Cursor { id, fresh } = self.cursor(durable)?;
+        id.map_or_else(|| self.insert_durable(&durable.name, fresh), Ok)
+    }
+
+    fn insert_durable(&self, name: &str, fresh: i64) -> Result<i64> {
+        self.run(
+            "INSERT INTO durables (name, fresh) VALUES (?, ?)",
+            (name, fresh),
+        )?;
+        Ok(self.sql.last_insert_rowid())
+    }
+
+    /// The oldest offset that is not settled.
+    pub fn position(&self, cursor: Cursor) -> Result<i64> {
+        let oldest = self.number(
+            "SELECT start FROM spans WHERE durable = ? ORDER BY stop LIMIT 1",
+            [cursor.id],
+        )?;
+        Ok(oldest.unwrap_or(cursor.fresh))
+    }
+
+    /// How many entries below `stop` are not settled.
+    pub fn unsettled(&self, cursor: Cursor, stop: i64) -> Result<u64> {
+        if self.position(cursor)? >= stop {
+            return Ok(0);
+        }
+        let sql = "SELECT sum(min(stop, ?2) - start) FROM spans WHERE durable = ?1 AND start < ?2";
+        let out = self.number(sql, (cursor.id, stop))?.unwrap_or(0);
+        Ok((out + (stop - cursor.fresh).max(0)).cast_unsigned())
+    }
+
+    pub fn depth(&self, feed: &str, durable: &Durable) -> Result<Depth> {
+        let cursor = self.cursor(durable)?;
+        let mut depth = Depth::new(feed, false);
+        depth.position = Some(self.position(cursor)?.cast_unsigned());
+        depth.visible = (self.offsets()?.end - cursor.fresh).max(0).cast_unsigned();
+        let sql =
+            "SELECT worker, due > ?, sum(stop - start) FROM spans WHERE durable = ? GROUP BY 1, 2";
+        for (worker, running, entries) in
+            self.rows::<(Option<i64>, bool, i64)>(sql, (self.now, cursor.id))?
+        {
+            let count = match worker {
+                None if running => &mut depth.delayed,
+                Some(worker) if running && self.is_alive(worker)? => &mut depth.in_flight,
+                _ => &mut depth.visible,
+            };
+            *count += entries.cast_unsigned();
+        }
+        Ok(depth)
+    }
+
+    /// Reads from `from` on what the durable has not settled, or with no durable what is retained.
+    pub fn peek(&self, durable: Option<&Durable>, from: i64, into: &mut Reading) -> Result<()> {
+        let offsets = self.offsets()?;
+        let everything = Cursor {
+            id: None,
+            fresh: offsets.start,
+        };
+        let cursor = durable.map_or(Ok(everything), |durable| self.cursor(durable))?;
+        let sql =
+            "SELECT start, stop FROM spans WHERE durable = ? AND stop > ? ORDER BY stop LIMIT ?";
+        let mut ranges = self.rows(sql, (cursor.id, from, into.span_limit()))?;
+        ranges.push((cursor.fresh, offsets.end));
+        for (start, stop) in ranges {
+            self.read(from.max(start)..stop, into)?;
+        }
+        Ok(())
+    }
+
+    pub fn seek(&self, name: &str, to: Start) -> Result<()> {
+        let (fresh, end) = (self.locate(to)?, self.offsets()?.end);
+        if fresh > end {
+            return Err(Fault::Refused(format!(
+                "offset {fresh} is past the end of the log, whose next entry is {end}"
+            )));
+        }
+        self.forget(name)?;
+        self.insert_durable(name, fresh).map(drop)
+    }
+
+    pub fn forget(&self, name: &str) -> Result<()> {
+        let Some(id) = self.number("SELECT id FROM durables WHERE name = ?", [name])? else {
+            return Ok(());
+        };
+        if self.reap(id, None)? > 0 {
+            return Err(Fault::Refused(format!(
+                "a worker holds the durable `{name}`; stop it first"
+            )));
+        }
+        self.run("DELETE FROM spans WHERE durable = ?", [id])?;
+        self.run("DELETE FROM losses WHERE durable = ?", [id])?;
+        self.run("DELETE FROM durables WHERE id = ?", [id])
+            .map(drop)
+    }
+}
