@@ -20,6 +20,7 @@ pub use config::{Config, ConfigError};
 pub use daemon::{Daemon, StartError};
 pub use engine::{BatchLimits, Batcher, CloseReason};
 pub use engine::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
+pub use engine::{StreamPosition, Ticket};
 pub use feed::{Depth, Feed, FeedError, memory};
 pub use handler::Handler;
 pub use pipeline::{Outcome, Pipeline, Report};

@@ -1,5 +1,7 @@
 //! Queues and logs, behind the one trait that a pipeline knows.
 
+#[cfg(feature = "amqp")]
+mod amqp;
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 mod connection;
 mod error;
@@ -15,6 +17,8 @@ mod terms;
 
 use async_trait::async_trait;
 
+#[cfg(feature = "amqp")]
+pub use amqp::{AmqpOptions, AmqpQueue, AmqpStream};
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};

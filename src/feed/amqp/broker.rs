@@ -1,0 +1,230 @@
+//! A feed's way to its broker: which connection serves which call, and the feed's own queue.
+//!
+//! Counts and probes share one connection among all feeds with the same login.
+//! Publishing has one for each feed, because an alarm blocks a connection that
+//! publishes. A subscription has its own, because a lock belongs to a connection
+//! and one unreadable message ends it.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use tokio::runtime;
+
+use super::fault::{Cause, DEADLINE, Fault, Result, within};
+use super::link::{Link, Node};
+use super::{AmqpOptions, lock};
+use crate::feed::{FeedError, Remedy};
+
+type Slot = tokio::sync::Mutex<Option<Arc<Link>>>;
+
+/// A connection runs on the runtime that opened it, so only that runtime may share it.
+type Sharers = (runtime::Id, Vec<Node>);
+
+static SHARED: Mutex<Vec<(Sharers, Weak<Slot>)>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Queue,
+    Stream,
+}
+
+pub(super) struct Broker {
+    pub feed: Arc<str>,
+    pub kind: Kind,
+    pub options: AmqpOptions,
+    /// This process has published here, so the queue is known not to be unused.
+    pub has_published: AtomicBool,
+    /// Counts failed connects, so that a node that hangs is not always tried first.
+    turn: AtomicUsize,
+    reads: Mutex<Option<Arc<Slot>>>,
+    writes: Slot,
+}
+
+impl Broker {
+    pub fn new(feed: String, kind: Kind, options: AmqpOptions) -> Arc<Self> {
+        Arc::new(Self {
+            feed: feed.into(),
+            kind,
+            options,
+            has_published: AtomicBool::new(false),
+            turn: AtomicUsize::new(0),
+            reads: Mutex::default(),
+            writes: Slot::default(),
+        })
+    }
+
+    /// Runs one call of the feed, under its deadline.
+    pub async fn call<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> std::result::Result<T, FeedError> {
+        within(DEADLINE, work)
+            .await
+            .map_err(|fault| self.error(Remedy::Retry, fault))
+    }
+
+    /// The error of a subscription or publisher that is gone.
+    pub fn lost(&self, fault: Fault) -> FeedError {
+        self.error(Remedy::Reopen, fault)
+    }
+
+    fn error(&self, remedy: Remedy, fault: Fault) -> FeedError {
+        let remedy = if fault.is_fatal() {
+            Remedy::GiveUp
+        } else {
+            remedy
+        };
+        FeedError::new(remedy, &self.feed, fault.message)
+    }
+
+    /// A new connection, to the first node that takes it.
+    pub async fn connect(&self) -> Result<Arc<Link>> {
+        let nodes = Node::all(&self.options.connection)?;
+        let first = self.turn.load(Ordering::Relaxed) % nodes.len();
+        let mut faults = Vec::new();
+        for index in (first..nodes.len()).chain(0..first) {
+            match nodes[index].connect(&self.feed).await {
+                Ok(link) => return Ok(link),
+                Err(fault) => faults.push(fault),
+            }
+            self.turn.store(index + 1, Ordering::Relaxed);
+        }
+        let cause = if faults.iter().all(Fault::is_fatal) {
+            Cause::Fatal
+        } else {
+            Cause::Passing
+        };
+        let messages: Vec<_> = faults.into_iter().map(|fault| fault.message).collect();
+        Err(Fault::new(cause, messages.join("; ")))
+    }
+
+    /// The connection for calls that neither publish nor hold anything.
+    pub async fn reads(&self) -> Result<Arc<Link>> {
+        let known = lock(&self.reads).clone();
+        if let Some(slot) = known
+            && let Some(link) = slot.lock().await.as_ref().filter(|link| link.is_alive())
+        {
+            return Ok(Arc::clone(link));
+        }
+        let slot = shared_slot((
+            runtime::Handle::current().id(),
+            Node::all(&self.options.connection)?,
+        ));
+        *lock(&self.reads) = Some(Arc::clone(&slot));
+        self.revive(&slot).await
+    }
+
+    pub async fn writes(&self) -> Result<Arc<Link>> {
+        self.revive(&self.writes).await
+    }
+
+    async fn revive(&self, slot: &Slot) -> Result<Arc<Link>> {
+        let mut slot = slot.lock().await;
+        match slot.as_ref().filter(|link| link.is_alive()) {
+            Some(link) => Ok(Arc::clone(link)),
+            None => Ok(Arc::clone(slot.insert(self.connect().await?))),
+        }
+    }
+
+    pub async fn close(&self) {
+        let unshared = lock(&self.reads).take().and_then(Arc::into_inner);
+        let writes = self.writes.try_lock().ok().and_then(|mut slot| slot.take());
+        for link in unshared
+            .and_then(Slot::into_inner)
+            .into_iter()
+            .chain(writes)
+        {
+            link.close().await;
+        }
+    }
+
+    /// The name of the feed's queue or stream.
+    pub fn queue(&self) -> Result<ShortString> {
+        // To the broker, an empty name means the queue that the channel declared last.
+        if self.options.queue.is_empty() {
+            return Err(Fault::fatal("the name of its queue or stream is empty"));
+        }
+        short_name(self.options.queue.clone())
+    }
+
+    /// The name of something that feedmill keeps beside the queue.
+    pub fn beside(&self, what: &str) -> Result<ShortString> {
+        short_name(format!("{}.feedmill.{what}", self.queue()?))
+    }
+
+    /// Looks for the feed's queue. `None`: it is missing, and would be created.
+    pub async fn find(&self, link: &Arc<Link>) -> Result<Option<lapin::Queue>> {
+        let queue = self.queue()?;
+        match link.inspect(&queue).await {
+            Err(fault) if fault.cause == Cause::Missing && self.options.create => Ok(None),
+            Err(fault) if fault.cause == Cause::Missing => Err(Fault::fatal(format!(
+                "the {} `{queue}` does not exist; check its name, or set `create = true`",
+                if self.kind == Kind::Stream {
+                    "stream"
+                } else {
+                    "queue"
+                },
+            ))),
+            found => found.map(Some),
+        }
+    }
+
+    /// Makes sure that the feed's queue exists, and creates it if that is allowed.
+    pub async fn ensure(&self, link: &Arc<Link>) -> Result<()> {
+        if self.find(link).await?.is_some() {
+            return Ok(());
+        }
+        let mut arguments = FieldTable::default();
+        let kind = if self.kind == Kind::Stream {
+            "stream"
+        } else {
+            "quorum"
+        };
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
+        // To RabbitMQ 3 the same argument means that the first requeue drops a message.
+        if self.kind == Kind::Queue && link.limits_deliveries().await? {
+            arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(-1));
+        }
+        create(link, &self.queue()?, arguments).await
+    }
+}
+
+pub(super) async fn create(
+    link: &Arc<Link>,
+    name: &ShortString,
+    arguments: FieldTable,
+) -> Result<()> {
+    let channel = link.channel().await?;
+    let durable = QueueDeclareOptions {
+        durable: true,
+        ..QueueDeclareOptions::default()
+    };
+    channel
+        .queue_declare(name.clone(), durable, arguments)
+        .await?;
+    channel.finish().await
+}
+
+fn short_name(name: String) -> Result<ShortString> {
+    ShortString::try_new(name.as_str()).map_err(|_| {
+        Fault::fatal(format!(
+            "the name `{name}` is over AMQP's limit of 255 bytes"
+        ))
+    })
+}
+
+fn shared_slot(sharers: Sharers) -> Arc<Slot> {
+    let mut shared = lock(&SHARED);
+    shared.retain(|(_, slot)| slot.strong_count() > 0);
+    let found = shared
+        .iter()
+        .find(|(key, _)| *key == sharers)
+        .and_then(|(_, slot)| slot.upgrade());
+    found.unwrap_or_else(|| {
+        let slot = Arc::default();
+        shared.push((sharers, Arc::downgrade(&slot)));
+        slot
+    })
+}

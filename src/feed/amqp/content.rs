@@ -1,0 +1,235 @@
+//! Units as AMQP messages, and back.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use lapin::BasicProperties;
+use lapin::message::Delivery as Message;
+use lapin::types::{AMQPValue, DecimalValue, FieldTable, ShortString};
+
+use super::broker::Kind;
+use crate::feed::packed::{self, KEY_HEADER};
+use crate::unit::{HeaderValue, Headers, Unit, UnitId};
+
+pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
+pub(super) const DELIVERY_COUNT: &str = "x-delivery-count";
+
+/// Headers that describe a delivery, and are no part of a unit's content.
+const BOOKKEEPING: [&str; 2] = [STREAM_OFFSET, DELIVERY_COUNT];
+/// Headers that the broker acts on: the first two send copies to other queues,
+/// and a stream keeps a message's route in the others.
+const ACTED_ON: [&str; 4] = ["CC", "BCC", "x-exchange", "x-routing-key"];
+/// Room in the header frame for its own fields and for every property.
+const FRAME_RESERVE: usize = 2048;
+/// More than the length fields, the type and a number take in one entry of a table.
+const ENTRY_OVERHEAD: usize = 16;
+/// Well inside what lapin will parse.
+const MAX_NESTING: usize = 16;
+pub(super) const PERSISTENT: u8 = 2;
+
+/// A header of the broker's that holds a count.
+pub(super) fn count(message: &Message, name: &str) -> Option<u64> {
+    match value_of(message.properties.headers().as_ref()?.inner().get(name)?) {
+        HeaderValue::Int(count) => count.try_into().ok(),
+        _ => None,
+    }
+}
+
+pub(super) fn decode(message: Message, queue: &str) -> Unit {
+    let properties = &message.properties;
+    let mut unit = Unit::new(message.data);
+    for (name, value) in properties.headers().iter().flat_map(FieldTable::inner) {
+        let name = name.as_str();
+        if BOOKKEEPING.contains(&name) {
+            continue;
+        }
+        match value_of(value) {
+            HeaderValue::Text(key) if name == KEY_HEADER => unit.key = Some(key.into()),
+            value => unit.headers.push(name, value),
+        }
+    }
+    for (name, property) in [
+        ("content-type", properties.content_type()),
+        ("content-encoding", properties.content_encoding()),
+        ("correlation-id", properties.correlation_id()),
+        ("reply-to", properties.reply_to()),
+    ] {
+        if let Some(text) = property
+            && unit.headers.get(name).is_none()
+        {
+            unit.headers.push(name, text.as_str());
+        }
+    }
+    let route = message.routing_key.as_str();
+    let only_an_address = message.exchange.is_empty() && route == queue;
+    if unit.key.is_none() && !only_an_address && !route.is_empty() {
+        unit.key = Some(route.into());
+    }
+    let id = properties.message_id().as_ref().filter(|id| !id.is_empty());
+    unit.id = id.map(|id| UnitId::new(id.as_str()));
+    let seconds = properties
+        .timestamp()
+        .and_then(|seconds| i64::try_from(seconds).ok());
+    unit.timestamp = seconds.and_then(|seconds| Timestamp::from_second(seconds).ok());
+    packed::unpack(&mut unit);
+    unit
+}
+
+fn value_of(value: &AMQPValue) -> HeaderValue {
+    match value {
+        AMQPValue::Boolean(value) => HeaderValue::Bool(*value),
+        AMQPValue::ShortShortInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::ShortShortUInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::ShortInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::ShortUInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::LongInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::LongUInt(value) => HeaderValue::Int((*value).into()),
+        AMQPValue::LongLongInt(value) => HeaderValue::Int(*value),
+        AMQPValue::Float(value) => HeaderValue::Float((*value).into()),
+        AMQPValue::Double(value) => HeaderValue::Float(*value),
+        &AMQPValue::DecimalValue(DecimalValue { scale, value }) => {
+            HeaderValue::Decimal { scale, value }
+        }
+        AMQPValue::ShortString(text) => text.as_str().into(),
+        AMQPValue::LongString(text) => match String::from_utf8(text.as_bytes().to_vec()) {
+            Ok(text) => HeaderValue::Text(text),
+            Err(error) => HeaderValue::Bytes(error.into_bytes()),
+        },
+        AMQPValue::FieldArray(values) => {
+            HeaderValue::List(values.as_slice().iter().map(value_of).collect())
+        }
+        AMQPValue::Timestamp(seconds) => HeaderValue::Time(*seconds),
+        AMQPValue::FieldTable(table) => HeaderValue::Table(
+            table
+                .inner()
+                .iter()
+                .map(|(name, value)| (name.as_str(), value_of(value)))
+                .collect(),
+        ),
+        AMQPValue::ByteArray(bytes) => HeaderValue::Bytes(bytes.as_slice().to_vec()),
+        AMQPValue::Void => HeaderValue::Null,
+    }
+}
+
+/// The body and properties that carry a unit, packed if the broker would alter or refuse it.
+pub(super) fn encode(unit: &Unit, kind: Kind, frame_max: usize) -> (Bytes, BasicProperties) {
+    let mut fit = Fit {
+        kind,
+        room: frame_max.saturating_sub(FRAME_RESERVE),
+    };
+    let reserved =
+        |name| name == KEY_HEADER || BOOKKEEPING.contains(&name) || ACTED_ON.contains(&name);
+    let plain = !packed::looks_packed(unit) && !unit.headers.iter().any(|(name, _)| reserved(name));
+    if plain && let Some(properties) = fit.properties(unit) {
+        return (unit.body.clone(), properties);
+    }
+    let parcel = packed::pack(unit);
+    let mut label = FieldTable::default();
+    for (name, value) in parcel.headers.iter() {
+        label.insert(
+            ShortString::truncated(name),
+            AMQPValue::LongString(value.to_text().as_bytes().into()),
+        );
+    }
+    (parcel.body, BasicProperties::default().with_headers(label))
+}
+
+/// Converts headers for as long as they fit the destination.
+struct Fit {
+    kind: Kind,
+    /// Bytes left in the header frame.
+    room: usize,
+}
+
+impl Fit {
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.room = self.room.checked_sub(bytes)?;
+        Some(())
+    }
+
+    fn properties(&mut self, unit: &Unit) -> Option<BasicProperties> {
+        let mut properties = BasicProperties::default();
+        let mut table = FieldTable::default();
+        for (name, value) in distinct(&unit.headers)? {
+            // A stream stores some properties as ASCII symbols.
+            let short = value
+                .as_str()
+                .filter(|text| (1..=255).contains(&text.len()) && text.is_ascii());
+            properties = match (name, short) {
+                ("content-type", Some(text)) => properties.with_content_type(text.into()),
+                ("content-encoding", Some(text)) => properties.with_content_encoding(text.into()),
+                ("correlation-id", Some(text)) => properties.with_correlation_id(text.into()),
+                // The broker refuses a direct reply-to from a channel that does not await one.
+                ("reply-to", Some(text)) if text != "amq.rabbitmq.reply-to" => {
+                    properties.with_reply_to(text.into())
+                }
+                _ => {
+                    table.insert(self.name(name)?, self.value(value, 0)?);
+                    properties
+                }
+            };
+        }
+        if let Some(key) = &unit.key {
+            self.spend(key.len())?;
+            table.insert(
+                KEY_HEADER.into(),
+                AMQPValue::LongString(key.as_bytes().into()),
+            );
+        }
+        Some(if table.inner().is_empty() {
+            properties
+        } else {
+            properties.with_headers(table)
+        })
+    }
+
+    fn name(&mut self, name: &str) -> Option<ShortString> {
+        self.spend(name.len())?;
+        ShortString::try_new(name).ok()
+    }
+
+    fn value(&mut self, value: &HeaderValue, depth: usize) -> Option<AMQPValue> {
+        self.spend(ENTRY_OVERHEAD)?;
+        // A stream drops lists and tables, and closes the connection on a decimal.
+        let rich = self.kind == Kind::Queue && depth < MAX_NESTING;
+        Some(match value {
+            HeaderValue::Text(text) => {
+                self.spend(text.len())?;
+                AMQPValue::LongString(text.as_bytes().into())
+            }
+            HeaderValue::Bytes(bytes) if rich => {
+                self.spend(bytes.len())?;
+                AMQPValue::ByteArray(bytes.as_slice().into())
+            }
+            HeaderValue::Bool(value) => AMQPValue::Boolean(*value),
+            HeaderValue::Int(value) => AMQPValue::LongLongInt(*value),
+            // Erlang has no NaN and no infinity.
+            HeaderValue::Float(value) if value.is_finite() => AMQPValue::Double(*value),
+            &HeaderValue::Decimal { scale, value } if rich => {
+                AMQPValue::DecimalValue(DecimalValue { scale, value })
+            }
+            // A stream stores a time as signed milliseconds.
+            HeaderValue::Time(seconds) if *seconds < 1 << 53 => AMQPValue::Timestamp(*seconds),
+            HeaderValue::List(values) if rich => {
+                let values = values.iter().map(|value| self.value(value, depth + 1));
+                AMQPValue::FieldArray(values.collect::<Option<Vec<_>>>()?.into())
+            }
+            HeaderValue::Table(headers) if rich => {
+                let mut table = FieldTable::default();
+                for (name, value) in distinct(headers)? {
+                    table.insert(self.name(name)?, self.value(value, depth + 1)?);
+                }
+                AMQPValue::FieldTable(table)
+            }
+            HeaderValue::Null if rich => AMQPValue::Void,
+            _ => return None,
+        })
+    }
+}
+
+/// The headers, unless a name repeats: a table holds each name once.
+fn distinct(headers: &Headers) -> Option<impl Iterator<Item = (&str, &HeaderValue)>> {
+    let mut seen = HashSet::new();
+    (headers.len() < 2 || headers.iter().all(|(name, _)| seen.insert(name))).then(|| headers.iter())
+}

@@ -1,0 +1,144 @@
+//! What went wrong with the broker, before it is known whose call it ended.
+
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+use lapin::ErrorKind;
+use lapin::protocol::AMQPError;
+
+pub(super) type Result<T> = std::result::Result<T, Fault>;
+
+/// How long one call on the broker may take. It covers the wait on an empty stream.
+pub(super) const DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// Another try may work.
+    Passing,
+    /// It will not.
+    Fatal,
+    /// There is no such queue.
+    Missing,
+    /// Another connection owns this exclusive queue.
+    Locked,
+    /// A body is over `max_message_size`.
+    TooLarge,
+    /// A delivery was held past `consumer_timeout`.
+    HeldTooLong,
+    /// lapin cannot parse a frame, and has dropped the connection.
+    Unreadable,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Fault {
+    pub cause: Cause,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(cause: Cause, message: impl Display) -> Self {
+        Self {
+            cause,
+            message: message.to_string(),
+        }
+    }
+
+    pub fn passing(message: impl Display) -> Self {
+        Self::new(Cause::Passing, message)
+    }
+
+    pub fn fatal(message: impl Display) -> Self {
+        Self::new(Cause::Fatal, message)
+    }
+
+    pub fn closed() -> Self {
+        Self::passing("the channel to RabbitMQ is closed")
+    }
+
+    pub fn cancelled() -> Self {
+        Self::passing("RabbitMQ cancelled the consumer; the queue was deleted or its node is down")
+    }
+
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.cause, Cause::Fatal | Cause::Missing)
+    }
+
+    /// Says what was being done.
+    pub fn during(self, what: impl Display) -> Self {
+        Self::new(self.cause, format!("{what}: {}", self.message))
+    }
+
+    /// A reader would meet an unreadable message again after each reconnect.
+    pub fn in_reader(self, place: impl Display) -> Self {
+        if self.cause != Cause::Unreadable {
+            return self;
+        }
+        Self::fatal(format!(
+            "{place} has a routing key, property or header name that is not UTF-8, or headers \
+             nested too deeply, and cannot be read"
+        ))
+    }
+
+    fn refusal(error: &AMQPError) -> Self {
+        let text = error.get_message().as_str();
+        let says = |words| text.contains(words);
+        let (cause, cure) = match error.get_id() {
+            // A queue whose node is down is a 404 too.
+            404 if says("NOT_FOUND - no queue") => (Cause::Missing, ""),
+            405 => (Cause::Locked, ""),
+            406 if says("message size") => (Cause::TooLarge, "; raise `max_message_size` there"),
+            406 if says("acknowledgement") && says("timed out") => (
+                Cause::HeldTooLong,
+                "; a unit was held for longer than the broker's `consumer_timeout`, so raise it",
+            ),
+            406 if says("invalid arg") || says("inequivalent arg") => (
+                Cause::Fatal,
+                "; check that the feed's `kind` fits the queue's type",
+            ),
+            403 => (Cause::Fatal, "; check the login and its permissions"),
+            530 if !says("limit") && !says("is down") => (Cause::Fatal, ""),
+            540 => (
+                Cause::Fatal,
+                "; check that the feed's `kind` fits the queue's type",
+            ),
+            _ => (Cause::Passing, ""),
+        };
+        Self::new(cause, format!("RabbitMQ says \"{text}\"{cure}"))
+    }
+}
+
+impl From<lapin::Error> for Fault {
+    fn from(error: lapin::Error) -> Self {
+        match error.kind() {
+            ErrorKind::ProtocolError(refusal) => Self::refusal(refusal),
+            ErrorKind::IOError(error) => Self::transport(error),
+            // The parser's own text may quote the frame.
+            ErrorKind::ParsingError(_) => Self::new(
+                Cause::Unreadable,
+                "the server sent a frame that is not valid AMQP 0-9-1",
+            ),
+            ErrorKind::InvalidChannelState(..) | ErrorKind::InvalidChannel(_) => Self::closed(),
+            ErrorKind::InvalidConnectionState(_) => Self::passing("the connection was lost"),
+            _ => Self::passing(error),
+        }
+    }
+}
+
+impl Fault {
+    pub fn transport(error: &io::Error) -> Self {
+        let tls = error
+            .get_ref()
+            .and_then(|inner| inner.downcast_ref::<rustls::Error>());
+        match tls {
+            Some(error) => Self::fatal(format!("TLS failed: {error}")),
+            None => Self::passing(format!("the connection failed: {error}")),
+        }
+    }
+}
+
+/// Gives `work` a deadline.
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Fault::passing(format!("RabbitMQ did not answer in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}

@@ -1,0 +1,48 @@
+//! RabbitMQ over AMQP 0-9-1: a queue feed, a stream feed, and the plumbing that they share.
+
+mod broker;
+mod companion;
+mod content;
+mod fault;
+mod link;
+mod marker;
+mod publisher;
+mod queue;
+mod sizes;
+mod stream;
+mod tap;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::Connection;
+
+pub use queue::AmqpQueue;
+pub use stream::AmqpStream;
+
+/// Which RabbitMQ queue or stream a feed is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AmqpOptions {
+    /// Where the broker is.
+    pub connection: Connection,
+    /// The name of the queue or stream.
+    pub queue: String,
+    /// Create it if it is missing. Off by default, so that a mistyped name fails.
+    pub create: bool,
+}
+
+impl AmqpOptions {
+    /// A queue or stream that must exist already.
+    pub fn new(connection: Connection, queue: impl Into<String>) -> Self {
+        Self {
+            connection,
+            queue: queue.into(),
+            create: false,
+        }
+    }
+}
+
+/// No update here panics halfway, so a poisoned lock still guards good data.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,183 @@
+//! Publishes through the default exchange, mandatory and confirmed.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
+use jiff::Timestamp;
+use lapin::options::BasicPublishOptions;
+use lapin::types::ShortString;
+use lapin::{BasicProperties, Confirmation};
+
+use super::broker::{Broker, Kind};
+use super::content::{self, PERSISTENT};
+use super::fault::{Cause, DEADLINE, Fault, Result, within};
+use super::link::Channel;
+use super::lock;
+use crate::feed::{Failures, FeedError, Publisher};
+use crate::unit::Unit;
+
+/// A body that is taken to be within any broker's `max_message_size`.
+const SURELY_FITS: usize = 4 << 10;
+/// The most that is sent before waiting for confirms: lapin copies each body.
+const FLIGHT_BYTES: usize = 8 << 20;
+const FLIGHT_UNITS: usize = 4096;
+
+/// Publishes one message, and says whether the broker stored it.
+pub(super) async fn send(
+    channel: &Channel,
+    queue: &ShortString,
+    body: Bytes,
+    properties: BasicProperties,
+) -> Result<bool> {
+    let mandatory = BasicPublishOptions {
+        mandatory: true,
+        immediate: false,
+    };
+    let properties = properties.with_delivery_mode(PERSISTENT);
+    let confirm = channel.basic_publish("".into(), queue.clone(), mandatory, &body, properties);
+    match confirm.await?.await? {
+        Confirmation::Ack(None) => Ok(true),
+        Confirmation::Nack(None) | Confirmation::NotRequested => Ok(false),
+        // lapin may pin a return on the wrong confirm, so it fails the whole call.
+        Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)) => Err(Fault::passing(format!(
+            "RabbitMQ returned a message because `{queue}` no longer exists"
+        ))),
+    }
+}
+
+pub(super) struct AmqpPublisher {
+    broker: Arc<Broker>,
+    queue: ShortString,
+    /// Each call takes a channel to itself, so that its faults reach no other call.
+    idle: Mutex<Vec<Channel>>,
+    /// The largest body known to fit. The broker's limit cannot be read, and a
+    /// body beyond it closes the channel, so a larger one travels alone.
+    fits: AtomicUsize,
+    /// With `sent`, makes message ids. A queue has no offset to identify a unit by.
+    origin: u64,
+    sent: AtomicU64,
+}
+
+/// Messages on their way, by index.
+type Flight<'a> = Vec<(usize, MaybeDone<BoxFuture<'a, Result<bool>>>)>;
+
+impl AmqpPublisher {
+    pub async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
+        let link = broker.writes().await?;
+        broker.ensure(&link).await?;
+        Ok(Box::new(Self {
+            broker: Arc::clone(broker),
+            queue: broker.queue()?,
+            idle: Mutex::new(vec![link.confirming().await?]),
+            fits: AtomicUsize::new(SURELY_FITS),
+            origin: fastrand::u64(..),
+            sent: AtomicU64::new(0),
+        }))
+    }
+
+    async fn channel(&self) -> Result<Channel> {
+        let idle = lock(&self.idle).pop().filter(Channel::is_open);
+        match idle {
+            Some(channel) => Ok(channel),
+            None => {
+                within(DEADLINE, async {
+                    self.broker.writes().await?.confirming().await
+                })
+                .await
+            }
+        }
+    }
+
+    fn stamp(&self, properties: BasicProperties, now: Timestamp) -> BasicProperties {
+        let properties = properties.with_timestamp(now.as_second().unsigned_abs());
+        if self.broker.kind == Kind::Stream {
+            return properties;
+        }
+        let number = self.sent.fetch_add(1, Ordering::Relaxed);
+        properties.with_message_id(format!("{:016x}-{number}", self.origin).into())
+    }
+
+    /// Publishes units from the front of `rest`, as many as may be in flight together.
+    async fn fly(
+        &self,
+        channel: &Channel,
+        rest: &mut std::iter::Enumerate<std::slice::Iter<'_, Unit>>,
+        failures: &mut Failures,
+    ) -> Result<()> {
+        let (now, frame_max) = (Timestamp::now(), channel.link.frame_max());
+        let (mut flight, mut bytes) = (Flight::new(), 0);
+        for (index, unit) in rest {
+            let (body, properties) = content::encode(unit, self.broker.kind, frame_max);
+            let size = body.len();
+            let mut sending =
+                maybe_done(send(channel, &self.queue, body, self.stamp(properties, now)).boxed());
+            if size > self.fits.load(Ordering::Relaxed) {
+                self.land(flight, failures).await?;
+                return match self.land(vec![(index, sending)], failures).await {
+                    Ok(()) => {
+                        self.fits.fetch_max(size, Ordering::Relaxed);
+                        Ok(())
+                    }
+                    Err(fault) if fault.cause == Cause::TooLarge => {
+                        let why = format!("a unit of {size} bytes is too large: {}", fault.message);
+                        failures.push((index, FeedError::skip(&self.broker.feed, why)));
+                        Ok(())
+                    }
+                    Err(fault) => Err(fault),
+                };
+            }
+            // The first poll queues the frames, and so fixes their order.
+            (&mut sending).now_or_never();
+            flight.push((index, sending));
+            bytes += size;
+            if bytes >= FLIGHT_BYTES || flight.len() >= FLIGHT_UNITS {
+                break;
+            }
+        }
+        self.land(flight, failures).await
+    }
+
+    async fn land(&self, flight: Flight<'_>, failures: &mut Failures) -> Result<()> {
+        for (index, mut sending) in flight {
+            (&mut sending).await;
+            if std::pin::Pin::new(&mut sending).take_output().transpose()? != Some(true) {
+                let why = "RabbitMQ refused a message; the queue is full or its leader is changing";
+                failures.push((index, FeedError::retry(&self.broker.feed, why)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn publish_all(&self, units: &[Unit]) -> Result<Failures> {
+        let mut failures = Failures::new();
+        let mut rest = units.iter().enumerate();
+        while rest.len() > 0 {
+            let channel = self.channel().await?;
+            self.broker.has_published.store(true, Ordering::Relaxed);
+            if let Err(fault) = within(DEADLINE, self.fly(&channel, &mut rest, &mut failures)).await
+            {
+                if !channel.link.is_blocked() {
+                    return Err(fault);
+                }
+                // Otherwise lapin would keep the frames of every try until the alarm ends.
+                channel.link.close().await;
+                return Err(fault.during("a memory or disk alarm in the broker blocks publishing"));
+            }
+            lock(&self.idle).push(channel);
+        }
+        Ok(failures)
+    }
+}
+
+#[async_trait]
+impl Publisher for AmqpPublisher {
+    async fn publish(&self, units: &[Unit]) -> std::result::Result<Failures, FeedError> {
+        self.publish_all(units)
+            .await
+            .map_err(|fault| self.broker.lost(fault))
+    }
+}
