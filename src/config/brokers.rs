@@ -12,6 +12,20 @@ impl FeedConfig {
     pub(super) fn build(&self, name: &str) -> Option<Arc<dyn Feed>> {
         let keep = self.keep.as_ref().map(KeepConfig::build);
         let feed: Arc<dyn Feed> = match self.kind.clone() {
+            FeedKind::Local { state_dir } => {
+                let mut options = feed::LocalOptions::new(state_dir);
+                options.keep = keep.unwrap_or_default();
+                options.durables.clone_from(&self.durables);
+                Arc::new(feed::LocalFeed::new(name, options))
+            }
+            #[cfg(feature = "amqp")]
+            FeedKind::AmqpStream { server, stream } => {
+                Arc::new(feed::AmqpStream::new(name, self.amqp(server, stream)))
+            }
+            #[cfg(feature = "amqp")]
+            FeedKind::AmqpQueue { server, queue } => {
+                Arc::new(feed::AmqpQueue::new(name, self.amqp(server, queue)))
+            }
             #[cfg(feature = "sqs")]
             FeedKind::Sqs {
                 queue,
@@ -32,6 +46,13 @@ impl FeedConfig {
             Some(path) => Arc::new(FileMarked::new(feed, path)),
             None => feed,
         })
+    }
+
+    #[cfg(feature = "amqp")]
+    fn amqp(&self, server: super::feeds::Server, queue: String) -> feed::AmqpOptions {
+        let mut options = feed::AmqpOptions::new(server.connection(), queue);
+        options.create = self.create;
+        options
     }
 }
 
