@@ -26,7 +26,7 @@ pub(crate) use options::{
     StatusOverrides,
 };
 pub(crate) use process::Program;
-pub(crate) use sink::stdout_closed;
+pub(crate) use sink::{before_stdout, stdout_closed};
 
 use crate::unit::{Answer, Batch};
 

@@ -7,7 +7,7 @@ mod target;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError, mpsc};
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +16,7 @@ use target::Target;
 
 static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None));
 static STDOUT_CLOSED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+static BEFORE_STDOUT: OnceLock<fn()> = OnceLock::new();
 
 /// The one sink on stdout, which all pipelines share.
 pub(super) fn stdout() -> &'static Sink {
@@ -26,6 +27,11 @@ pub(super) fn stdout() -> &'static Sink {
 /// after `feedmill run | head`. That is for good, so the caller should stop.
 pub(crate) async fn stdout_closed() {
     STDOUT_CLOSED.cancelled().await;
+}
+
+/// Has `hook` called before each piece that goes to stdout, so that a progress bar can make way.
+pub(crate) fn before_stdout(hook: fn()) {
+    let _ = BEFORE_STDOUT.set(hook);
 }
 
 /// Fails if stdout is known to be closed.

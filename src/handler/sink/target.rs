@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
 
-use super::Content;
+use super::{BEFORE_STDOUT, Content};
 
 pub(super) struct Target {
     /// `None` is stdout.
@@ -37,6 +37,13 @@ impl Target {
             .take()
             .filter(|open| path.is_none_or(|path| open.is_at(path)));
         let mut open = current.map_or_else(|| Open::new(path), Ok)?;
+        if matches!(&content, Content::Output(bytes) if bytes.is_empty()) {
+            self.open = Some(open);
+            return Ok(());
+        }
+        if let (None, Some(hook)) = (path, BEFORE_STDOUT.get()) {
+            hook();
+        }
         match (content, path) {
             (Content::Lines(lines), Some(path)) if open.opened_as.is_file() => {
                 open.append_locked(path, &lines)?;
