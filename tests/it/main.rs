@@ -2,3 +2,4 @@
 
 pub mod support;
 mod pipeline;
+mod local;

@@ -9,6 +9,8 @@ mod leases;
 mod log;
 mod store;
 mod subscription;
+#[cfg(test)]
+mod tests;
 mod trim;
 mod workers;
 
