@@ -3,3 +3,4 @@
 pub mod support;
 mod pipeline;
 mod local;
+mod retention;

@@ -4,6 +4,7 @@ mod files;
 mod leases;
 mod marker_file;
 mod model;
+mod processes;
 mod trimming;
 
 use std::ops::Range;
