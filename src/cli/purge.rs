@@ -6,11 +6,10 @@ use async_trait::async_trait;
 
 use super::check::count;
 use super::exit::print;
-use super::redrive::Select;
-use super::signals::Signals;
+use super::redrive::{Select, attend};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds};
-use crate::feed::Feed;
+use crate::feed::{Durable, Feed};
 use crate::pipeline::{Outcome, Pipeline, Redrive};
 use crate::{Answer, Batch, Handler};
 
@@ -80,15 +79,21 @@ async fn purge_selected(
         selection: select.into(),
         limit: None,
     };
-    let mut pipeline = Pipeline::new(&owner.name, Arc::clone(feed), Discard)
-        .dead_letters(Arc::clone(feed))
-        .until(owner.settings.end.clone())
+    let mut end = owner.settings.end.clone();
+    end.stall_after = None;
+    let pipeline = Pipeline::new(&owner.name, Arc::clone(feed), Discard)
+        .until(end)
         .redriving(Arc::clone(feed), redrive);
-    let signals = Signals::install()?;
-    pipeline.abort = signals.abort;
-    let report = pipeline.run(signals.stop).await;
+    let monitor = Arc::clone(&pipeline.monitor);
+    let letters = feed.depth(&Durable::new(Durable::REDRIVE)).await?.total();
+    let report = attend(pipeline).await?;
+    let seen = monitor.status.borrow().totals.received;
     let cause = match report.outcome {
-        // Stalled says only that the letters which were not selected remain.
+        // The letters passed over are held, and a broker may let no more out behind them.
+        Outcome::Stalled if seen < letters => {
+            format!("only {seen} of about {letters} dead letters could be read")
+        }
+        // Here Stalled says only that the letters which were not selected remain.
         Outcome::Completed | Outcome::Stalled => return Ok(report.handled),
         Outcome::Stopped => "stopped".to_owned(),
         Outcome::Failed => report.error.unwrap_or("failed".to_owned()),

@@ -1,12 +1,20 @@
 //! `feedmill redrive`: gives a pipeline's dead letters to its handler again.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
 use clap::builder::NonEmptyStringValueParser;
 
+use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, Handlers};
-use crate::pipeline::Redrive;
+use crate::handler::stdout_closed;
+use crate::pipeline::{Pipeline, Redrive, Report};
 use crate::unit::letter::Selection;
+
+const TICK: Duration = Duration::from_millis(200);
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -74,11 +82,30 @@ impl Args {
             limit: self.limit,
         };
         let pipeline = config.pipeline(&self.pipeline, &mut feeds, &handlers)?;
-        let mut pipeline = pipeline.redriving(feeds.get(dead)?, redrive);
-        let signals = Signals::install()?;
-        pipeline.abort = signals.abort;
-        let report = pipeline.run(signals.stop).await;
+        let report = attend(pipeline.redriving(feeds.get(dead)?, redrive)).await?;
         feeds.close().await;
         Ok(report.outcome.into())
+    }
+}
+
+/// Runs a redrive to its end, or until a signal or a closed stdout stops it.
+pub(super) async fn attend(mut pipeline: Pipeline) -> Result<Report, Failure> {
+    let Signals { stop, abort } = Signals::install()?;
+    pipeline.abort = abort;
+    let (spinner, monitor) = (
+        Bar::bytes(&pipeline.name, None),
+        Arc::clone(&pipeline.monitor),
+    );
+    let mut run = pin!(pipeline.run(stop.clone()));
+    let mut ticks = tokio::time::interval(TICK);
+    loop {
+        tokio::select! {
+            report = &mut run => return Ok(report),
+            () = stdout_closed(), if !stop.is_cancelled() => stop.cancel(),
+            _ = ticks.tick() => {
+                let totals = monitor.status.borrow().totals;
+                spinner.show(0, format!("{} read, {} settled", totals.received, totals.handled));
+            }
+        }
     }
 }

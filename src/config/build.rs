@@ -12,7 +12,6 @@ use super::{Config, ConfigError, FeedConfig, PipelineConfig};
 use crate::feed::Feed;
 use crate::handler::{
     Coprocess, CoprocessOptions, Exec, ExecOptions, File, FileOptions, Forward, Handler, Http,
-    HttpOptions,
 };
 use crate::pipeline::Pipeline;
 
@@ -111,24 +110,7 @@ impl Config {
                     body,
                 }))
             }
-            HandlerConfig::Http {
-                url,
-                headers,
-                format,
-                body,
-                status,
-                tls,
-            } => Arc::new(Http::new(HttpOptions {
-                url: url.secret(),
-                headers: headers
-                    .into_iter()
-                    .map(|(name, value)| (name, value.secret()))
-                    .collect(),
-                format,
-                body,
-                status,
-                tls,
-            })),
+            HandlerConfig::Http(http) => Arc::new(Http::new(http.options())),
             HandlerConfig::File { path, format, body } => {
                 Arc::new(File::new(FileOptions { path, format, body }))
             }

@@ -92,7 +92,33 @@ impl FeedConfig {
 
     /// Whether two feeds of different names are plainly one queue or stream.
     pub(super) fn is_alias_of(&self, other: &Self) -> bool {
-        !matches!(self.kind, FeedKind::Local { .. }) && self.kind == other.kind
+        match (self.on_server(), other.on_server()) {
+            (Some(this), Some(that)) => this == that,
+            _ => self.is_queue() && self.kind == other.kind,
+        }
+    }
+
+    fn on_server(&self) -> Option<(&[Template], &str)> {
+        match &self.kind {
+            FeedKind::AmqpStream {
+                server,
+                stream: name,
+            }
+            | FeedKind::AmqpQueue {
+                server,
+                queue: name,
+            }
+            | FeedKind::JetStream {
+                server,
+                stream: name,
+                ..
+            } => {
+                // Either is empty only after an error, which must not cause a second.
+                Some((&server.urls[..], &name[..]))
+                    .filter(|_| !server.urls.is_empty() && !name.is_empty())
+            }
+            FeedKind::Local { .. } | FeedKind::Sqs { .. } => None,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use super::pipelines::Scope;
 use super::template::Template;
 use super::tree::{Table, Value};
 use crate::Tls;
-use crate::handler::{ExecFormat, FileFormat, HttpFormat, Program, StatusOverrides};
+use crate::handler::{ExecFormat, FileFormat, HttpFormat, HttpOptions, Program, StatusOverrides};
 use crate::unit::object::BodyForm;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,14 +24,7 @@ pub(crate) enum HandlerConfig {
         program: ProgramConfig,
         body: BodyForm,
     },
-    Http {
-        url: Template,
-        headers: Vec<(String, Template)>,
-        format: HttpFormat,
-        body: BodyForm,
-        status: StatusOverrides,
-        tls: Option<Tls>,
-    },
+    Http(HttpConfig),
     File {
         path: PathBuf,
         format: FileFormat,
@@ -45,6 +38,33 @@ pub(crate) enum HandlerConfig {
     Rust {
         name: String,
     },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HttpConfig {
+    url: Template,
+    headers: Vec<(String, Template)>,
+    format: HttpFormat,
+    body: BodyForm,
+    status: StatusOverrides,
+    tls: Option<Tls>,
+}
+
+impl HttpConfig {
+    pub(super) fn options(&self) -> HttpOptions {
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (name.clone(), value.secret()));
+        HttpOptions {
+            url: self.url.secret(),
+            headers: headers.collect(),
+            format: self.format,
+            body: self.body,
+            status: self.status.clone(),
+            tls: self.tls.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -86,16 +106,11 @@ impl HandlerConfig {
 
     /// Whether it takes one unit at a time.
     pub(super) fn is_raw(&self) -> bool {
-        matches!(
-            self,
-            Self::Exec {
-                format: ExecFormat::Raw,
-                ..
-            } | Self::Http {
-                format: HttpFormat::Raw,
-                ..
-            }
-        )
+        match self {
+            Self::Exec { format, .. } => *format == ExecFormat::Raw,
+            Self::Http(http) => http.format == HttpFormat::Raw,
+            _ => false,
+        }
     }
 }
 
@@ -152,7 +167,7 @@ fn http(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
         ("batch", HttpFormat::Batch),
     ];
     let (format, body) = format_and_body(table, &formats);
-    HandlerConfig::Http {
+    HandlerConfig::Http(HttpConfig {
         url: table
             .required("url", |url| url.url(&["http", "https"]))
             .unwrap_or_default(),
@@ -161,7 +176,7 @@ fn http(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
         body,
         status: status(table),
         tls: table.optional("tls", tls),
-    }
+    })
 }
 
 fn forward(table: &mut Table<'_>, scope: &Scope<'_>) -> HandlerConfig {

@@ -56,11 +56,9 @@ impl Config {
             HandlerConfig::Exec { program, .. } | HandlerConfig::Coprocess { program, .. } => {
                 Some(self.problem(&pipeline.name, "handler.command", program.0.check().err()?))
             }
-            HandlerConfig::Http { tls, .. } => Some(self.problem(
-                &pipeline.name,
-                "handler.tls",
-                tls.as_ref()?.client_config().err()?,
-            )),
+            HandlerConfig::Http(http) => {
+                Some(self.problem(&pipeline.name, "handler", http.options().check().err()?))
+            }
             HandlerConfig::Rust { name } => self.registered(pipeline, name, handlers).err(),
             HandlerConfig::File { .. } | HandlerConfig::Forward { .. } => None,
         }

@@ -63,7 +63,9 @@ impl Config {
 
     fn check_forward(&self, pipeline: &PipelineConfig) -> Option<Problem> {
         let to = pipeline.forwards_to()?;
-        let message = if self.same_feed(to, &pipeline.feed) {
+        // A filter lets one JetStream stream hold both a pipeline's input and its output.
+        let is_filtered_out = to != pipeline.feed && !pipeline.settings.durable.subjects.is_empty();
+        let message = if self.same_feed(to, &pipeline.feed) && !is_filtered_out {
             format!(
                 "`{to}` is the feed that this pipeline reads, so every unit would come back for ever"
             )
