@@ -2,6 +2,8 @@
 
 mod config;
 mod operator;
+#[cfg(feature = "amqp")]
+mod amqp;
 pub mod support;
 mod pipeline;
 mod local;

@@ -1,0 +1,185 @@
+//! Reaching the broker: logins, lists of nodes, and links that fail.
+
+use std::sync::{Arc, Mutex};
+
+use feedmill::feed::{AmqpOptions, AmqpQueue, AmqpStream, Connection, Remedy, Subscribe};
+use feedmill::{Feed, Secret};
+use futures_util::future::try_join_all;
+use tokio::io::AsyncWriteExt;
+
+use super::fixture::*;
+use crate::support::{Broker, Proxy, closed_port};
+
+on_both_versions!(
+    a_missing_virtual_host_is_named,
+    a_refused_login_is_fatal_and_the_secret_is_read_again,
+    the_next_url_is_tried_when_a_node_is_down,
+    feeds_on_one_broker_count_over_one_connection,
+    a_silent_link_is_given_up_and_its_lock_freed,
+    a_name_that_is_not_utf8_fails_the_reader_loudly,
+);
+
+fn unreachable() -> String {
+    format!("amqp://worker:hunter2@127.0.0.1:{}/%2f", closed_port())
+}
+
+#[tokio::test]
+async fn a_broker_that_is_down_is_retried_and_named_without_its_password() {
+    let feed = AmqpQueue::new(
+        "orders",
+        AmqpOptions::new(Connection::new(unreachable()), "q"),
+    );
+    let error = feed.check().await.unwrap_err();
+    assert_eq!(error.remedy(), Remedy::Retry);
+    let text = error.to_string();
+    assert!(
+        text.contains("127.0.0.1") && !text.contains("hunter2"),
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn a_malformed_url_is_fatal_and_not_quoted() {
+    let connection = Connection::new("amqp://worker:hunter2@127.0.0.1:port/");
+    let error = AmqpQueue::new("orders", AmqpOptions::new(connection, "q"))
+        .check()
+        .await
+        .unwrap_err();
+    assert!(
+        error.is_fatal() && !error.to_string().contains("hunter2"),
+        "{error}"
+    );
+}
+
+async fn a_missing_virtual_host_is_named(broker: Broker) {
+    let connection = Connection::new(broker.url().replace("%2f", "nowhere"));
+    let error = AmqpQueue::new("orders", AmqpOptions::new(connection, "q"))
+        .check()
+        .await
+        .unwrap_err();
+    assert!(
+        error.is_fatal() && error.to_string().contains("nowhere"),
+        "{error}"
+    );
+}
+
+async fn a_refused_login_is_fatal_and_the_secret_is_read_again(broker: Broker) {
+    let scratch = Scratch::new(broker, "classic").await;
+    let password = Arc::new(Mutex::new("hunter2".to_owned()));
+    let mut options = scratch.options(&scratch.url);
+    let current = Arc::clone(&password);
+    options.connection.password = Some(Secret::rotating(move || {
+        Ok(current.lock().unwrap().clone())
+    }));
+    let feed = AmqpQueue::new("orders", options);
+    let error = feed.check().await.unwrap_err();
+    assert!(
+        error.is_fatal() && !error.to_string().contains("hunter2"),
+        "{error}"
+    );
+    *password.lock().unwrap() = url::Url::parse(&scratch.url)
+        .unwrap()
+        .password()
+        .unwrap()
+        .to_owned();
+    feed.check().await.unwrap();
+}
+
+async fn the_next_url_is_tried_when_a_node_is_down(broker: Broker) {
+    let scratch = Scratch::new(broker, "classic").await;
+    let mut options = scratch.options(&unreachable());
+    options.connection.urls.push(scratch.url.as_str().into());
+    AmqpQueue::new("orders", options).check().await.unwrap();
+}
+
+async fn feeds_on_one_broker_count_over_one_connection(broker: Broker) {
+    let scratch = Scratch::new(broker, "classic").await;
+    let (proxy, durable) = (Proxy::to(&scratch.url), durable());
+    let feeds: Vec<_> = (0..20)
+        .map(|_| AmqpQueue::new("orders", scratch.options(&proxy.url())))
+        .collect();
+    try_join_all(feeds.iter().map(|feed| feed.depth(&durable)))
+        .await
+        .unwrap();
+    feeds[0].close().await;
+    feeds[1].depth(&durable).await.unwrap();
+    assert_eq!(proxy.connections(), 1);
+}
+
+async fn a_silent_link_is_given_up_and_its_lock_freed(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..2).await;
+    let proxy = Proxy::to(&scratch.url);
+    let feed = AmqpStream::new(
+        "orders",
+        scratch.options(&format!("{}?heartbeat=2", proxy.url())),
+    );
+    let mut subscription = subscribe(&feed).await;
+    let taken = take(&mut subscription, 2).await;
+    proxy.strand();
+    ack(&subscription, &taken[..1]).await;
+    assert_eq!(
+        failure(&mut subscription, credit(1)).await.remedy(),
+        Remedy::Reopen
+    );
+    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [1]);
+}
+
+/// No AMQP client here will send such a header, so a relay spoils one on its way to the feed.
+async fn a_name_that_is_not_utf8_fails_the_reader_loudly(broker: Broker) {
+    let scratch = Scratch::new(broker, "classic").await;
+    let properties =
+        lapin::BasicProperties::default().with_headers(table([("~~spoil~~", true.into())]));
+    scratch.send("", &scratch.name, b"odd", properties).await;
+
+    let mut url = url::Url::parse(&scratch.url).unwrap();
+    let server = url.socket_addrs(|| Some(5672)).unwrap()[0];
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    url.set_host(Some("127.0.0.1")).unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port()))
+        .unwrap();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(spoil(client, server));
+        }
+    });
+    let feed = AmqpQueue::new("orders", scratch.options(url.as_str()));
+    let error = match feed.subscribe(&Subscribe::new(durable())).await {
+        Ok(subscription) => failure(&mut subscription.unwrap(), credit(1)).await,
+        Err(error) => error,
+    };
+    assert!(
+        error.is_fatal() && error.to_string().contains("UTF-8"),
+        "{error}"
+    );
+    await_depth(&scratch.queue(), 1, 0).await;
+}
+
+async fn spoil(
+    mut client: tokio::net::TcpStream,
+    server: std::net::SocketAddr,
+) -> std::io::Result<()> {
+    use tokio::io::AsyncReadExt;
+    let mut server = tokio::net::TcpStream::connect(server).await?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let frames = async {
+        loop {
+            let mut frame = vec![0; 7];
+            from_server.read_exact(&mut frame).await?;
+            frame.resize(
+                8 + u32::from_be_bytes(frame[3..7].try_into().unwrap()) as usize,
+                0,
+            );
+            from_server.read_exact(&mut frame[7..]).await?;
+            if let Some(at) = memchr::memmem::find(&frame, b"~~spoil~~") {
+                frame[at] = 0xff;
+            }
+            to_client.write_all(&frame).await?;
+        }
+    };
+    tokio::select! {
+        ended = frames => ended,
+        ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
+    }
+}

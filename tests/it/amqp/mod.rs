@@ -1,0 +1,28 @@
+//! What is particular to RabbitMQ, on both versions.
+
+/// Runs each `async fn(Broker)` against RabbitMQ 3.10 and 4.
+macro_rules! on_both_versions {
+    ($($test:ident),+ $(,)?) => {
+        on_both_versions!(@ rabbitmq3, RabbitMq3, $($test),+);
+        on_both_versions!(@ rabbitmq4, RabbitMq4, $($test),+);
+    };
+    (@ $module:ident, $broker:ident, $($test:ident),+) => {
+        mod $module {
+            $(
+                #[tokio::test]
+                #[ignore = "needs brokers: use tests/run"]
+                async fn $test() {
+                    super::$test(crate::support::Broker::$broker).await;
+                }
+            )+
+        }
+    };
+}
+
+mod connection;
+mod content;
+mod durable;
+mod fixture;
+mod own_broker;
+mod queue;
+mod stream;

@@ -1,0 +1,277 @@
+//! Reading a stream: resuming, the tail, retention and a recreated stream.
+
+use feedmill::feed::{AmqpStream, Marker, Remedy, Settlement, Shortfall, Start, Subscribe};
+use feedmill::{Feed, Unit};
+use lapin::types::AMQPValue;
+
+use super::fixture::*;
+use crate::support::{Broker, Proxy, eventually, within};
+
+on_both_versions!(
+    a_cut_repeats_only_what_was_not_settled,
+    next_is_pinned_before_the_first_delivery,
+    next_on_an_empty_stream_misses_nothing,
+    the_tail_is_exact_after_every_publish,
+    an_empty_stream_counts_its_first_entry_at_once,
+    segment_gaps_are_not_reported_as_loss,
+    entries_lost_to_retention_are_reported,
+    a_recreated_stream_is_refused_until_a_seek,
+    a_deleted_stream_ends_the_subscription,
+    a_queue_is_refused_as_a_stream_and_keeps_its_messages,
+);
+
+async fn a_cut_repeats_only_what_was_not_settled(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..500).await;
+    let proxy = Proxy::to(&scratch.url);
+    let feed = AmqpStream::new("orders", scratch.options(&proxy.url()));
+    let mut old = subscribe(&feed).await;
+    let taken = take(&mut old, 400).await;
+    assert_eq!(taken[7].unit.id.as_ref().unwrap().to_string(), "orders:7");
+    ack(&old, &taken[..10]).await;
+    ack(&old, &taken[20..]).await;
+    proxy.cut();
+    assert_eq!(failure(&mut old, credit(0)).await.remedy(), Remedy::Reopen);
+
+    let mut new = subscribe(&feed).await;
+    let again = take(&mut new, 110).await;
+    assert_eq!(
+        numbers(&again),
+        (10..20).chain(400..500).collect::<Vec<_>>()
+    );
+    let late = old
+        .settler
+        .settle(&Settlement::Ack, &[taken[10].receipt.clone()])
+        .await;
+    assert_eq!(late.unwrap_err().remedy(), Remedy::Reopen);
+    ack(&new, &again[10..]).await;
+    let depth = feed.depth(&durable()).await.unwrap();
+    assert_eq!(
+        (depth.visible, depth.in_flight, depth.position),
+        (0, 10, Some(10))
+    );
+}
+
+fn from(start: Start) -> Subscribe {
+    let mut request = Subscribe::new(durable());
+    request.durable.start = start;
+    request
+}
+
+async fn next_is_pinned_before_the_first_delivery(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..50).await;
+    let proxy = Proxy::to(&scratch.url);
+    let crashed = AmqpStream::new("orders", scratch.options(&proxy.url()));
+    let _lost = subscribe_with(&crashed, &from(Start::Next)).await;
+    proxy.refuse();
+    scratch.fill(50..250).await;
+    let mut subscription = subscribe_with(&scratch.stream(), &from(Start::Next)).await;
+    assert_eq!(
+        numbers(&take(&mut subscription, 200).await),
+        (50..250).collect::<Vec<_>>()
+    );
+}
+
+async fn next_on_an_empty_stream_misses_nothing(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    let (feed, request) = (scratch.stream(), from(Start::Next));
+    let publish_meanwhile = async {
+        let passive = lapin::options::QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
+        eventually("the feed to look at the stream", async || {
+            let name = scratch.name.as_str().into();
+            let stream = scratch
+                .channel
+                .queue_declare(name, passive, table([]))
+                .await
+                .unwrap();
+            (stream.consumer_count() > 0).then_some(())
+        })
+        .await;
+        scratch.fill(0..20).await;
+    };
+    let (mut subscription, ()) = tokio::join!(subscribe_with(&feed, &request), publish_meanwhile);
+    assert_eq!(
+        numbers(&take(&mut subscription, 20).await),
+        (0..20).collect::<Vec<_>>()
+    );
+}
+
+/// Holds the broker to sending a whole chunk before its next reply, which it does not promise.
+async fn the_tail_is_exact_after_every_publish(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    let feed = scratch.stream();
+    let publisher = feed.publisher().await.unwrap();
+    let mut total = 0;
+    for count in [1, 700, 2, 3000, 1, 40] {
+        assert_eq!(
+            publisher
+                .publish(&vec![Unit::new("x"); count])
+                .await
+                .unwrap(),
+            []
+        );
+        total += count as u64;
+        assert_eq!(feed.depth(&durable()).await.unwrap().visible, total);
+    }
+}
+
+async fn an_empty_stream_counts_its_first_entry_at_once(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    let feed = scratch.stream();
+    feed.set_marker(Some(&Marker::new("nothing")))
+        .await
+        .unwrap();
+    assert!(feed.depth(&durable()).await.unwrap().is_empty());
+    assert!(scratch.stream().depth(&durable()).await.unwrap().is_empty());
+    scratch.fill(0..1).await;
+    assert_eq!(feed.depth(&durable()).await.unwrap().visible, 1);
+}
+
+/// Each of these units fills a segment by itself.
+async fn publish_segments(scratch: &Scratch, count: usize) {
+    for _ in 0..count {
+        scratch
+            .send("", &scratch.name, &[b'x'; 20_000], Default::default())
+            .await;
+    }
+}
+
+async fn with_small_segments(broker: Broker, max_bytes: i32) -> Scratch {
+    let scratch = Scratch::at(broker.url()).await;
+    let limits = table([
+        (
+            "x-stream-max-segment-size-bytes",
+            AMQPValue::LongInt(10_000),
+        ),
+        ("x-max-length-bytes", AMQPValue::LongInt(max_bytes)),
+    ]);
+    scratch.declare("stream", limits).await;
+    scratch
+}
+
+async fn segment_gaps_are_not_reported_as_loss(broker: Broker) {
+    let scratch = with_small_segments(broker, 100_000).await;
+    let feed = scratch.stream();
+    let mut subscription = subscribe(&feed).await;
+    let mut offsets = Vec::new();
+    for _ in 0..12 {
+        publish_segments(&scratch, 1).await;
+        let taken = take(&mut subscription, 1).await;
+        ack(&subscription, &taken).await;
+        offsets.extend(taken[0].unit.offset);
+        assert!(feed.depth(&durable()).await.unwrap().is_empty());
+    }
+    // Telling a gap from the loss of one entry rests on this.
+    assert!(
+        offsets.windows(2).all(|pair| pair[1] - pair[0] == 2),
+        "{offsets:?}"
+    );
+    assert_eq!(feed.audit(&durable(), None).await.unwrap(), None);
+}
+
+async fn entries_lost_to_retention_are_reported(broker: Broker) {
+    let scratch = with_small_segments(broker, 100_000).await;
+    let feed = scratch.stream();
+    publish_segments(&scratch, 1).await;
+    let mut subscription = subscribe(&feed).await;
+    let taken = take(&mut subscription, 1).await;
+    ack(&subscription, &taken).await;
+    subscription.settler.close().await.unwrap();
+
+    publish_segments(&scratch, 20).await;
+    eventually("the audit to see the loss", async || {
+        feed.audit(&durable(), None).await.unwrap()
+    })
+    .await;
+    let mut subscription = subscribe(&feed).await;
+    let received = within("units", subscription.reader.receive(credit(100)))
+        .await
+        .unwrap();
+    let oldest = received.deliveries[0].unit.offset.unwrap();
+    assert_eq!(received.dropped, Some(1..=oldest - 1));
+    ack(&subscription, &received.deliveries).await;
+    subscription.settler.close().await.unwrap();
+    assert!(matches!(
+        feed.audit(&durable(), None).await,
+        Ok(Some(Shortfall::Dropped(_)))
+    ));
+
+    // Another process holds the loss against the same run, and not against a later job.
+    let mut run = Marker::new("r1");
+    run.started = Some(jiff::Timestamp::UNIX_EPOCH);
+    assert!(
+        scratch
+            .stream()
+            .audit(&durable(), Some(&run))
+            .await
+            .unwrap()
+            .is_some()
+    );
+    assert_eq!(
+        scratch.stream().audit(&durable(), None).await.unwrap(),
+        None
+    );
+}
+
+async fn a_recreated_stream_is_refused_until_a_seek(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..30).await;
+    let feed = scratch.stream();
+    let mut subscription = subscribe(&feed).await;
+    let taken = take(&mut subscription, 30).await;
+    ack(&subscription, &taken).await;
+    subscription.settler.close().await.unwrap();
+
+    scratch.delete().await;
+    scratch.declare("stream", table([])).await;
+    scratch.fill(100..110).await;
+    assert!(
+        refusal(&feed, durable())
+            .await
+            .contains("it ends at offset 10")
+    );
+    scratch.fill(110..150).await;
+    assert!(
+        refusal(&feed, durable())
+            .await
+            .contains("offset 29 has changed")
+    );
+    assert!(
+        scratch
+            .stream()
+            .depth(&durable())
+            .await
+            .unwrap_err()
+            .is_fatal()
+    );
+
+    feed.seek(&durable(), Start::First).await.unwrap();
+    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [100]);
+}
+
+async fn a_deleted_stream_ends_the_subscription(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    let feed = scratch.stream();
+    let mut subscription = subscribe(&feed).await;
+    scratch.delete().await;
+    assert_eq!(
+        failure(&mut subscription, credit(1)).await.remedy(),
+        Remedy::Reopen
+    );
+    assert!(refusal(&feed, durable()).await.contains("does not exist"));
+}
+
+async fn a_queue_is_refused_as_a_stream_and_keeps_its_messages(broker: Broker) {
+    let scratch = Scratch::new(broker, "classic").await;
+    scratch.fill(0..3).await;
+    let error = match scratch.stream().subscribe(&Subscribe::new(durable())).await {
+        Ok(subscription) => failure(&mut subscription.unwrap(), credit(3)).await,
+        Err(error) => error,
+    };
+    assert!(error.is_fatal(), "{error}");
+    await_depth(&scratch.queue(), 3, 0).await;
+}
