@@ -8,3 +8,5 @@ pub mod support;
 mod pipeline;
 mod local;
 mod retention;
+#[cfg(feature = "sqs")]
+mod sqs;

@@ -76,6 +76,12 @@ pub(super) fn is_fifo(queue: &str) -> bool {
     queue.trim_end_matches('/').ends_with(FIFO)
 }
 
+/// Whether this queue URL is AWS's own, in any partition or through a VPC endpoint.
+pub(super) fn is_aws(url: &str) -> bool {
+    let is_ours = |host: &str| host.contains(".amazonaws.") || host.ends_with(".api.aws");
+    web_url(url).is_some_and(|url| url.host_str().is_some_and(is_ours))
+}
+
 fn web_url(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let anonymous = url.username().is_empty() && url.password().is_none();
@@ -88,6 +94,13 @@ mod tests {
 
     fn parse(queue: &str) -> Result<Address, String> {
         Address::parse(&SqsOptions::new(queue))
+    }
+
+    #[test]
+    fn an_emulator_is_told_from_aws_by_its_host() {
+        assert!(is_aws("https://sqs.cn-north-1.amazonaws.com.cn/1/a.fifo"));
+        assert!(is_aws("https://sqs.eu-west-1.api.aws/1/a.fifo"));
+        assert!(!is_aws("http://127.0.0.1:5000/.amazonaws./a.fifo"));
     }
 
     #[test]

@@ -19,6 +19,7 @@ use tracing::instrument::WithSubscriber;
 use super::SqsOptions;
 use super::address::Address;
 use super::errors::{self, Fault};
+use super::width::{MAX_CALLS, Width};
 use crate::feed::{FeedError, Remedy};
 
 /// How long a call may take beyond its wait. A third of the default lease,
@@ -34,6 +35,8 @@ const PAUSES_MS: [u64; 4] = [25, 100, 250, 600];
 pub(super) struct Api {
     pub client: Client,
     pub feed: Arc<str>,
+    /// Of batch calls. Polls have their own.
+    pub width: Width,
     /// The endpoint or the region, for errors.
     place: String,
     /// Credentials that have worked once are worth waiting for.
@@ -85,6 +88,7 @@ impl Api {
         Ok(Self {
             client: Client::from_conf(config.build()),
             feed: Arc::clone(feed),
+            width: Width::new(MAX_CALLS / 8, MAX_CALLS),
             place: match options.endpoint.as_ref().or(address.origin.as_ref()) {
                 Some(endpoint) => format!("at {endpoint}"),
                 None => format!("in {region}"),

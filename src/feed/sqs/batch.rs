@@ -1,13 +1,14 @@
 //! Batch calls: any number of entries, sent in parallel calls of ten, with a result for each.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use aws_sdk_sqs::error::BuildError;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
 };
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::Instant;
 
 use super::api::{PATIENCE, pause_after};
 use super::errors;
@@ -16,8 +17,6 @@ use crate::feed::{Failures, FeedError, Remedy};
 
 /// The most messages in one call of any kind.
 pub(super) const MAX_ENTRIES: usize = 10;
-/// At a round trip of 20 ms, this many calls at once move 16,000 units a second.
-pub(super) const MAX_CALLS: usize = 32;
 
 /// A receipt handle, with the index by which its failure is reported.
 pub(super) type Handle = (usize, String);
@@ -38,26 +37,32 @@ pub(super) async fn run<'a, T, F>(
 where
     F: Future<Output = Result<Answer, FeedError>>,
 {
-    let broken = OnceLock::<FeedError>::new();
-    let one = async |at: usize| {
-        let chunk = chunks[at];
-        let indexes = chunk.iter().map(|(index, _)| *index);
-        let answer = match broken.get() {
-            Some(error) => Err(error.clone()),
-            None => call(chunk).await,
-        };
-        match answer {
-            Ok(answer) => indexes
-                .filter_map(|i| Some((i, answer.failure(queue, i)?)))
-                .collect(),
-            Err(error) => {
-                broken.get_or_init(|| error.clone());
-                indexes.map(|i| (i, error.clone())).collect::<Failures>()
-            }
+    let mut waiting = chunks.into_iter();
+    let mut running = FuturesUnordered::new();
+    let mut failures = Failures::new();
+    loop {
+        let room = queue.width().get().saturating_sub(running.len());
+        for chunk in waiting.by_ref().take(room) {
+            let (began, answer) = (Instant::now(), call(chunk));
+            running.push(async move { (chunk, began, answer.await) });
         }
-    };
-    let calls = stream::iter(0..chunks.len()).map(&one);
-    calls.buffer_unordered(MAX_CALLS).concat().await
+        match running.next().await {
+            Some((chunk, began, Ok(answer))) => {
+                queue.width().observe(began.elapsed());
+                failures.extend(
+                    chunk
+                        .iter()
+                        .filter_map(|&(i, _)| Some((i, answer.failure(queue, i)?))),
+                );
+            }
+            Some((chunk, _, Err(error))) => {
+                queue.width().set(queue.width().get() / 2);
+                let unsent = waiting.by_ref().flatten();
+                failures.extend(chunk.iter().chain(unsent).map(|&(i, _)| (i, error.clone())));
+            }
+            None => return failures,
+        }
+    }
 }
 
 impl Answer {

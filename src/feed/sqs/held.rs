@@ -10,14 +10,10 @@ use std::time::Duration;
 use aws_sdk_sqs::types::Message;
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::time::Instant;
 
 use super::batch::Handle;
 use super::{lock, message};
 use crate::feed::{Delivery, Receipt};
-
-/// By then SQS has shown the message again, whatever was asked of it.
-const FORGET_AFTER: Duration = Duration::from_hours(12);
 
 pub(super) struct Held {
     pub lease: Duration,
@@ -28,25 +24,30 @@ pub(super) struct Held {
 struct State {
     by_id: HashMap<Bytes, Holding>,
     deliveries: u64,
-    sweep_at: usize,
 }
 
 struct Holding {
     handle: String,
-    /// The delivery that holds the message now.
+    /// Tells this delivery from an earlier one that was given back.
     number: u64,
-    /// Until when the pipeline is taken to hold it. One that it has stopped
-    /// renewing must be handed over again, or it would never be handled.
-    until: Instant,
+    aim: Aim,
 }
 
-/// What became of one receipt in a call.
+/// What the pipeline wants for a message.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
-    Deleted,
-    Renewed,
-    /// The lease is over, or soon will be.
-    Lapsed,
+pub(super) enum Aim {
+    Keep,
+    Delete,
+    /// It may come again before the call has returned, and is then a new delivery.
+    GiveBack,
+}
+
+impl State {
+    fn find(&mut self, receipt: &Receipt) -> Option<&mut Holding> {
+        self.by_id
+            .get_mut(&receipt.token)
+            .filter(|holding| holding.number == receipt.number)
+    }
 }
 
 impl Held {
@@ -57,17 +58,8 @@ impl Held {
         }
     }
 
-    /// A little early, since SQS started its clock before we did.
-    fn lease_end(&self, now: Instant) -> Instant {
-        now + self.lease * 3 / 4
-    }
-
-    pub fn is_idle(&self) -> bool {
-        let now = Instant::now();
-        lock(&self.state)
-            .by_id
-            .values()
-            .all(|holding| holding.until <= now)
+    pub fn is_empty(&self) -> bool {
+        lock(&self.state).by_id.is_empty()
     }
 
     /// Notes each message's handle, and returns those that are not held already.
@@ -76,52 +68,37 @@ impl Held {
             .into_iter()
             .filter_map(|m| message::decode(m, fifo))
             .collect();
-        let now = Instant::now();
         let mut deliveries = Vec::with_capacity(arrivals.len());
         let state = &mut *lock(&self.state);
-        for arrival in arrivals {
-            let token = Bytes::from(arrival.id);
+        for message::Arrival { id, handle, unit } in arrivals {
+            let token = Bytes::from(id);
             match state.by_id.entry(token.clone()) {
-                Entry::Occupied(held) if held.get().until > now => {
-                    held.into_mut().handle = arrival.handle
+                Entry::Occupied(held) if held.get().aim != Aim::GiveBack => {
+                    held.into_mut().handle = handle
                 }
                 entry => {
                     state.deliveries += 1;
                     let number = state.deliveries;
                     entry.insert_entry(Holding {
-                        handle: arrival.handle,
+                        handle,
                         number,
-                        until: self.lease_end(now),
+                        aim: Aim::Keep,
                     });
-                    deliveries.push(Delivery::new(arrival.unit, Receipt { number, token }));
+                    deliveries.push(Delivery::new(unit, Receipt { number, token }));
                 }
             }
-        }
-        if state.by_id.len() > state.sweep_at {
-            state
-                .by_id
-                .retain(|_, holding| holding.until + FORGET_AFTER > now);
-            state.sweep_at = state.by_id.len() * 2;
         }
         deliveries
     }
 
-    /// The handles for a call that aims at `fate`. A receipt has none once it is
-    /// deleted, or, unless it is to be deleted, once a later delivery has taken over.
-    pub fn begin(&self, receipts: &[Receipt], fate: Fate) -> Vec<Handle> {
-        let now = Instant::now();
+    /// The handles for a call. A receipt that is settled already has none.
+    pub fn begin(&self, receipts: &[Receipt], aim: Aim) -> Vec<Handle> {
         let mut state = lock(&self.state);
-        let handle = |(index, receipt): (usize, &Receipt)| {
-            let holding = state.by_id.get_mut(&receipt.token)?;
-            if holding.number == receipt.number {
-                // A message that is given back may return before the call does. Any
-                // other is held until the call succeeds, however long an outage lasts.
-                holding.until = if fate == Fate::Lapsed {
-                    now
-                } else {
-                    now + FORGET_AFTER
-                };
-            } else if fate != Fate::Deleted {
+        let handle = |(index, receipt)| {
+            let holding = state.find(receipt)?;
+            if aim != Aim::Keep {
+                holding.aim = aim;
+            } else if holding.aim == Aim::GiveBack {
                 return None;
             }
             Some((index, holding.handle.clone()))
@@ -129,42 +106,38 @@ impl Held {
         receipts.iter().enumerate().filter_map(handle).collect()
     }
 
-    /// Records what SQS answered. Returns the indexes whose handle was replaced
-    /// during the call, which therefore may have had no effect.
+    /// Lets go of the messages that a call has settled. Returns the indexes whose
+    /// handle was replaced during the call, which therefore may have had no effect.
     pub fn finish<'a>(
         &self,
         receipts: &[Receipt],
-        answered: impl Iterator<Item = (&'a Handle, Fate)>,
+        settled: impl Iterator<Item = &'a Handle>,
     ) -> Vec<usize> {
-        let now = Instant::now();
         let mut overtaken = Vec::new();
         let mut state = lock(&self.state);
-        for ((index, handle), fate) in answered {
-            let receipt = &receipts[*index];
-            let Some(holding) = state.by_id.get_mut(&receipt.token) else {
-                continue;
-            };
-            match fate {
-                _ if holding.handle != *handle => overtaken.push(*index),
-                Fate::Deleted => drop(state.by_id.remove(&receipt.token)),
-                _ if holding.number != receipt.number => {}
-                Fate::Renewed => holding.until = holding.until.min(self.lease_end(now)),
-                Fate::Lapsed => holding.until = now,
+        for (index, handle) in settled {
+            match state.find(&receipts[*index]) {
+                Some(holding) if holding.handle != *handle => overtaken.push(*index),
+                Some(_) => drop(state.by_id.remove(&receipts[*index].token)),
+                None => {}
             }
         }
         overtaken
     }
 
-    /// Drops these deliveries, unless their messages have been handed over again.
-    pub fn forget<'a>(&self, receipts: impl Iterator<Item = &'a Receipt>) {
-        let by_id = &mut lock(&self.state).by_id;
-        for receipt in receipts {
-            if by_id
-                .get(&receipt.token)
-                .is_some_and(|holding| holding.number == receipt.number)
-            {
-                by_id.remove(&receipt.token);
-            }
+    /// Whether this delivery is still wanted, and this is still its handle.
+    pub fn is_kept(&self, receipt: &Receipt, handle: &str) -> bool {
+        let mut state = lock(&self.state);
+        state
+            .find(receipt)
+            .is_some_and(|holding| holding.aim == Aim::Keep && holding.handle == handle)
+    }
+
+    /// Lets go of deliveries that the pipeline never got.
+    pub fn forget(&self, deliveries: &[Delivery]) {
+        let mut state = lock(&self.state);
+        for delivery in deliveries {
+            state.by_id.remove(&delivery.receipt.token);
         }
     }
 }
@@ -172,8 +145,6 @@ impl Held {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const LEASE: Duration = Duration::from_secs(30);
 
     fn arrive(held: &Held, handle: &str) -> Vec<Receipt> {
         let message = Message::builder()
@@ -187,44 +158,27 @@ mod tests {
             .collect()
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_delete_that_a_new_handle_overtook_does_not_count() {
-        let held = Held::new(LEASE);
+    #[test]
+    fn a_delete_that_a_new_handle_overtook_does_not_count() {
+        let held = Held::new(Duration::ZERO);
         let receipts = arrive(&held, "old");
-        let handles = held.begin(&receipts, Fate::Deleted);
+        let handles = held.begin(&receipts, Aim::Delete);
         assert!(arrive(&held, "new").is_empty());
-        assert_eq!(
-            held.finish(&receipts, handles.iter().map(|h| (h, Fate::Deleted))),
-            [0]
-        );
-        assert_eq!(
-            held.begin(&receipts, Fate::Deleted),
-            [(0, "new".to_owned())]
-        );
+        assert_eq!(held.finish(&receipts, handles.iter()), [0]);
+
+        let handles = held.begin(&receipts, Aim::Delete);
+        assert_eq!(handles, [(0, "new".to_owned())]);
+        assert!(held.finish(&receipts, handles.iter()).is_empty() && held.is_empty());
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_message_stays_held_through_an_outage_but_not_once_renewals_stop() {
-        let held = Held::new(LEASE);
+    #[test]
+    fn a_message_given_back_may_return_before_the_call_does() {
+        let held = Held::new(Duration::ZERO);
         let first = arrive(&held, "1");
-        held.begin(&first, Fate::Renewed);
-        tokio::time::advance(LEASE * 10).await;
-        assert!(arrive(&held, "2").is_empty());
-
-        let handles = held.begin(&first, Fate::Renewed);
-        held.finish(&first, handles.iter().map(|h| (h, Fate::Renewed)));
-        tokio::time::advance(LEASE).await;
-        assert_eq!(arrive(&held, "3").len(), 1);
-        assert!(held.begin(&first, Fate::Lapsed).is_empty());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_message_given_back_may_return_before_the_call_does() {
-        let held = Held::new(LEASE);
-        let first = arrive(&held, "1");
-        held.begin(&first, Fate::Lapsed);
+        let handles = held.begin(&first, Aim::GiveBack);
         let second = arrive(&held, "2");
-        held.forget(first.iter());
-        assert_eq!(held.begin(&second, Fate::Renewed), [(0, "2".to_owned())]);
+        assert!(held.finish(&first, handles.iter()).is_empty());
+        assert!(held.begin(&first, Aim::GiveBack).is_empty());
+        assert_eq!(held.begin(&second, Aim::Keep), [(0, "2".to_owned())]);
     }
 }

@@ -14,6 +14,7 @@ mod publisher;
 mod queue;
 mod reader;
 mod settler;
+mod width;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

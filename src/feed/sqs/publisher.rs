@@ -16,7 +16,7 @@ use super::queue::Queue;
 use crate::Unit;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
 
-/// A full round of calls may be 32 MiB to upload.
+/// Longer than for other calls, since each may have a mebibyte to upload.
 const SEND_LIMIT: Duration = Duration::from_secs(20);
 /// Some servers that speak SQS's protocol cap a batch where AWS once did.
 const SAFE_BATCH_BYTES: usize = 256 << 10;

@@ -13,6 +13,7 @@ use super::address::{self, Address};
 use super::api::{Api, PATIENCE, pause_after};
 use super::errors::Fault;
 use super::message::MAX_BYTES;
+use super::width::Width;
 use crate::feed::{Depth, FeedError};
 
 /// The most that SQS allows. Its default of four days would let dead letters
@@ -117,6 +118,10 @@ impl Queue {
 
     pub fn client(&self) -> &Client {
         &self.api.client
+    }
+
+    pub fn width(&self) -> &Width {
+        &self.api.width
     }
 
     pub fn is_fifo(&self) -> bool {

@@ -10,12 +10,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::batch::{self, MAX_CALLS, MAX_ENTRIES};
+use super::address;
+use super::batch::{self, MAX_ENTRIES};
 use super::held::Held;
 use super::queue::Queue;
+use super::width::{MAX_CALLS, Width};
 use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
 
 /// With no wait at all SQS asks only some of its servers, and may find nothing in a full queue.
@@ -26,14 +28,16 @@ const LONG_WAIT: Duration = Duration::from_secs(20);
 const BRIEFLY: Duration = Duration::from_secs(4);
 /// A short poll and its round trip. Only a silent endpoint makes a stop wait this long.
 const STOP_WAIT: Duration = Duration::from_secs(3);
+/// No credit just after an error is the pipeline backing off, which a probe would defeat.
+const PROBE_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) struct SqsReader {
     source: Arc<Source>,
     polls: JoinSet<Polled>,
     /// How many units the running polls may bring.
     asked: usize,
-    /// How many polls may run: one more after each that came back full, one fewer after any other.
-    width: usize,
+    /// How many polls may run. Only one that comes back full can raise it.
+    width: Width,
     /// The last poll found nothing.
     dry: bool,
     /// The size to expect of a unit, which turns credit in bytes into a count.
@@ -59,12 +63,16 @@ struct Source {
 struct Polled {
     asked: usize,
     era: u64,
+    took: Duration,
     was_arriving: bool,
     result: Result<Vec<Delivery>, FeedError>,
 }
 
 impl SqsReader {
     pub fn new(queue: Queue, held: Arc<Held>) -> Self {
+        // An emulator such as moto deals one group out to polls that overlap, which AWS never does.
+        let is_emulated_fifo = queue.is_fifo() && !address::is_aws(&queue.url);
+        let max_width = if is_emulated_fifo { 1 } else { MAX_CALLS };
         Self {
             source: Arc::new(Source {
                 queue,
@@ -74,7 +82,7 @@ impl SqsReader {
             }),
             polls: JoinSet::new(),
             asked: 0,
-            width: 1,
+            width: Width::new(1, max_width),
             dry: false,
             unit_size: 1,
             era: 0,
@@ -90,21 +98,25 @@ impl SqsReader {
     }
 
     fn start_polls(&mut self, credit: Credit) {
-        while self.polls.len() < self.width && !self.source.stopping.is_cancelled() {
+        while self.polls.len() < self.width.get() && !self.source.stopping.is_cancelled() {
             let count = self
                 .room(credit)
                 .saturating_sub(self.asked)
                 .min(MAX_ENTRIES);
             // A request costs the same however few it asks for, so only a lone one is partial.
-            if count < MAX_ENTRIES && !(self.polls.is_empty() && (count > 0 || self.failing)) {
+            if count == 0 || (count < MAX_ENTRIES && !self.polls.is_empty()) {
                 return;
             }
             // While we hold units, an abandoned long poll could take those that a stop gives back.
-            let long = self.dry && !self.failing && self.source.held.is_idle();
-            self.asked += count;
-            self.polls
-                .spawn(Arc::clone(&self.source).poll(count, long, self.era));
+            let long = self.dry && !self.failing && self.source.held.is_empty();
+            self.start_poll(count, long);
         }
+    }
+
+    fn start_poll(&mut self, count: usize, long: bool) {
+        self.asked += count;
+        self.polls
+            .spawn(Arc::clone(&self.source).poll(count, long, self.era));
     }
 
     fn collect(&mut self, joined: Result<Polled, JoinError>) {
@@ -126,16 +138,16 @@ impl SqsReader {
         match polled.result {
             Ok(deliveries) => {
                 self.dry = deliveries.is_empty();
-                self.width = match deliveries.len() {
-                    0 => 1,
-                    MAX_ENTRIES.. => (self.width + 1).min(MAX_CALLS),
-                    _ => (self.width - 1).max(1),
-                };
+                match deliveries.len() {
+                    0 => self.width.set(1),
+                    MAX_ENTRIES.. => self.width.observe(polled.took),
+                    _ => self.width.set(self.width.get() - 1),
+                }
                 self.accept(deliveries);
             }
             Err(error) if polled.era == self.era || error.is_fatal() => {
                 self.era += 1;
-                self.width = 1;
+                self.width.set(1);
                 self.error = Some(error);
             }
             Err(_) => {}
@@ -178,6 +190,11 @@ impl Reader for SqsReader {
             self.start_polls(credit);
             match self.polls.join_next().await {
                 Some(joined) => self.collect(joined),
+                // A pipeline that is full may give no credit for long, and must still hear of a recovery.
+                None if self.failing && !self.source.held.is_empty() => {
+                    sleep(PROBE_AFTER).await;
+                    self.start_poll(0, false);
+                }
                 None => std::future::pending().await,
             }
         }
@@ -221,7 +238,7 @@ impl Reader for SqsReader {
 
 impl Source {
     async fn poll(self: Arc<Self>, asked: usize, long: bool, era: u64) -> Polled {
-        let mut was_arriving = false;
+        let (began, mut was_arriving) = (Instant::now(), false);
         let result = match (asked, long) {
             // With no credit, this is how to learn that SQS answers again.
             (0, _) => self.queue.attributes().await.map(|_| Vec::new()),
@@ -231,6 +248,7 @@ impl Source {
         Polled {
             asked,
             era,
+            took: began.elapsed(),
             was_arriving,
             result,
         }
@@ -288,8 +306,7 @@ impl Source {
             ),
         };
         // All go back, since handing over some could break a group's order.
-        self.held
-            .forget(deliveries.iter().map(|delivery| &delivery.receipt));
+        self.held.forget(&deliveries);
         let _ = timeout(
             SHORT_WAIT,
             batch::hide(&self.queue, &handles, Duration::ZERO),
