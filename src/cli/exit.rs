@@ -64,10 +64,10 @@ impl Failure {
         }
     }
 
-    /// Tells the user.
-    pub fn report(self) -> Exit {
+    /// Tells the user, in a log line if the command's stderr `is_log`.
+    pub fn report(self, is_log: bool) -> Exit {
         if self.exit != Exit::Success {
-            super::log::failure(&self.message);
+            super::log::failure(&self.message, is_log);
         }
         self.exit
     }

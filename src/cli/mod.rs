@@ -126,6 +126,12 @@ enum Command {
 }
 
 impl Command {
+    /// Its stderr is likely to go to a log collector. A person reads the others', even through a pipe.
+    fn is_unattended(&self) -> bool {
+        use Command::{Publish, Redrive, Run, Seal, Unseal, Wait};
+        matches!(self, Run(_) | Publish(_) | Seal(_) | Unseal(_) | Wait(_) | Redrive(_))
+    }
+
     async fn run(self, global: &Global) -> Result<Exit, Failure> {
         match self {
             Self::Run(args) => args.run(global).await,
@@ -152,12 +158,13 @@ impl Command {
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     log::install();
+    let is_log = command.is_unattended();
     let result = if rustix::process::getpid().is_init() {
         block_on(reaper::run(matches!(command, Command::Publish(_))))
     } else {
         block_on(command.run(&global)).map(|exit| exit as u8)
     };
-    let code = result.unwrap_or_else(|failure| failure.report() as u8);
+    let code = result.unwrap_or_else(|failure| failure.report(is_log) as u8);
     log::flush();
     ExitCode::from(code)
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::log;
 use crate::daemon::board::{Board, View, views};
@@ -45,7 +46,7 @@ impl Bar {
 
     fn style(&self, template: &str) {
         let style = ProgressStyle::with_template(template).expect("our templates are valid");
-        let rate = |state: &indicatif::ProgressState, out: &mut dyn std::fmt::Write| {
+        let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
             let _ = write!(out, "{}", HumanCount(state.per_sec().round() as u64));
         };
         self.0
@@ -100,6 +101,13 @@ impl Drop for Bar {
 
 /// Keeps a bar for each job that has not ended.
 pub(super) async fn show_jobs(board: Board) -> Infallible {
+    if io::stdout().is_terminal() {
+        // A bar would be drawn through the handlers' output, which shows progress well enough.
+        crate::handler::before_stdout(|| {
+            let _ = log::bars().clear();
+            log::bars().set_draw_target(ProgressDrawTarget::hidden());
+        });
+    }
     let mut bars = HashMap::new();
     loop {
         tokio::time::sleep(TICK).await;

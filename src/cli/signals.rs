@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Exit, Failure};
 
 /// What the signals so far have asked for.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Signals {
     /// Cancelled by the first signal: finish what has started.
     pub stop: CancellationToken,

@@ -4,6 +4,9 @@ mod config;
 mod operator;
 #[cfg(feature = "amqp")]
 mod amqp;
+mod admin;
+mod daemon;
+mod publish;
 pub mod support;
 mod pipeline;
 mod local;

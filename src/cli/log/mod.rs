@@ -81,11 +81,12 @@ pub(super) fn is_interactive() -> bool {
     matches!(settings().style, Style::Terminal { .. })
 }
 
-/// Writes a command's last word, whatever the level. It may have several lines.
-pub(super) fn failure(message: &str) {
+/// Writes a command's last word, whatever the level. It may have several lines,
+/// which stay as they are unless the command's stderr `is_log` in JSON.
+pub(super) fn failure(message: &str, is_log: bool) {
     let style = settings().style;
     sink::write(&match style {
-        Style::Json => Fields::new("command_failed", message).render(Level::ERROR, style),
+        Style::Json if is_log => Fields::new("command_failed", message).render(Level::ERROR, style),
         _ => line::failure(message, style),
     });
 }

@@ -91,7 +91,7 @@ impl Args {
         signals: &Signals,
     ) -> Result<(), Failure> {
         let started = Timestamp::now();
-        producer.unseal().await?;
+        producer.begin().await?;
         let bar = Bar::bytes(&self.target.feed, source.length);
         let key = self.key.as_deref().map(Arc::from);
         while let Some(mut chunk) = signals.unless_stopped(source.next()).await?? {
@@ -99,10 +99,14 @@ impl Args {
                 .units
                 .iter_mut()
                 .for_each(|unit| self.label(unit, key.as_ref()));
+            source.warn_of_one_document(&chunk);
             producer.publish(chunk, &source.name).await?;
             bar.show(source.position(), units(producer.confirmed));
         }
         drop(bar);
+        if producer.confirmed == 0 {
+            source.warn_of_no_units();
+        }
         log_published(&self.target.feed, producer.confirmed);
         if self.seal {
             if source.length.is_none() {

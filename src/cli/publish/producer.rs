@@ -52,6 +52,12 @@ impl Producer {
         }
     }
 
+    /// Opens a run. A feed that cannot be published to keeps its old marker.
+    pub async fn begin(&mut self) -> Result<(), Failure> {
+        self.publisher = Some(self.call(async |feed| feed.publisher().await).await?);
+        self.unseal().await
+    }
+
     pub async fn unseal(&self) -> Result<(), Failure> {
         self.call(async |feed| feed.set_marker(None).await).await
     }
@@ -91,6 +97,11 @@ impl Producer {
                     let confirmed = chunk.units.len().saturating_sub(failures.len());
                     self.confirmed += confirmed as u64;
                     outage.take_if(|_| confirmed > 0);
+                    let unfit = failures.iter().find(|(_, error)| error.remedy() == Remedy::Skip);
+                    if let Some((index, error)) = unfit {
+                        let line = chunk.lines[*index];
+                        return Err(Failure::failed(format!("{source}, line {line}: {error}")));
+                    }
                     chunk.retain(|index| {
                         failures.binary_search_by_key(&index, |(at, _)| *at).is_ok()
                     });
@@ -101,14 +112,7 @@ impl Producer {
             if errors.iter().all(|error| error.remedy() != Remedy::Reopen) {
                 self.publisher = Some(publisher);
             }
-            if let Some((error, line)) = errors
-                .iter()
-                .zip(&chunk.lines)
-                .find(|(error, _)| is_final(error))
-            {
-                return Err(Failure::failed(format!("{source}, line {line}: {error}")));
-            }
-            if let Some(error) = errors.into_iter().next() {
+            if let Some(error) = errors.into_iter().min_by_key(|error| !is_final(error)) {
                 self.endure(error, &mut outage).await?;
             }
         }
@@ -148,4 +152,124 @@ impl Producer {
 
 fn is_final(error: &FeedError) -> bool {
     matches!(error.remedy(), Remedy::GiveUp | Remedy::Skip)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::sync::Mutex;
+
+    use async_trait::async_trait;
+
+    use super::*;
+    use crate::feed::{Depth, Durable, Failures, Subscribe, Subscription, Terms};
+    use crate::unit::Unit;
+
+    /// Answers each publish from a script, and notes what it was asked.
+    #[derive(Clone, Default)]
+    struct Scripted {
+        answers: Arc<Mutex<VecDeque<Result<Failures, FeedError>>>>,
+        calls: Arc<Mutex<Vec<String>>>,
+    }
+
+    #[async_trait]
+    impl Publisher for Scripted {
+        async fn publish(&self, units: &[Unit]) -> Result<Failures, FeedError> {
+            let bodies = units.iter().map(|unit| char::from(unit.body[0]));
+            self.calls.lock().unwrap().push(bodies.collect());
+            self.answers
+                .lock()
+                .unwrap()
+                .pop_front()
+                .unwrap_or(Err(FeedError::retry("f", "down")))
+        }
+    }
+
+    #[async_trait]
+    impl Feed for Scripted {
+        fn name(&self) -> &str {
+            "f"
+        }
+        fn terms(&self) -> Terms {
+            Terms::default()
+        }
+        async fn subscribe(&self, _: &Subscribe) -> Result<Option<Subscription>, FeedError> {
+            unreachable!()
+        }
+        async fn depth(&self, _: &Durable) -> Result<Depth, FeedError> {
+            unreachable!()
+        }
+        async fn marker(&self) -> Result<Option<Marker>, FeedError> {
+            unreachable!()
+        }
+        async fn set_marker(&self, _: Option<&Marker>) -> Result<(), FeedError> {
+            unreachable!()
+        }
+        async fn publisher(&self) -> Result<Box<dyn Publisher>, FeedError> {
+            self.calls.lock().unwrap().push("open".into());
+            Ok(Box::new(self.clone()))
+        }
+    }
+
+    /// Publishes the units a to d. Returns the failure's message, the count confirmed and the calls.
+    async fn publish(
+        answers: Vec<Result<Failures, FeedError>>,
+    ) -> (Option<String>, u64, Vec<String>) {
+        let feed = Scripted::default();
+        feed.answers.lock().unwrap().extend(answers);
+        let mut producer = Producer::new(
+            Arc::new(feed.clone()),
+            Duration::from_secs(60),
+            &Signals::default(),
+        );
+        let chunk = Chunk {
+            units: ["a", "b", "c", "d"].map(Unit::new).into(),
+            lines: vec![1, 2, 5, 6],
+        };
+        let failure = producer.publish(chunk, "in").await.err();
+        let calls = feed.calls.lock().unwrap().clone();
+        (
+            failure.map(|failure| failure.message),
+            producer.confirmed,
+            calls,
+        )
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_entries_that_failed_are_sent_again() {
+        let (busy, gone) = (
+            FeedError::retry("f", "busy"),
+            FeedError::reopen("f", "gone"),
+        );
+        let answers = vec![
+            Ok(vec![(3, busy.clone()), (1, busy)]),
+            Err(gone),
+            Ok(vec![]),
+        ];
+        let (failure, confirmed, calls) = publish(answers).await;
+        assert_eq!((failure, confirmed), (None, 4));
+        assert_eq!(calls, ["open", "abcd", "bd", "open", "bd"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_unit_that_can_never_be_published_is_named_by_its_line() {
+        let failures = vec![
+            (0, FeedError::retry("f", "busy")),
+            (2, FeedError::skip("f", "too large")),
+        ];
+        let (failure, confirmed, _) = publish(vec![Ok(failures)]).await;
+        assert_eq!(
+            (&*failure.unwrap(), confirmed),
+            ("in, line 5: feed `f`: too large", 2)
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_given_up_at_its_deadline() {
+        let (failure, confirmed, _) = publish(vec![]).await;
+        assert_eq!(
+            (&*failure.unwrap(), confirmed),
+            ("feed `f`: down; gave up after 1m", 0)
+        );
+    }
 }

@@ -109,6 +109,24 @@ impl Source {
         self.cutter.position
     }
 
+    /// A JSON file of several lines is valid input, but is rarely meant to be cut at each.
+    pub fn warn_of_one_document(&self, chunk: &Chunk) {
+        if let ([1, ..], [first, ..]) = (&chunk.lines[..], &chunk.units[..])
+            && matches!(first.body.trim_ascii(), b"[" | b"{")
+        {
+            tracing::warn!(
+                event = "input_doubtful",
+                "{} looks like one JSON document, yet each line becomes a unit; `jq -c '.[]'` turns an array into lines",
+                self.name
+            );
+        }
+    }
+
+    /// An empty run is valid, but is also what a failed export leaves.
+    pub fn warn_of_no_units(&self) {
+        tracing::warn!(event = "input_doubtful", "{} holds no units", self.name);
+    }
+
     /// Waits for a unit, and returns it with as many more as have arrived. `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Chunk>, Failure> {
         let mut chunk = Chunk::default();

@@ -94,7 +94,7 @@ impl Input {
                     ),
                 };
                 journal.write(&note);
-                producer.unseal().await?;
+                producer.begin().await?;
                 producer.call(async |feed| pin(feed, durable).await).await?;
                 let before = note.confirmed;
                 let sent = content
@@ -190,7 +190,11 @@ impl Content {
             .map_err(|failure| Failure::usage(failure.message))?
         {
             hash(&mut hasher, &chunk.units);
+            source.warn_of_one_document(&chunk);
             content.units += chunk.units.len() as u64;
+        }
+        if content.units == 0 {
+            source.warn_of_no_units();
         }
         content.digest = hex(hasher);
         Ok(content)

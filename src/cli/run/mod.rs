@@ -75,7 +75,7 @@ impl Args {
             && let Err(failure) = file.write(&verdict, &reports)
         {
             if let Err(earlier) = verdict {
-                earlier.report();
+                earlier.report(true);
             }
             return Err(failure);
         }
@@ -213,6 +213,10 @@ impl Args {
                         Err(error) => tracing::error!(event = "reload_failed", "the config stays as it was: {error}"),
                     }
                     systemd.reloaded();
+                }
+                () = crate::handler::stdout_closed(), if !announced => {
+                    tracing::info!(event = "stdout_closed", "stopping, since nobody reads stdout any more");
+                    stopping.cancel();
                 }
                 never = &mut bars, if show_bars => match never {},
             }

@@ -1,0 +1,74 @@
+//! `feedmill run` as a process: its endings, input, reloads, logs and notices.
+
+mod endings;
+mod input;
+mod library;
+mod logs;
+mod reload;
+#[cfg(target_os = "linux")]
+mod service;
+
+use serde_json::Value;
+
+use crate::support::Project;
+
+/// A pipeline `name` on a local feed of that name, which copies bodies to `name.txt`.
+pub fn copying(name: &str) -> String {
+    format!(
+        "[feeds.{name}]\nkind = 'local'\n\
+         [pipelines.{name}]\nfeed = '{name}'\nhandler = {{ kind = 'file', path = '{name}.txt' }}\n"
+    )
+}
+
+/// The same, but each unit goes to a shell script, as `$0`.
+pub fn scripted(name: &str, script: &str) -> String {
+    format!(
+        "[feeds.{name}]\nkind = 'local'\n\
+         [pipelines.{name}]\nfeed = '{name}'\n\
+         handler = {{ kind = 'exec', command = ['sh', '-c', {script:?}, '{{}}'] }}\n"
+    )
+}
+
+pub async fn publish(project: &Project, feed: &str, lines: &str) {
+    project
+        .run_with_input(&["publish", feed, "--seal"], lines)
+        .await
+        .exited(0);
+}
+
+fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|n| n.to_string()).collect()
+}
+
+fn report(project: &Project) -> Value {
+    serde_json::from_str(&project.read("report.json")).unwrap()
+}
+
+/// A JetStream stream that feedmill creates.
+#[cfg(feature = "jetstream")]
+pub struct Stream(String);
+
+#[cfg(feature = "jetstream")]
+impl Stream {
+    pub fn new() -> Self {
+        Self(crate::support::unique("daemon"))
+    }
+
+    /// What stands in place of `kind = 'local'`.
+    pub fn keys(&self, url: &str) -> String {
+        format!(
+            "kind = 'jetstream'\nurl = '{url}'\nstream = '{}'\ncreate = true",
+            self.0
+        )
+    }
+
+    pub async fn delete(&self) {
+        let client = async_nats::connect(crate::support::nats_url())
+            .await
+            .unwrap();
+        async_nats::jetstream::new(client)
+            .delete_stream(&self.0)
+            .await
+            .unwrap();
+    }
+}
