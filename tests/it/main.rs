@@ -7,6 +7,8 @@ mod amqp;
 mod admin;
 mod daemon;
 mod publish;
+mod contract;
+mod e2e;
 pub mod support;
 mod pipeline;
 mod local;

@@ -1,15 +1,18 @@
 //! What the integration tests share: brokers, waits, a fault proxy and the built binary.
 
 mod brokers;
+mod client;
 mod process;
 mod project;
 mod proxy;
+mod site;
 mod wait;
 
 pub use brokers::{Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, sqs_endpoint};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};
+pub use site::{Kind, Site, bodies};
 pub use wait::{PATIENCE, eventually, until, within};
 
 /// A name that no other test or run uses, and that every broker accepts.

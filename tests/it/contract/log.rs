@@ -1,0 +1,70 @@
+//! For logs: durables, their starts, and moving them.
+
+use feedmill::feed::{Durable, Start};
+
+use super::rig::{Rig, in_order};
+use super::state::peek;
+use crate::support::{Kind, bodies, eventually};
+
+pub async fn each_durable_reads_every_entry_in_order(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    let other = Durable::new("other");
+    let workers = [rig.worker().await, rig.worker_for(&other).await];
+    let bodies = bodies(150);
+    rig.publish_bodies(&bodies).await;
+    for mut worker in workers {
+        let taken = worker.take(bodies.len()).await;
+        assert_eq!(in_order(&taken), bodies);
+        assert!(taken.is_sorted_by(|a, b| a.unit.offset.unwrap() < b.unit.offset.unwrap()));
+        worker.ack(&taken).await;
+        worker.leave(&[]).await;
+    }
+}
+
+pub async fn the_start_applies_only_to_a_new_durable(kind: Kind) {
+    let mut rig = Rig::new(kind).await;
+    rig.publish_bodies(&["history"]).await;
+    // Reading the depth must not make the durable, which would then start at the first entry.
+    rig.expect_depth("one unit", |depth| depth.total() == 1)
+        .await;
+    rig.durable.start = Start::Next;
+    rig.worker().await.leave(&[]).await;
+
+    rig.publish_bodies(&["meanwhile"]).await;
+    assert_eq!(peek(&rig, usize::MAX).await, ["meanwhile"]);
+    let mut worker = rig.worker().await;
+    let held = worker.expect(&["meanwhile"]).await;
+    worker.leave(&held).await;
+
+    let forgotten = async || rig.feed.forget(&rig.durable).await.ok();
+    eventually("the durable to be free", forgotten).await;
+    rig.durable.start = Start::First;
+    rig.worker().await.expect(&["history", "meanwhile"]).await;
+}
+
+pub async fn a_seek_moves_a_durable_unless_a_worker_holds_it(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    let bodies = bodies(4);
+    rig.publish_bodies(&bodies).await;
+    let mut worker = rig.worker().await;
+    let held = worker.expect(&bodies).await;
+    assert!(rig.feed.seek(&rig.durable, Start::Next).await.is_err());
+    worker.ack(&held).await;
+    worker.leave(&[]).await;
+
+    let third = Start::Offset(held[2].unit.offset.unwrap());
+    let long_ago = Start::Time("2001-01-01T00:00:00Z".parse().unwrap());
+    for (to, from) in [
+        (third, 2),
+        (long_ago, 0),
+        (Start::First, 0),
+        (Start::Next, 4),
+    ] {
+        let moved = async || rig.feed.seek(&rig.durable, to).await.ok();
+        eventually("the durable to be free", moved).await;
+        let mut worker = rig.worker().await;
+        let held = worker.expect(&bodies[from..]).await;
+        worker.leave(&held).await;
+    }
+    rig.expect_nothing_for(&mut rig.worker().await).await;
+}

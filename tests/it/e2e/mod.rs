@@ -1,0 +1,84 @@
+//! The built binary, from a broker's own client through a shell handler to an exit code.
+
+mod job;
+mod outage;
+mod resume;
+mod verdict;
+mod worker;
+
+use crate::support::Broker::{RabbitMq3, RabbitMq4};
+use crate::support::Kind;
+
+macro_rules! cases {
+    (#[$attribute:meta] $module:ident: $($case:ident),* $(,)?) => {$(
+        #[tokio::test]
+        #[$attribute]
+        async fn $case() {
+            super::$module::$case(KIND).await;
+        }
+    )*};
+}
+
+macro_rules! group {
+    (#[$attribute:meta] all) => {
+        cases!(#[$attribute] verdict:
+            another_clients_units_are_each_handled_once_and_the_job_completes,
+            a_dead_letter_stalls_the_job,
+            a_job_does_not_end_before_its_marker,
+            a_job_does_not_end_while_another_worker_holds_a_unit,
+        );
+        cases!(#[$attribute] worker:
+            units_held_by_a_killed_worker_come_again,
+            sigterm_finishes_the_running_batch_and_repeats_nothing,
+        );
+    };
+    (#[$attribute:meta] lease) => {
+        cases!(#[$attribute] worker: a_handler_slower_than_the_lease_sees_nothing_twice);
+    };
+    (#[$attribute:meta] broker) => {
+        cases!(#[$attribute] outage:
+            work_starts_when_the_broker_does,
+            a_connection_cut_in_mid_batch_loses_nothing,
+            a_broker_that_is_gone_for_good_fails_the_job,
+            a_missing_feed_fails_the_job_and_is_named,
+        );
+    };
+    (#[$attribute:meta] stream) => {
+        cases!(#[$attribute] resume:
+            a_cut_connection_repeats_nothing_from_first,
+            a_cut_connection_replays_and_skips_nothing_from_next,
+            a_restart_with_an_empty_disk_repeats_nothing,
+        );
+    };
+}
+
+macro_rules! e2e {
+    ($name:ident, $kind:expr, [$($group:ident),*]) => {
+        e2e!(#[ignore = "needs brokers: use tests/run"] $name, $kind, [broker $(, $group)*]);
+    };
+    (#[$attribute:meta] $name:ident, $kind:expr, [$($group:ident),*]) => {
+        mod $name {
+            use super::*;
+
+            const KIND: Kind = $kind;
+
+            group!(#[$attribute] all);
+            $(group!(#[$attribute] $group);)*
+        }
+    };
+}
+
+e2e!(
+    #[cfg(test)]
+    local,
+    Kind::Local,
+    [lease]
+);
+e2e!(rabbitmq3_stream, Kind::Stream(RabbitMq3), [stream]);
+e2e!(rabbitmq3_classic, Kind::Classic(RabbitMq3), []);
+e2e!(rabbitmq3_quorum, Kind::Quorum(RabbitMq3), []);
+e2e!(rabbitmq4_stream, Kind::Stream(RabbitMq4), [stream]);
+e2e!(rabbitmq4_quorum, Kind::Quorum(RabbitMq4), []);
+e2e!(jetstream, Kind::JetStream, [lease]);
+e2e!(sqs, Kind::Sqs, [lease]);
+e2e!(sqs_fifo, Kind::Fifo, [lease]);

@@ -1,0 +1,173 @@
+//! The brokers' own clients, which stand for a producer that knows nothing of feedmill.
+
+use async_nats::jetstream::{self, stream};
+use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
+use aws_sdk_sqs::types::{QueueAttributeName, SendMessageBatchRequestEntry};
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
+
+use super::{Kind, Site};
+
+pub(super) async fn create(site: &Site) {
+    let name = site.name.as_str();
+    match site.kind {
+        Kind::Local | Kind::Memory => {}
+        Kind::Stream(_) => declare(site, "stream").await,
+        Kind::Quorum(_) => declare(site, "quorum").await,
+        Kind::Classic(_) => declare(site, "classic").await,
+        Kind::JetStream => {
+            let config = stream::Config {
+                name: name.into(),
+                subjects: vec![name.into()],
+                ..Default::default()
+            };
+            nats(site).await.create_stream(config).await.unwrap();
+        }
+        Kind::Sqs | Kind::Fifo => {
+            let mut request = sqs(site).create_queue().queue_name(name);
+            if site.kind == Kind::Fifo {
+                request = request.attributes(QueueAttributeName::FifoQueue, "true");
+            }
+            request.send().await.unwrap();
+        }
+    }
+}
+
+pub(super) async fn publish(site: &Site, bodies: &[String]) {
+    let name = site.name.as_str();
+    match site.kind {
+        Kind::Local | Kind::Memory => unreachable!("it has no client but feedmill"),
+        Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_) => {
+            let (connection, channel) = amqp(site).await;
+            channel.confirm_select(Default::default()).await.unwrap();
+            let mut confirms = Vec::new();
+            for body in bodies {
+                let (options, properties) = Default::default();
+                let sent = channel.basic_publish(
+                    "".into(),
+                    name.into(),
+                    options,
+                    body.as_bytes(),
+                    properties,
+                );
+                confirms.push(sent.await.unwrap());
+            }
+            for confirm in confirms {
+                assert!(confirm.await.unwrap().is_ack());
+            }
+            connection.close(200, "".into()).await.unwrap();
+        }
+        Kind::JetStream => {
+            let nats = nats(site).await;
+            for body in bodies {
+                let sent = nats.publish(site.name.clone(), body.clone().into());
+                sent.await.unwrap().await.unwrap();
+            }
+        }
+        Kind::Sqs | Kind::Fifo => {
+            let sqs = sqs(site);
+            let url = queue_url(&sqs, name).await.expect("the queue exists");
+            for ten in bodies.chunks(10) {
+                let entries = ten.iter().map(|body| {
+                    let group = (site.kind == Kind::Fifo).then(|| body.clone());
+                    let entry = SendMessageBatchRequestEntry::builder()
+                        .id(body)
+                        .message_body(body);
+                    let entry = entry.set_message_group_id(group.clone());
+                    entry.set_message_deduplication_id(group).build().unwrap()
+                });
+                let request = sqs.send_message_batch().queue_url(&url);
+                let sent = request.set_entries(Some(entries.collect())).send().await;
+                assert_eq!(sent.unwrap().failed(), []);
+            }
+        }
+    }
+}
+
+/// Deletes the site if it exists, and what feedmill keeps beside it.
+pub(super) async fn delete(site: &Site) {
+    let name = site.name.as_str();
+    match site.kind {
+        Kind::Local | Kind::Memory => {}
+        Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_) => {
+            let (connection, channel) = amqp(site).await;
+            let beside = [
+                "marker",
+                "checkpoint.work",
+                "checkpoint.other",
+                "checkpoint.redrive",
+            ];
+            let beside = beside.map(|what| format!("{name}.feedmill.{what}"));
+            for queue in beside.iter().map(String::as_str).chain([name]) {
+                channel
+                    .queue_delete(queue.into(), Default::default())
+                    .await
+                    .unwrap();
+            }
+            connection.close(200, "".into()).await.unwrap();
+        }
+        Kind::JetStream => {
+            let nats = nats(site).await;
+            if nats.get_stream(name).await.is_ok() {
+                nats.delete_stream(name).await.unwrap();
+            }
+        }
+        Kind::Sqs | Kind::Fifo => {
+            let sqs = sqs(site);
+            if let Some(url) = queue_url(&sqs, name).await {
+                sqs.delete_queue().queue_url(url).send().await.unwrap();
+            }
+        }
+    }
+}
+
+async fn amqp(site: &Site) -> (lapin::Connection, lapin::Channel) {
+    let connection = lapin::Connection::connect(&site.url, Default::default())
+        .await
+        .unwrap();
+    let channel = connection.create_channel().await.unwrap();
+    (connection, channel)
+}
+
+async fn declare(site: &Site, queue_type: &str) {
+    let (connection, channel) = amqp(site).await;
+    let options = QueueDeclareOptions {
+        durable: true,
+        ..Default::default()
+    };
+    let mut arguments = FieldTable::default();
+    arguments.insert(
+        "x-queue-type".into(),
+        AMQPValue::LongString(queue_type.into()),
+    );
+    channel
+        .queue_declare(site.name.as_str().into(), options, arguments)
+        .await
+        .unwrap();
+    connection.close(200, "".into()).await.unwrap();
+}
+
+async fn nats(site: &Site) -> jetstream::Context {
+    let mut context = jetstream::new(async_nats::connect(&site.url).await.unwrap());
+    context.set_timeout(super::PATIENCE);
+    context
+}
+
+fn sqs(site: &Site) -> aws_sdk_sqs::Client {
+    let config = aws_sdk_sqs::Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .http_client(aws_smithy_http_client::Builder::new().build_http())
+        .credentials_provider(Credentials::new("testing", "testing", None, None, "tests"))
+        .region(Region::new(std::env::var("AWS_REGION").unwrap()))
+        .endpoint_url(&site.url);
+    aws_sdk_sqs::Client::from_conf(config.build())
+}
+
+async fn queue_url(sqs: &aws_sdk_sqs::Client, name: &str) -> Option<String> {
+    sqs.get_queue_url()
+        .queue_name(name)
+        .send()
+        .await
+        .ok()?
+        .queue_url
+}
