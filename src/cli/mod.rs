@@ -129,7 +129,10 @@ impl Command {
     /// Its stderr is likely to go to a log collector. A person reads the others', even through a pipe.
     fn is_unattended(&self) -> bool {
         use Command::{Publish, Redrive, Run, Seal, Unseal, Wait};
-        matches!(self, Run(_) | Publish(_) | Seal(_) | Unseal(_) | Wait(_) | Redrive(_))
+        matches!(
+            self,
+            Run(_) | Publish(_) | Seal(_) | Unseal(_) | Wait(_) | Redrive(_)
+        )
     }
 
     async fn run(self, global: &Global) -> Result<Exit, Failure> {

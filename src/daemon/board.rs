@@ -86,7 +86,11 @@ impl Entry {
                 return std::future::pending().await;
             };
             // The pipeline's own first call should be the one that meets a wrong name or login.
-            drop(status.wait_for(|status| status.state != State::Starting).await);
+            drop(
+                status
+                    .wait_for(|status| status.state != State::Starting)
+                    .await,
+            );
             let backlog = pipeline.feed.depth(&pipeline.settings.durable).await.ok();
             let settled = self.view().settled();
             {

@@ -5,11 +5,13 @@ mod amqp;
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 mod connection;
 mod error;
+#[cfg(feature = "jetstream")]
+mod jetstream;
+mod local;
+mod marker_file;
 pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
-mod local;
-mod marker_file;
 #[cfg(feature = "sqs")]
 mod sqs;
 mod subscription;
@@ -22,6 +24,8 @@ pub use amqp::{AmqpOptions, AmqpQueue, AmqpStream};
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};
+#[cfg(feature = "jetstream")]
+pub use jetstream::{JetStream, JetStreamOptions};
 pub use local::{LocalFeed, LocalOptions};
 pub use marker_file::FileMarked;
 #[cfg(feature = "sqs")]
@@ -96,12 +100,18 @@ pub trait Feed: Send + Sync + 'static {
 
     /// Moves a durable, or creates it there. Refused while a worker holds it.
     async fn seek(&self, _durable: &Durable, _to: Start) -> Result<(), FeedError> {
-        Err(FeedError::fatal(self.name(), "only a log has a position to move"))
+        Err(FeedError::fatal(
+            self.name(),
+            "only a log has a position to move",
+        ))
     }
 
     /// Removes a durable, so that it no longer pins the log. Refused while a worker holds it.
     async fn forget(&self, _durable: &Durable) -> Result<(), FeedError> {
-        Err(FeedError::fatal(self.name(), "only a log has durables to remove"))
+        Err(FeedError::fatal(
+            self.name(),
+            "only a log has durables to remove",
+        ))
     }
 
     /// Discards what is waiting, and says how many units that was if the broker

@@ -1,17 +1,17 @@
 //! Every integration test, in one binary so that they link once.
 
-mod config;
-mod operator;
+mod admin;
 #[cfg(feature = "amqp")]
 mod amqp;
-mod admin;
-mod daemon;
-mod publish;
+mod config;
 mod contract;
+mod daemon;
 mod e2e;
-pub mod support;
-mod pipeline;
 mod local;
+mod operator;
+mod pipeline;
+mod publish;
 mod retention;
 #[cfg(feature = "sqs")]
 mod sqs;
+pub mod support;

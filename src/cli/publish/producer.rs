@@ -97,7 +97,9 @@ impl Producer {
                     let confirmed = chunk.units.len().saturating_sub(failures.len());
                     self.confirmed += confirmed as u64;
                     outage.take_if(|_| confirmed > 0);
-                    let unfit = failures.iter().find(|(_, error)| error.remedy() == Remedy::Skip);
+                    let unfit = failures
+                        .iter()
+                        .find(|(_, error)| error.remedy() == Remedy::Skip);
                     if let Some((index, error)) = unfit {
                         let line = chunk.lines[*index];
                         return Err(Failure::failed(format!("{source}, line {line}: {error}")));
