@@ -11,6 +11,7 @@ mod local;
 mod operator;
 mod pipeline;
 mod publish;
+mod quickstart;
 mod retention;
 #[cfg(feature = "sqs")]
 mod sqs;
