@@ -258,10 +258,10 @@ impl Claim {
         let json = companion::encode(&record)?;
         let write = move || {
             replace(&path, &json).map_err(|error| {
-                let cause = if error.kind() == io::ErrorKind::StorageFull {
-                    Cause::Passing
-                } else {
-                    Cause::Fatal
+                use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+                let cause = match error.kind() {
+                    StorageFull | QuotaExceeded | FileTooLarge => Cause::Passing,
+                    _ => Cause::Fatal,
                 };
                 Fault::new(
                     cause,
