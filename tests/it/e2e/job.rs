@@ -1,5 +1,6 @@
 //! A project with one pipeline, whose handler records its units and can be held up.
 
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -7,6 +8,19 @@ use serde_json::Value;
 use crate::support::{Finished, Kind, Process, Project, Proxy, Site};
 
 const RUN: [&str; 5] = ["run", "--until", "sealed", "--report", "report.json"];
+
+/// moto slows to a crawl beyond a few hundred messages, so SQS gets the smaller size.
+pub fn scaled<T>(kind: Kind, full: T, on_moto: T) -> T {
+    match kind {
+        Kind::Sqs | Kind::Fifo => on_moto,
+        _ => full,
+    }
+}
+
+/// Whether its broker takes a unit back after a time.
+pub fn has_leases(kind: Kind) -> bool {
+    !matches!(kind, Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_))
+}
 
 pub struct Job {
     pub project: Project,
@@ -17,7 +31,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// A job with these further pipeline keys, whose dead letters are local.
+    /// A job with these further pipeline keys, which replace the defaults. Its dead letters are local.
     pub async fn new(kind: Kind, keys: &str) -> Self {
         Self::on(Site::new(kind).await, Site::new(Kind::Local).await, keys)
     }
@@ -29,26 +43,29 @@ impl Job {
 
     pub fn on(site: Site, dead: Site, keys: &str) -> Self {
         let proxy = (site.kind != Kind::Local).then(|| Proxy::to(&site.url));
+        let mut pipeline = format!("feed = '{}'\n{keys}\n", site.name);
+        let mut defaults = vec![
+            format!("dead_letters = '{}'", dead.name),
+            "batch = { size = 10, wait = '20ms' }".into(),
+            "handler = { kind = 'exec', format = 'lines', command = ['sh', 'handler.sh'] }".into(),
+        ];
+        defaults.retain(|default| {
+            let key = default.split(' ').next().unwrap();
+            !keys.lines().any(|line| line.trim().starts_with(key))
+        });
+        pipeline += &defaults.join("\n");
         // moto's counts never lag. RabbitMQ's do, but only after a restart.
-        let window = match site.feed().terms().lag {
-            Some(_) => "end.window = '1s'\nend.interval = '250ms'",
-            None => "",
-        };
+        if site.feed().terms().lag.is_some() {
+            pipeline += "\nend.window = '1s'\nend.interval = '1s'";
+        }
         let project = Project::new(&format!(
-            "state_dir = '{state}'\n{feed}{dead_feed}
-            [pipelines.work]
-            feed = '{name}'
-            dead_letters = '{dead_name}'
-            batch = {{ size = 10, wait = '20ms' }}
-            handler = {{ kind = 'exec', format = 'lines', command = ['sh', 'handler.sh'] }}
-            {window}\n{keys}",
-            state = site.state.path().display(),
-            feed = site.toml(&proxy.as_ref().map(Proxy::url).unwrap_or_default()),
-            dead_feed = dead.toml(&dead.url),
-            name = site.name,
-            dead_name = dead.name,
+            "state_dir = '{}'\n{}{}[pipelines.work]\n{pipeline}",
+            site.state.path().display(),
+            site.toml(&proxy.as_ref().map(Proxy::url).unwrap_or_default()),
+            dead.toml(&dead.url),
         ));
         project.write("handler.sh", include_str!("handler.sh"));
+        project.write("picky.awk", include_str!("picky.awk"));
         Self {
             project,
             site,
@@ -65,9 +82,16 @@ impl Job {
         self.project.run(&["seal", &self.site.name]).await.exited(0);
     }
 
+    /// Publishes these bodies and seals the feed.
+    pub async fn fill(&self, bodies: &[String]) {
+        self.site.produce(bodies).await;
+        self.seal().await;
+    }
+
     /// Starts a worker that runs until the feed is sealed and drained.
     pub fn start(&self) -> Process {
-        self.project.spawn(&RUN)
+        // In a process group of its own, as a shell would start it.
+        Process::spawn(self.project.command(&RUN).process_group(0))
     }
 
     /// Like [`start`](Self::start), with a handler that takes this long over each batch.
@@ -109,11 +133,23 @@ impl Job {
     }
 
     pub async fn dead_letters(&self) -> Vec<Value> {
-        let peek = self.project.run(&["peek", &self.dead.name]).await.exited(0);
-        peek.stdout
+        let peek = ["peek", &self.dead.name, "--all"];
+        self.project
+            .run(&peek)
+            .await
+            .exited(0)
+            .stdout
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
+    }
+
+    /// The bodies of the dead letters, sorted.
+    pub async fn dead_bodies(&self) -> Vec<String> {
+        let body = |letter: &Value| letter["body"].as_str().unwrap().to_owned();
+        let mut bodies: Vec<_> = self.dead_letters().await.iter().map(body).collect();
+        bodies.sort();
+        bodies
     }
 
     fn sorted(&self, file: &str) -> Vec<String> {

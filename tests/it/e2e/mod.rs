@@ -1,7 +1,10 @@
 //! The built binary, from a broker's own client through a shell handler to an exit code.
 
+mod handlers;
 mod job;
+mod order;
 mod outage;
+mod poison;
 mod resume;
 mod verdict;
 mod worker;
@@ -30,6 +33,24 @@ macro_rules! group {
         cases!(#[$attribute] worker:
             units_held_by_a_killed_worker_come_again,
             sigterm_finishes_the_running_batch_and_repeats_nothing,
+            ctrl_c_does_not_reach_the_handler_and_repeats_nothing,
+            a_slow_handler_leaves_a_deep_feed_with_its_broker,
+        );
+        cases!(#[$attribute] handlers:
+            a_full_disk_acknowledges_nothing,
+            a_redirect_or_an_http_error_is_never_a_success,
+        );
+        cases!(#[$attribute] poison:
+            three_crashing_units_are_isolated_and_a_redrive_completes_the_job,
+            a_long_run_of_crashing_units_is_dead_lettered_and_no_other,
+            a_handler_that_dies_on_everything_for_twenty_seconds_costs_no_unit,
+            a_handler_that_never_works_fails_the_job_and_leaves_its_units,
+            more_rejected_units_than_a_worker_may_hold_block_no_good_ones,
+            a_handler_that_rejects_everything_stalls_the_job_and_loses_nothing,
+            a_discarded_unit_is_logged_stalls_its_job_and_never_comes_again,
+        );
+        cases!(#[$attribute] order:
+            eight_handlers_keep_a_hundred_keys_in_order_through_random_retries,
         );
     };
     (#[$attribute:meta] lease) => {

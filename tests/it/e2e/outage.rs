@@ -1,13 +1,12 @@
 //! Brokers that are late, flaky or gone.
 
-use super::job::Job;
+use super::job::{Job, has_leases};
 use crate::support::{Kind, Site, bodies};
 
 pub async fn work_starts_when_the_broker_does(kind: Kind) {
     let job = Job::new(kind, "").await;
     let bodies = bodies(5);
-    job.site.produce(&bodies).await;
-    job.seal().await;
+    job.fill(&bodies).await;
     job.proxy().refuse();
     let mut worker = job.start();
     let complains = |line: &serde_json::Value| {
@@ -24,15 +23,10 @@ pub async fn work_starts_when_the_broker_does(kind: Kind) {
 }
 
 pub async fn a_connection_cut_in_mid_batch_loses_nothing(kind: Kind) {
-    let lease = if matches!(kind, Kind::JetStream | Kind::Sqs | Kind::Fifo) {
-        "lease = '3s'"
-    } else {
-        ""
-    };
+    let lease = if has_leases(kind) { "lease = '3s'" } else { "" };
     let job = Job::new(kind, lease).await;
     let bodies = bodies(50);
-    job.site.produce(&bodies).await;
-    job.seal().await;
+    job.fill(&bodies).await;
     let worker = job.start_and_hold().await;
     job.proxy().cut();
     job.release();
@@ -45,8 +39,7 @@ pub async fn a_connection_cut_in_mid_batch_loses_nothing(kind: Kind) {
 
 pub async fn a_broker_that_is_gone_for_good_fails_the_job(kind: Kind) {
     let job = Job::new(kind, "end.unreachable_after = '3s'").await;
-    job.site.produce(&bodies(5)).await;
-    job.seal().await;
+    job.fill(&bodies(5)).await;
     let worker = job.start_and_hold().await;
     job.proxy().refuse();
     job.release();

@@ -8,8 +8,7 @@ use crate::support::{Kind, Process, bodies};
 pub async fn another_clients_units_are_each_handled_once_and_the_job_completes(kind: Kind) {
     let job = Job::with_like_dead_letters(kind).await;
     let bodies = bodies(75);
-    job.site.produce(&bodies).await;
-    job.seal().await;
+    job.fill(&bodies).await;
     job.run().await.exited(0);
     assert_eq!(job.handled(), bodies);
     assert_eq!(job.report()["outcome"], "completed");
@@ -56,8 +55,7 @@ pub async fn a_job_does_not_end_before_its_marker(kind: Kind) {
 pub async fn a_job_does_not_end_while_another_worker_holds_a_unit(kind: Kind) {
     let job = Job::new(kind, "").await;
     let bodies = bodies(1);
-    job.site.produce(&bodies).await;
-    job.seal().await;
+    job.fill(&bodies).await;
     let holder = job.start_and_hold().await;
     let mut idle = job.start();
     assert_keeps_waiting(&mut idle).await;
@@ -68,9 +66,9 @@ pub async fn a_job_does_not_end_while_another_worker_holds_a_unit(kind: Kind) {
     assert_eq!(job.started(), bodies);
 }
 
-/// Only time can show that something does not happen. This is three of the job's windows.
+/// Only time can show that something does not happen. This is twice the job's window.
 async fn assert_keeps_waiting(worker: &mut Process) {
-    worker.log_line("a first log line", |_| true).await;
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    worker.event("job_waiting").await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
     assert!(worker.is_running(), "the job ended too soon");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use feedmill::feed::{Marker, Settlement};
+use feedmill::feed::Marker;
 use feedmill::pipeline::{End, OrderBy, Retry, Until};
 use feedmill::{
     Answer, Batch, CancellationToken, Feed, Handler, Outcome, Pipeline, Report, Unit, Verdict,
@@ -13,7 +13,7 @@ use feedmill::{
 use serde_json::json;
 
 use super::strict::{ANY, ATTRIBUTES, DELETE, Fault, HIDE, RECEIVE, SEND, THROTTLE, When};
-use super::{Queue, durable, number, numbered, receipts, take};
+use super::{Queue, durable, number, numbered};
 use crate::support::{unique, until, within};
 
 /// Gives each unit the verdict of a function, and notes those that are done.
@@ -82,15 +82,6 @@ async fn job(queue: &Queue, judge: &Judge, window: u64) -> Pipeline {
 
 async fn run(job: Pipeline) -> Report {
     within("the job to end", job.run(CancellationToken::new())).await
-}
-
-/// Waits until the job has looked at the queue's counts several more times.
-async fn checks(queue: &Queue, count: usize) {
-    let goal = queue.proxy.calls(ATTRIBUTES).len() + count;
-    until("more end checks", || {
-        queue.proxy.calls(ATTRIBUTES).len() >= goal
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -252,29 +243,6 @@ async fn a_failed_unit_holds_back_the_rest_of_its_group_and_no_other() {
     let report = run(job(&queue, &judge, 1).await.order_by(OrderBy::Key)).await;
     assert_eq!(report.outcome, Outcome::Completed);
     assert_eq!(judge.done(), [0, 5, 6, 7, 1, 2, 3, 4]);
-}
-
-#[tokio::test]
-#[ignore = "needs brokers: use tests/run"]
-async fn a_job_waits_while_another_worker_holds_the_head_of_a_group() {
-    let (queue, judge) = (Queue::fifo().await, Judge::new(|_| Verdict::Done));
-    let units = numbered(2);
-    queue.publish(&units[..1]).await;
-    let mut other = queue.subscribe().await;
-    let head = receipts(&take(&mut other, 1).await);
-    queue.publish(&units[1..]).await;
-
-    let job = tokio::spawn(run(job(&queue, &judge, 1).await));
-    checks(&queue, 5).await;
-    assert!(!job.is_finished() && judge.done().is_empty());
-    assert_eq!(
-        other.settler.settle(&Settlement::Ack, &head).await,
-        Ok(vec![])
-    );
-    assert_eq!(
-        (job.await.unwrap().outcome, judge.done()),
-        (Outcome::Completed, vec![1])
-    );
 }
 
 #[tokio::test]

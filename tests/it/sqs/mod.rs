@@ -1,5 +1,6 @@
 //! The SQS feed against moto, through a proxy with AWS's limits and faults.
 
+mod binary;
 mod jobs;
 mod publishing;
 mod queues;
@@ -77,6 +78,13 @@ impl Queue {
         let feed = Sqs::new("direct", options(&self.name, &sqs_endpoint()));
         let depth = feed.depth(&durable()).await.unwrap();
         (depth.visible, depth.in_flight)
+    }
+
+    fn is_long_polled(&self) -> bool {
+        let polls = self.proxy.calls(strict::RECEIVE);
+        polls
+            .last()
+            .is_some_and(|call| call["WaitTimeSeconds"] == 20)
     }
 
     async fn publish(&self, units: &[Unit]) {

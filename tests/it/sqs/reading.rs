@@ -10,16 +10,9 @@ use crate::support::{eventually, until, within};
 
 /// Receives from an empty queue until a long poll is open.
 async fn go_idle(queue: &Queue, subscription: &mut Subscription) {
-    let is_long = || {
-        queue
-            .proxy
-            .calls(RECEIVE)
-            .last()
-            .is_some_and(|call| call["WaitTimeSeconds"] == 20)
-    };
     tokio::select! {
         received = subscription.reader.receive(PLENTY) => panic!("the queue is empty, but: {received:?}"),
-        () = until("a long poll", is_long) => {}
+        () = until("a long poll", || queue.is_long_polled()) => {}
     }
 }
 

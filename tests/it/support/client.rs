@@ -8,6 +8,9 @@ use lapin::types::{AMQPValue, FieldTable};
 
 use super::{Kind, Site};
 
+/// How many publishes wait for their confirms together, which also bounds a stream's chunks.
+const AT_ONCE: usize = 250;
+
 pub(super) async fn create(site: &Site) {
     let name = site.name.as_str();
     match site.kind {
@@ -40,38 +43,46 @@ pub(super) async fn publish(site: &Site, bodies: &[String]) {
         Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_) => {
             let (connection, channel) = amqp(site).await;
             channel.confirm_select(Default::default()).await.unwrap();
-            let mut confirms = Vec::new();
-            for body in bodies {
-                let (options, properties) = Default::default();
-                let sent = channel.basic_publish(
-                    "".into(),
-                    name.into(),
-                    options,
-                    body.as_bytes(),
-                    properties,
-                );
-                confirms.push(sent.await.unwrap());
-            }
-            for confirm in confirms {
-                assert!(confirm.await.unwrap().is_ack());
+            for some in bodies.chunks(AT_ONCE) {
+                let mut confirms = Vec::new();
+                for body in some {
+                    let (options, properties) = Default::default();
+                    let sent = channel.basic_publish(
+                        "".into(),
+                        name.into(),
+                        options,
+                        body.as_bytes(),
+                        properties,
+                    );
+                    confirms.push(sent.await.unwrap());
+                }
+                for confirm in confirms {
+                    assert!(confirm.await.unwrap().is_ack());
+                }
             }
             connection.close(200, "".into()).await.unwrap();
         }
         Kind::JetStream => {
             let nats = nats(site).await;
-            for body in bodies {
-                let sent = nats.publish(site.name.clone(), body.clone().into());
-                sent.await.unwrap().await.unwrap();
+            for some in bodies.chunks(AT_ONCE) {
+                let mut acks = Vec::new();
+                for body in some {
+                    let sent = nats.publish(site.name.clone(), body.clone().into());
+                    acks.push(sent.await.unwrap());
+                }
+                for ack in acks {
+                    ack.await.unwrap();
+                }
             }
         }
         Kind::Sqs | Kind::Fifo => {
             let sqs = sqs(site);
             let url = queue_url(&sqs, name).await.expect("the queue exists");
             for ten in bodies.chunks(10) {
-                let entries = ten.iter().map(|body| {
-                    let group = (site.kind == Kind::Fifo).then(|| body.clone());
+                let entries = ten.iter().enumerate().map(|(id, body)| {
+                    let group = (site.kind == Kind::Fifo).then(|| super::unique("group"));
                     let entry = SendMessageBatchRequestEntry::builder()
-                        .id(body)
+                        .id(id.to_string())
                         .message_body(body);
                     let entry = entry.set_message_group_id(group.clone());
                     entry.set_message_deduplication_id(group).build().unwrap()

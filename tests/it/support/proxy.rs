@@ -33,6 +33,7 @@ struct Shared {
     target: String,
     listener: Mutex<Option<TcpListener>>,
     accepted: AtomicUsize,
+    from_server: AtomicUsize,
     faults: watch::Sender<Faults>,
 }
 
@@ -58,6 +59,7 @@ impl Proxy {
             target,
             listener: Mutex::default(),
             accepted: AtomicUsize::default(),
+            from_server: AtomicUsize::default(),
             faults: watch::Sender::default(),
         });
         let proxy = Self {
@@ -83,6 +85,11 @@ impl Proxy {
     /// How many connections it has ever accepted.
     pub fn connections(&self) -> usize {
         self.shared.accepted.load(Ordering::SeqCst)
+    }
+
+    /// How many bytes it has ever passed from the server to its clients.
+    pub fn bytes_from_server(&self) -> usize {
+        self.shared.from_server.load(Ordering::SeqCst)
     }
 
     /// Closes the open connections. New ones work.
@@ -161,8 +168,14 @@ async fn relay(shared: &Shared, number: usize, mut client: TcpStream) -> io::Res
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();
     let (from_server, to_server) = server.split();
-    let up = copy(shared, number, from_client, to_server);
-    let down = copy(shared, number, from_server, to_client);
+    let up = copy(shared, number, from_client, to_server, None);
+    let down = copy(
+        shared,
+        number,
+        from_server,
+        to_client,
+        Some(&shared.from_server),
+    );
     tokio::try_join!(up, down).map(drop)
 }
 
@@ -171,6 +184,7 @@ async fn copy(
     number: usize,
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
+    total: Option<&AtomicUsize>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
@@ -178,7 +192,12 @@ async fn copy(
         open(shared, number).await;
         match read? {
             0 => return to.shutdown().await,
-            length => to.write_all(&buffer[..length]).await?,
+            length => {
+                to.write_all(&buffer[..length]).await?;
+                if let Some(total) = total {
+                    total.fetch_add(length, Ordering::SeqCst);
+                }
+            }
         }
     }
 }
