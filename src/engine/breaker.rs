@@ -203,7 +203,7 @@ impl Circuit {
         }
     }
 
-    fn end_streak(&mut self) {
+    pub fn end_streak(&mut self) {
         self.streak += 1;
         self.suspects = 0;
         self.has_charged = false;

@@ -155,6 +155,8 @@ impl Engine {
         }
         self.limits = None;
         self.ledger.clear();
+        // The same units will come again as strangers, and must not be counted twice.
+        self.circuit.end_streak();
         self.batcher = Batcher::new(self.batch);
         self.again.clear();
         self.delayed.clear();

@@ -13,6 +13,7 @@ mod pipeline;
 mod publish;
 mod quickstart;
 mod retention;
+mod simulation;
 #[cfg(feature = "sqs")]
 mod sqs;
 pub mod support;

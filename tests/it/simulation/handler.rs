@@ -1,0 +1,127 @@
+//! A handler that is slow, fails on some units, and has outages.
+
+use std::time::Duration;
+
+use feedmill::{Answer, Batch, Handler, Unit, Verdict, async_trait};
+use tokio::time::{Instant, sleep};
+
+use super::network::Link;
+use super::plan::{Fault, Nature, Plan, millis, one_in};
+use super::world::State;
+
+pub fn unit(plan: &Plan, number: usize) -> Unit {
+    Unit::new(number.to_string()).with_key(plan.units[number].key.to_string())
+}
+
+pub fn number(unit: &Unit) -> usize {
+    std::str::from_utf8(&unit.body).unwrap().parse().unwrap()
+}
+
+pub struct ModelHandler(pub Link);
+
+/// Holds a batch's keys until its call ends or is dropped.
+struct Busy<'a>(&'a Link, Vec<usize>);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.world.now();
+        let busy = &mut state.processes[self.0.worker].busy_keys;
+        busy.retain(|key| !self.1.contains(key));
+    }
+}
+
+#[async_trait]
+impl Handler for ModelHandler {
+    async fn handle(&self, batch: &Batch) -> Answer {
+        let Link { world, worker, .. } = &self.0;
+        let units: Vec<_> = batch.units.iter().map(number).collect();
+        let keys = units.iter().map(|unit| world.plan.units[*unit].key);
+        let busy = Busy(&self.0, keys.collect());
+        let hangs = {
+            let mut state = world.now();
+            let hangs = state.suffers(Fault::HandlerHangs) && one_in(15);
+            state.log(format_args!(
+                "worker {worker} runs {units:?}, hangs: {hangs}"
+            ));
+            state.check_order(*worker, &units);
+            state.processes[*worker].busy_keys.extend(&busy.1);
+            if hangs {
+                state.blame_if_alone(*worker, &units, 1);
+            }
+            hangs
+        };
+        if hangs {
+            return std::future::pending().await;
+        }
+        sleep(millis(0..=world.plan.slowest)).await;
+        let mut state = world.now();
+        let answer = state.answer(*worker, &units);
+        state.log(format_args!("worker {worker} on {units:?}: {answer:?}"));
+        drop(state);
+        answer
+    }
+}
+
+impl State {
+    fn answer(&mut self, worker: usize, units: &[usize]) -> Answer {
+        let plan = self.plan.clone();
+        let holds = |nature| units.iter().any(|unit| plan.units[*unit].nature == nature);
+        let outage = self.outage.filter(|(_, until)| Instant::now() < *until);
+        if let Some((Fault::Unavailable, _)) = outage {
+            return Answer::Unavailable {
+                reason: "the database is down".into(),
+                after: one_in(4).then(|| millis(0..=3000)),
+            };
+        }
+        if outage.is_some() || holds(Nature::Poison) {
+            self.blame_if_alone(worker, units, 1);
+            return Answer::failed("it crashed");
+        }
+        if holds(Nature::Rejected) && one_in(2) {
+            self.blame_if_alone(worker, units, plan.retry.attempts);
+            return Answer::Rejected("some unit is wrong".into());
+        }
+        // An ordered handler skips the units behind one that failed.
+        let mut failed_keys = Vec::new();
+        let verdict = |&unit: &usize| {
+            let key = plan.units[unit].key;
+            if plan.ordered && failed_keys.contains(&key) {
+                return Verdict::Done;
+            }
+            let verdict = self.verdict(worker, unit);
+            failed_keys.extend((verdict != Verdict::Done).then_some(key));
+            verdict
+        };
+        units.iter().map(verdict).collect()
+    }
+
+    fn verdict(&mut self, worker: usize, unit: usize) -> Verdict {
+        let record = &mut self.records[unit];
+        match self.plan.units[unit].nature {
+            Nature::Rejected => {
+                self.blame_if_alone(worker, &[unit], self.plan.retry.attempts);
+                Verdict::reject("it is wrong")
+            }
+            Nature::Flaky(times) if record.failures < times => {
+                record.failures += 1;
+                self.blame_if_alone(worker, &[unit], 1);
+                Verdict::Retry {
+                    reason: "its row is locked".into(),
+                    // Above `max_backoff`, so that a broker that can delay is asked to.
+                    after: one_in(4).then_some(Duration::from_secs(5)),
+                }
+            }
+            _ => {
+                record.successes += 1;
+                self.check_no_duplicate(unit);
+                Verdict::Done
+            }
+        }
+    }
+
+    fn blame_if_alone(&mut self, worker: usize, units: &[usize], attempts: u32) {
+        if let [unit] = *units {
+            *self.processes[worker].blamed.entry(unit).or_default() += attempts;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Real pipelines on model brokers, under paused time and faults that one seed decides.
+//!
+//! `FEEDMILL_SEEDS` takes a range (`0..100000`) to search, or one seed to replay with its trace.
+
+mod actors;
+mod broker;
+mod feed;
+mod handler;
+mod network;
+mod plan;
+mod promises;
+mod world;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use plan::Plan;
+use world::World;
+
+const DEFAULT_SEEDS: Range<u64> = 0..400;
+
+/// What one seed came to.
+#[derive(Debug, PartialEq)]
+struct Story {
+    broken: Option<String>,
+    trace: Vec<String>,
+}
+
+fn simulate(seed: u64, traced: bool) -> Story {
+    // The pipeline draws its jitter from this thread's generator, and so does the world.
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(async {
+        let world = World::new(Plan::draw(), traced);
+        actors::play(&world).await;
+        world.story()
+    })
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FEEDMILL_SEEDS") else {
+        return DEFAULT_SEEDS;
+    };
+    let number = |text: &str| text.parse().expect("FEEDMILL_SEEDS is SEED or FROM..TO");
+    match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// The lowest seed that breaks a promise, searched on every core.
+fn first_broken(seeds: &Range<u64>) -> Option<u64> {
+    let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
+    let search = || {
+        while let seed = next.fetch_add(1, Relaxed)
+            && seed < end.load(Relaxed)
+        {
+            if simulate(seed, false).broken.is_some() {
+                end.fetch_min(seed, Relaxed);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(search);
+        }
+    });
+    Some(end.into_inner()).filter(|end| *end < seeds.end)
+}
+
+#[test]
+fn every_promise_holds_under_every_seed() {
+    let seeds = seeds();
+    if seeds.end - seeds.start == 1 {
+        println!("{}", simulate(seeds.start, true).trace.join("\n"));
+    }
+    if let Some(seed) = first_broken(&seeds) {
+        let broken = simulate(seed, false).broken;
+        let broken = broken.as_deref().unwrap_or("it does not replay");
+        panic!("{broken}\nreplay it with FEEDMILL_SEEDS={seed}");
+    }
+}
+
+#[test]
+fn a_seed_replays_step_for_step() {
+    for seed in 0..20 {
+        let story = simulate(seed, true);
+        assert!(story.trace.len() > 1);
+        assert!(story == simulate(seed, true), "seed {seed} went two ways");
+    }
+}

@@ -1,0 +1,198 @@
+//! What a seed decides before anything runs: the broker, the settings, the units and the faults.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use feedmill::BatchLimits;
+use feedmill::feed::{Lag, Limits, Terms};
+use feedmill::pipeline::{Concurrency, Retry};
+
+/// Faults stop this long after the start.
+pub const STORM: Duration = Duration::from_secs(30);
+/// Shorter than SQS's own, which would only make each seed slower.
+const SQS_LAG: Lag = lag(30, 5);
+
+pub fn millis(range: RangeInclusive<u64>) -> Duration {
+    Duration::from_millis(fastrand::u64(range))
+}
+
+pub fn one_in(odds: u32) -> bool {
+    fastrand::u32(..odds) == 0
+}
+
+const fn lag(window: u64, interval: u64) -> Lag {
+    Lag {
+        window: Duration::from_secs(window),
+        interval: Duration::from_secs(interval),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    JetStream,
+    Sqs,
+    SqsFifo,
+    AmqpQueue,
+    AmqpStream,
+}
+
+/// How the handler treats a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Good,
+    /// Fails so many times, which is fewer than its attempts, and then succeeds.
+    Flaky(u32),
+    /// Takes its whole batch down, always.
+    Poison,
+    Rejected,
+}
+
+#[derive(Debug)]
+pub struct Planned {
+    pub run: usize,
+    pub key: usize,
+    pub nature: Nature,
+}
+
+/// Each plan has only some of these, so that one fault does not excuse what another would show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Kill,
+    Stop,
+    Cut,
+    /// The broker cannot be reached, perhaps for longer than a lease.
+    Partition,
+    /// A call fails before or after it took effect, in part, or never returns.
+    BadCalls,
+    Unavailable,
+    /// The handler crashes on everything for a while.
+    Outage,
+    HandlerHangs,
+    /// Standard SQS delivers a unit that is out already.
+    Duplicates,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub kind: Kind,
+    pub terms: Terms,
+    pub limits: Limits,
+    pub letters_lag: Option<Lag>,
+    pub workers: usize,
+    pub runs: usize,
+    pub faults: Vec<Fault>,
+    pub batch: BatchLimits,
+    pub concurrency: Concurrency,
+    pub hold: usize,
+    pub ordered: bool,
+    pub retry: Retry,
+    pub grace: Duration,
+    /// The longest that a batch takes, in milliseconds.
+    pub slowest: u64,
+    pub units: Vec<Planned>,
+}
+
+impl Plan {
+    pub fn draw() -> Self {
+        use {Fault::*, Kind::*};
+        let kind = fastrand::choice([JetStream, Sqs, SqsFifo, AmqpQueue, AmqpStream]).unwrap();
+        let (terms, limits) = kind.terms();
+        let mut faults = vec![Kill, Stop, Cut, Partition, BadCalls];
+        faults.extend([Unavailable, Outage, HandlerHangs]);
+        faults.extend((kind == Sqs).then_some(Duplicates));
+        let odds = fastrand::u32(2..=6);
+        faults.retain(|_| one_in(odds));
+        let retry = Retry {
+            attempts: fastrand::u32(1..=4),
+            backoff: millis(0..=800),
+            max_backoff: Duration::from_secs(3),
+        };
+        let (runs, least) = (fastrand::usize(1..=2), fastrand::usize(1..=3));
+        // Some handlers are slower than the lease.
+        let slowest = fastrand::choice([0, 20, 500, 500, 9000]).unwrap();
+        Self {
+            kind,
+            terms,
+            limits,
+            letters_lag: one_in(3).then_some(SQS_LAG),
+            workers: fastrand::usize(1..=3),
+            runs,
+            faults,
+            batch: BatchLimits {
+                size: fastrand::choice([1, 3, 8, 30]).unwrap(),
+                wait: millis(0..=400),
+                ..BatchLimits::default()
+            },
+            concurrency: Concurrency {
+                min: least,
+                max: least + if one_in(4) { 4 } else { 0 },
+            },
+            hold: fastrand::choice([4, 25, 10_000]).unwrap(),
+            ordered: kind == SqsFifo || one_in(3),
+            retry,
+            grace: millis(0..=10_000),
+            slowest,
+            units: units(if slowest > 500 { 25 } else { 90 }, runs, retry.attempts),
+        }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    /// Whether a key's units reach the handlers in feed order, as the docs say that they do.
+    pub fn keeps_order(&self) -> bool {
+        use Fault::{BadCalls, Cut, Kill, Partition};
+        let may_lapse = [Kill, Cut, Partition, BadCalls].map(|fault| self.has(fault));
+        self.ordered
+            && match self.kind {
+                Kind::AmqpStream | Kind::SqsFifo => true,
+                Kind::AmqpQueue => self.workers == 1,
+                Kind::JetStream => self.workers == 1 && !may_lapse.contains(&true),
+                Kind::Sqs => false,
+            }
+    }
+}
+
+impl Kind {
+    fn terms(self) -> (Terms, Limits) {
+        let (mut terms, mut limits) = (Terms::default(), Limits::default());
+        terms.log = matches!(self, Self::JetStream | Self::AmqpStream);
+        terms.locks_keys = self == Self::SqsFifo;
+        terms.lag = match self {
+            Self::Sqs | Self::SqsFifo => Some(SQS_LAG),
+            Self::AmqpQueue => Some(lag(6, 1)),
+            Self::JetStream | Self::AmqpStream => None,
+        };
+        if !matches!(self, Self::AmqpQueue | Self::AmqpStream) {
+            limits.lease = Some(millis(2000..=6000));
+            limits.max_delay = Some(Duration::from_secs(3600));
+        }
+        if !matches!(self, Self::Sqs | Self::SqsFifo) && one_in(3) {
+            limits.max_out = Some(fastrand::usize(1..=20));
+        }
+        (terms, limits)
+    }
+}
+
+fn units(most: usize, runs: usize, attempts: u32) -> Vec<Planned> {
+    let (count, keys) = (fastrand::usize(..=most), fastrand::usize(1..=12));
+    let mut units: Vec<_> = (0..count)
+        .map(|index| Planned {
+            run: index * runs / count,
+            key: fastrand::usize(..keys),
+            nature: match one_in(12) {
+                true => Nature::Flaky(fastrand::u32(..attempts)),
+                false => Nature::Good,
+            },
+        })
+        .collect();
+    // Half of the plans can Complete. Ten poison units and nothing else would be an outage.
+    if count > 0 && one_in(2) {
+        for _ in 0..fastrand::u32(1..=4) {
+            let nature = fastrand::choice([Nature::Poison, Nature::Rejected]).unwrap();
+            units[fastrand::usize(..count)].nature = nature;
+        }
+    }
+    units
+}

@@ -1,0 +1,152 @@
+//! The promises of `docs/guarantees.md`, as checks on each step of the world.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use feedmill::{Outcome, Report};
+use tokio::time::Instant;
+
+use super::world::State;
+
+/// A call that failed is made again within the pipeline's longest backoff.
+const AFTERMATH: Duration = Duration::from_secs(6);
+
+#[derive(Default)]
+pub struct Record {
+    pub successes: u32,
+    /// How often a fault made the broker deliver it again.
+    pub excuses: u32,
+    pub failures: u32,
+    pub lettered: bool,
+}
+
+/// One life of a worker.
+#[derive(Default)]
+pub struct Process {
+    pub killed: bool,
+    pub unreachable_until: Option<Instant>,
+    /// When the last fault on its link was over.
+    pub troubled_until: Option<Instant>,
+    /// How often its handler held each unit itself to blame. A rejection counts for all attempts.
+    pub blamed: BTreeMap<usize, u32>,
+    /// The keys that are in its handlers.
+    pub busy_keys: Vec<usize>,
+    /// The run of the last marker that it read.
+    pub sealed_run: Option<usize>,
+}
+
+impl Process {
+    pub fn trouble(&mut self, lasting: Duration) {
+        self.troubled_until = self.troubled_until.max(Some(Instant::now() + lasting));
+    }
+
+    fn has_excuse(&self, since: Instant) -> bool {
+        self.killed
+            || self
+                .troubled_until
+                .is_some_and(|at| at + AFTERMATH >= since)
+    }
+}
+
+impl Record {
+    fn is_finished(&self) -> bool {
+        self.successes > 0 || self.lettered
+    }
+}
+
+impl State {
+    /// The broker is about to forget the unit.
+    pub fn check_nothing_is_lost(&mut self, unit: usize) {
+        self.require(
+            self.records[unit].is_finished(),
+            format_args!("promise 1: unit {unit} was settled, neither handled nor dead-lettered"),
+        );
+    }
+
+    pub fn check_no_duplicate(&mut self, unit: usize) {
+        let record = &self.records[unit];
+        self.require(
+            record.successes <= record.excuses + 1,
+            format_args!("promise 2: unit {unit} was handled again, and no fault explains it"),
+        );
+    }
+
+    /// The broker takes back a unit that the worker leased at `since`, and did not settle.
+    pub fn check_lease_was_kept(&mut self, worker: usize, unit: usize, since: Instant) {
+        self.records[unit].excuses += 1;
+        self.require(
+            self.processes[worker].has_excuse(since),
+            format_args!("promise 3: worker {worker} let go of unit {unit} with no fault"),
+        );
+    }
+
+    pub fn check_receipt_is_current(&mut self, issuer: usize, session: usize) {
+        self.require(
+            issuer == session,
+            format_args!("promise 4: a receipt of session {issuer} was sent on {session}"),
+        );
+    }
+
+    pub fn check_verdict(&mut self, worker: usize, report: &Report, began: Instant) {
+        let run = self.processes[worker].sealed_run;
+        let of_run = |unit: &usize| Some(self.plan.units[*unit].run) <= run;
+        let units = || (0..self.records.len()).filter(of_run);
+        let is_drained = run.is_some() && units().all(|unit| self.broker.is_settled(unit));
+        let is_true = match report.outcome {
+            Outcome::Completed => {
+                is_drained && units().all(|unit| self.records[unit].successes > 0)
+            }
+            Outcome::Stalled => is_drained && self.records.iter().any(|record| record.lettered),
+            Outcome::Failed => {
+                let error = report.error.as_deref().unwrap_or_default();
+                let gave_up = error.contains("gave up") || error.contains("not been working");
+                gave_up && began < self.calm_at
+            }
+            _ => false,
+        };
+        self.require(
+            is_true,
+            format_args!("promise 5: worker {worker} ended with an untrue {report:?}"),
+        );
+    }
+
+    pub fn check_memory_is_bounded(&mut self, worker: usize, held: usize) {
+        self.require(
+            held <= self.plan.hold,
+            format_args!("promise 6: worker {worker} holds {held} units"),
+        );
+    }
+
+    pub fn check_wait_ended(&mut self, ended: bool, what: &str) {
+        self.require(ended, format_args!("promise 7: {what} did not end in time"));
+    }
+
+    pub fn check_letter_is_deserved(&mut self, worker: usize, unit: usize) {
+        let blamed = self.processes[worker].blamed.get(&unit).copied();
+        self.require(
+            blamed >= Some(self.plan.retry.attempts),
+            format_args!("promise 8: unit {unit} was dead-lettered after {blamed:?} failures"),
+        );
+    }
+
+    /// A batch is about to run.
+    pub fn check_order(&mut self, worker: usize, batch: &[usize]) {
+        let plan = self.plan.clone();
+        for (place, &unit) in batch.iter().enumerate().filter(|_| plan.ordered) {
+            let key = plan.units[unit].key;
+            self.require(
+                !self.processes[worker].busy_keys.contains(&key),
+                format_args!("order: key {key} is in two handlers of worker {worker}"),
+            );
+            let overtaken = (0..unit).find(|earlier| {
+                plan.units[*earlier].key == key
+                    && !self.records[*earlier].is_finished()
+                    && !batch[..place].contains(earlier)
+            });
+            self.require(
+                overtaken.is_none() || !plan.keeps_order(),
+                format_args!("order: unit {unit} overtook {overtaken:?}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! All that the simulation's parts share.
+
+use std::fmt::Arguments;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Story;
+use super::broker::Broker;
+use super::plan::{Fault, Plan, STORM};
+use super::promises::{Process, Record};
+
+pub struct World {
+    pub plan: Arc<Plan>,
+    /// Wakes the readers.
+    pub changed: Notify,
+    state: Mutex<State>,
+}
+
+pub struct State {
+    pub plan: Arc<Plan>,
+    pub broker: Broker,
+    /// What has happened to each unit, whatever the broker believes.
+    pub records: Vec<Record>,
+    /// Every worker that ever started.
+    pub processes: Vec<Process>,
+    /// What the handlers do to every batch, and until when.
+    pub outage: Option<(Fault, Instant)>,
+    pub calm_at: Instant,
+    broken: Option<String>,
+    trace: Option<Vec<String>>,
+}
+
+impl World {
+    pub fn new(plan: Plan, traced: bool) -> Arc<Self> {
+        let plan = Arc::new(plan);
+        let state = State {
+            plan: Arc::clone(&plan),
+            broker: Broker::default(),
+            records: plan.units.iter().map(|_| Record::default()).collect(),
+            processes: Vec::new(),
+            outage: None,
+            calm_at: Instant::now() + STORM,
+            broken: None,
+            trace: traced.then(|| vec![format!("{plan:?}")]),
+        };
+        Arc::new(Self {
+            plan,
+            changed: Notify::new(),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// The state, brought up to the present.
+    pub fn now(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap();
+        state.catch_up();
+        state
+    }
+
+    /// Changes the state in a way that readers may care about.
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.now());
+        self.changed.notify_waiters();
+        result
+    }
+
+    pub fn story(&self) -> Story {
+        let mut state = self.now();
+        Story {
+            broken: state.broken.take(),
+            trace: state.trace.take().unwrap_or_default(),
+        }
+    }
+}
+
+impl State {
+    /// Whether this fault can strike now.
+    pub fn suffers(&self, fault: Fault) -> bool {
+        self.plan.has(fault) && Instant::now() < self.calm_at
+    }
+
+    pub fn log(&mut self, line: Arguments<'_>) {
+        if let Some(trace) = &mut self.trace {
+            let seconds = (Instant::now() - (self.calm_at - STORM)).as_secs_f64();
+            trace.push(format!("{seconds:8.3} {line}"));
+        }
+    }
+
+    /// Records the first broken promise. A panic would not do: the pipeline catches those.
+    pub fn require(&mut self, holds: bool, otherwise: Arguments<'_>) {
+        if !holds && self.broken.is_none() {
+            self.log(format_args!("BROKEN: {otherwise}"));
+            self.broken = Some(otherwise.to_string());
+        }
+    }
+}
