@@ -7,6 +7,7 @@ mod project;
 mod proxy;
 mod site;
 mod wait;
+mod wrapped;
 
 pub use brokers::{Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, sqs_endpoint};
 pub use process::{Finished, Process, Signal};
@@ -14,6 +15,7 @@ pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};
 pub use site::{Kind, Site, bodies};
 pub use wait::{PATIENCE, eventually, until, within};
+pub use wrapped::wrapped;
 
 /// A name that no other test or run uses, and that every broker accepts.
 pub fn unique(prefix: &str) -> String {
