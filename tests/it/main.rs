@@ -4,9 +4,13 @@ mod admin;
 #[cfg(feature = "amqp")]
 mod amqp;
 mod config;
+mod content;
 mod contract;
+mod crash;
 mod daemon;
 mod e2e;
+mod fleet;
+mod limits;
 mod local;
 mod operator;
 mod pipeline;

@@ -1,0 +1,30 @@
+//! Going past a stated limit gives a clear refusal, within a cap on memory and CPU time.
+
+mod files;
+mod replies;
+mod units;
+
+use crate::support::{Finished, Process, Project, wrapped};
+
+/// The kernel ends a process that goes beyond either. An endless input would in a second.
+const CAPS: [&str; 4] = ["prlimit", "--data=402653184", "--cpu=20", "--"];
+
+const LOCAL: &str = "[feeds.units]\nkind = 'local'\n";
+
+async fn capped(project: &Project, arguments: &[&str]) -> Finished {
+    let mut command = wrapped(&CAPS, &project.command(arguments));
+    // Threads' stacks count as data, and their number would follow the machine's cores.
+    command.env("TOKIO_WORKER_THREADS", "2");
+    Process::spawn(&mut command).wait().await
+}
+
+#[track_caller]
+fn assert_refused(run: Finished, code: i32, cause: &str) {
+    let log = run.exited(code).stderr;
+    assert!(log.contains(cause), "no {cause:?} in {log:.2000}");
+    assert!(log.len() < 64 << 10, "the refusal quotes its input");
+}
+
+fn nested(levels: usize) -> String {
+    "[".repeat(levels) + &"]".repeat(levels)
+}
