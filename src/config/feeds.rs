@@ -245,7 +245,7 @@ pub(super) fn is_filter(subject: &str) -> bool {
 }
 
 fn sqs(table: &mut Table<'_>) -> FeedKind {
-    let web = |value: &Value<'_>| value.render(&value.url(&["https", "http"])?);
+    let web = |value: &Value<'_>| value.render(&hide(value, value.url(&["https", "http"])?));
     let queue = table.required("queue", |queue| {
         if queue.text()?.contains("://") {
             return web(queue);

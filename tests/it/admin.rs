@@ -4,8 +4,11 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::daemon::{copying, publish, scripted};
-use crate::support::{Process, Project, Signal, eventually, free_port, within};
+use crate::daemon::{ask, copying, publish, scripted};
+use crate::support::{
+    Broker, Kind, PrivateBroker, Process, Project, Signal, Site, eventually, free_port, until,
+    within,
+};
 
 struct Served {
     project: Project,
@@ -33,16 +36,7 @@ impl Served {
     }
 
     async fn ask(&self, request: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (self.connect().await, String::new());
-        stream
-            .write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes())
-            .await
-            .unwrap();
-        within("an answer", stream.read_to_string(&mut answer))
-            .await
-            .unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head[9..12].parse().unwrap(), body.into())
+        ask(self.port, request).await
     }
 
     /// Waits until `path` answers with this status and a body that has this text.
@@ -52,6 +46,12 @@ impl Served {
             (answer.0 == status && answer.1.contains(text)).then_some(answer.1)
         })
         .await
+    }
+
+    /// Waits for a sample that begins with this, after `feedmill_`.
+    async fn measures(&self, sample: &str) -> String {
+        self.answers("/metrics", 200, &format!("\nfeedmill_{sample}"))
+            .await
     }
 }
 
@@ -74,9 +74,7 @@ async fn metrics_and_status_tell_what_became_of_the_units() {
         r#"backlog_units{pipeline="a"} 0"#,
     ];
     for sample in samples {
-        served
-            .answers("/metrics", 200, &format!("\nfeedmill_{sample}"))
-            .await;
+        served.measures(sample).await;
     }
     let metrics = served.ask("GET /metrics").await.1;
     assert!(
@@ -100,12 +98,8 @@ async fn a_paused_pipeline_is_healthy_but_not_ready() {
     let config = scripted("a", "[ -e mended ] || exit 75") + "retry.backoff = '50ms'";
     let served = Served::start(&config, "x\ny").await;
     served.answers("/readyz", 503, "a: paused").await;
-    served
-        .answers("/metrics", 200, r#"feedmill_breaker_open{pipeline="a"} 1"#)
-        .await;
-    served
-        .answers("/metrics", 200, r#"feedmill_backlog_units{pipeline="a"} 2"#)
-        .await;
+    served.measures(r#"breaker_open{pipeline="a"} 1"#).await;
+    served.measures(r#"backlog_units{pipeline="a"} 2"#).await;
     let Served { project, .. } = &served;
     assert_eq!(project.run(&["health"]).await.exited(0).stdout, "ok\n");
     assert!(
@@ -164,30 +158,86 @@ async fn an_address_in_use_fails_the_start() {
     );
 }
 
-#[cfg(feature = "jetstream")]
+#[tokio::test]
+async fn the_gauges_show_what_a_slow_handler_holds_and_how_old_it_is() {
+    let config = scripted("a", "until [ -e go ]; do sleep 0.05; done");
+    let served = Served::start(&config, "12345").await;
+    served.measures(r#"running_batches{pipeline="a"} 1"#).await;
+    let metrics = served.measures(r#"held_units{pipeline="a"} 1"#).await;
+    let value = |name: &str| {
+        let prefix = format!(r#"feedmill_{name}{{pipeline="a"}} "#);
+        let value = metrics.lines().find_map(|line| line.strip_prefix(&prefix));
+        value.expect(name).parse::<f64>().unwrap()
+    };
+    assert!(
+        value("held_bytes") >= 5.0 && value("lag_seconds") > 0.0,
+        "{metrics}"
+    );
+    served.project.write("go", "");
+    served.measures(r#"held_units{pipeline="a"} 0"#).await;
+}
+
+#[tokio::test]
+async fn the_manual_lists_every_metric() {
+    let served = Served::start(&copying("a"), "x").await;
+    let metrics = served.measures("dead_letters{").await;
+    let names = metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE feedmill_"));
+    let names: Vec<_> = names.map(|rest| rest.split(' ').next().unwrap()).collect();
+    assert!(names.len() > 15, "{metrics}");
+    let manual = include_str!("../../docs/operations.md");
+    for name in names {
+        let listed = |end| manual.contains(&format!("`{name}{end}"));
+        assert!(listed('`') || listed('{'), "{name}");
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
-async fn readiness_goes_false_when_the_broker_is_cut_off_and_comes_back() {
-    let (stream, proxy) = (
-        crate::daemon::Stream::new(),
-        crate::support::Proxy::to(&crate::support::nats_url()),
-    );
-    let config = copying("a").replace("kind = 'local'", &stream.keys(&proxy.url()))
-        + "dead_letters = 'discard'";
+async fn a_standby_is_ready_but_not_active_until_it_takes_over() {
+    let site = Site::new(Kind::Stream(Broker::RabbitMq3)).await;
+    let feed = site
+        .toml(&site.url)
+        .replacen(&format!("'{}'", site.name), "a", 1);
+    let config = copying("a").replace("[feeds.a]\nkind = 'local'\n", &feed)
+        + "durable = 'work'\ndead_letters = 'discard'";
+    let first = Served::start(&config, "").await;
+    first.measures(r#"active{pipeline="a"} 1"#).await;
+    let second = Served::start(&config, "").await;
+    let metrics = second
+        .measures(r#"state{pipeline="a",state="standby"} 1"#)
+        .await;
+    assert!(metrics.contains(r#"feedmill_active{pipeline="a"} 0"#));
+    assert_eq!(second.ask("GET /readyz").await.0, 200);
+    first.process.stop(Signal::TERM).await.exited(0);
+    second.measures(r#"active{pipeline="a"} 1"#).await;
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn own_broker_readiness_goes_false_within_seconds_of_its_death_and_comes_back() {
+    let broker = PrivateBroker::start(Broker::Nats, "").await;
+    let keys = crate::daemon::Stream::new().keys(&broker.url());
+    let config = copying("a").replace("kind = 'local'", &keys) + "dead_letters = 'discard'";
     let served = Served::start(&config, "before").await;
     served.answers("/status", 200, r#""handled": 1"#).await;
     served.answers("/readyz", 200, "ok").await;
-    proxy.refuse();
-    served.answers("/readyz", 503, "a: reconnecting").await;
+    broker.kill().await;
+    let unready = served.answers("/readyz", 503, "a: reconnecting");
+    let noticed = tokio::time::timeout(std::time::Duration::from_secs(15), unready).await;
+    noticed.expect("readiness goes false without waiting for a heartbeat");
     assert_eq!(served.ask("GET /healthz").await.0, 200);
+    served.measures(r#"ready{pipeline="a"} 0"#).await;
 
-    proxy.restore();
+    broker.restart().await;
     served.answers("/readyz", 200, "ok").await;
+    let metrics = served.measures("reconnects_total").await;
+    assert!(!metrics.contains(r#"reconnects_total{pipeline="a"} 0"#));
     publish(&served.project, "a", "after").await;
-    crate::support::until("the later unit", || {
+    until("the later unit", || {
         served.project.read("a.txt").ends_with("after\n")
     })
     .await;
     served.process.stop(Signal::TERM).await.exited(0);
-    stream.delete().await;
 }

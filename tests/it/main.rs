@@ -18,6 +18,8 @@ mod publish;
 mod quickstart;
 mod retention;
 mod simulation;
+mod secrets;
 #[cfg(feature = "sqs")]
 mod sqs;
 pub mod support;
+mod tls;

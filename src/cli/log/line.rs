@@ -112,11 +112,11 @@ impl Fields {
     }
 }
 
-/// A failure as a compiler would print it, line breaks kept.
+/// A failure as a compiler would print it. Each of its lines is an error of its own.
 pub(super) fn failure(message: &str, style: Style) -> String {
-    let message = message.strip_prefix("error: ").unwrap_or(message);
-    let lines: Vec<_> = message.lines().map(escape).collect();
-    format!("{}: {}\n", style.paint("1;31", "error"), lines.join("\n"))
+    let label = style.paint("1;31", "error");
+    let labelled = |line| format!("{label}: {}\n", escape(line));
+    message.lines().map(labelled).collect()
 }
 
 fn bare(value: &Value) -> String {

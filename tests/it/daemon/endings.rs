@@ -1,11 +1,13 @@
 //! What ends the process, with which exit code and which report.
 
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
+use rustix::process::{Pid, kill_process_group};
 use serde_json::json;
 
 use super::{copying, numbers, publish, report, scripted};
-use crate::support::{Project, Signal, eventually};
+use crate::support::{Process, Project, Signal, eventually};
 
 const JOB: [&str; 5] = ["run", "--until", "sealed", "--report", "report.json"];
 const DAEMON: [&str; 3] = ["run", "--report", "report.json"];
@@ -45,6 +47,33 @@ async fn a_signal_is_exit_4_for_a_job_and_0_for_a_daemon() {
         process.stop(signal).await.exited(code);
         assert_eq!(report(&project)["outcome"], "stopped");
     }
+}
+
+#[tokio::test]
+async fn ctrl_c_to_the_process_group_lets_the_running_batch_finish() {
+    let script = r#"touch began; until [ -e go ]; do sleep 0.05; done; echo "$0" >>out.txt"#;
+    let project = Project::new(&format!("shutdown.grace = '1h'\n{}", scripted("a", script)));
+    publish(&project, "a", "x\ny").await;
+    let mut process = Process::spawn(project.command(&JOB).process_group(0));
+    process
+        .until("the handler", || project.path("began").exists())
+        .await;
+    let group = Pid::from_raw(process.id() as i32).unwrap();
+    kill_process_group(group, Signal::INT).unwrap();
+    process.event("pipeline_stopping").await;
+    project.write("go", "");
+    assert!(
+        process
+            .wait()
+            .await
+            .exited(4)
+            .events("batch_failed")
+            .is_empty()
+    );
+    assert_eq!(project.read("out.txt"), "x\n");
+
+    project.run(&JOB).await.exited(0);
+    assert_eq!(project.read("out.txt"), "x\ny\n");
 }
 
 #[tokio::test]

@@ -9,8 +9,10 @@ mod reload;
 mod service;
 
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::support::Project;
+use crate::support::{Project, within};
 
 /// A pipeline `name` on a local feed of that name, which copies bodies to `name.txt`.
 pub fn copying(name: &str) -> String {
@@ -34,6 +36,19 @@ pub async fn publish(project: &Project, feed: &str, lines: &str) {
         .run_with_input(&["publish", feed, "--seal"], lines)
         .await
         .exited(0);
+}
+
+/// The status and body of the admin endpoint's answer to a method and path.
+pub async fn ask(port: u16, request: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+    let request = format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n");
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    within("an answer", stream.read_to_string(&mut answer))
+        .await
+        .unwrap();
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+    (head[9..12].parse().unwrap(), body.into())
 }
 
 fn numbers(count: usize) -> Vec<String> {
