@@ -24,6 +24,8 @@ pub struct Tls {
 impl Tls {
     /// Call this only for a connection that uses TLS: it fails on a machine with no roots.
     pub(crate) fn client_config(&self) -> io::Result<ClientConfig> {
+        // Named, since rustls panics at choosing one in a program that has compiled in two.
+        #[allow(deprecated, reason = "it only lacks post-quantum key exchange")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()

@@ -8,7 +8,7 @@ use super::{Cli, Exit, Failure};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  feedmill completions bash > ~/.local/share/bash-completion/completions/feedmill
+  feedmill completions bash > /etc/bash_completion.d/feedmill
   feedmill completions zsh > ~/.zfunc/_feedmill
   feedmill completions fish > ~/.config/fish/completions/feedmill.fish";
 

@@ -32,7 +32,7 @@ use exit::{Exit, Failure};
 
 const EXAMPLES: &str = "\
 Examples:
-  feedmill init                                Write a starter config and handler
+  feedmill init                                Write a starter project
   feedmill run                                 Work until stopped
   feedmill run --input orders.jsonl            Work through one file, then exit
   feedmill publish orders orders.jsonl --seal  Publish a run and mark its end
@@ -111,7 +111,7 @@ enum Command {
     /// Remove a durable, so that its log stops keeping entries for it
     #[command(after_help = seek::FORGET_EXAMPLES)]
     Forget(seek::ForgetArgs),
-    /// Check the config, the handlers' programs and, if asked, the brokers
+    /// Check the config, its handlers and, if asked, its brokers
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
     /// Write a starter config, a handler and some input

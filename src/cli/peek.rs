@@ -15,9 +15,9 @@ const DEFAULT_LIMIT: u64 = 10;
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill peek orders -n 3
-  feedmill peek orders --pipeline load-orders   What this pipeline has yet to settle
-  feedmill peek orders-dead --reason timeout    The dead letters with this in their reason
-  feedmill peek orders-dead --all > dead.jsonl  A copy that `publish --format jsonl` reads";
+  feedmill peek orders --pipeline load-orders   What it has yet to settle
+  feedmill peek orders-dead --reason timeout    Those that died of this
+  feedmill peek orders-dead --all > dead.jsonl  For `publish --format jsonl`";
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -58,6 +58,10 @@ impl Bar {
         self.0.set_message(message);
     }
 
+    pub fn show_units(&self, position: u64, units: u64) {
+        self.show(position, format!("{} published", HumanCount(units)));
+    }
+
     fn show_job(&self, view: &View) {
         let (settled, totals) = (view.settled(), view.status.totals);
         let mut remarks = Vec::new();

@@ -7,7 +7,7 @@ use crate::feed::{Durable, Feed, Start};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  feedmill seek load-orders first                 Handle again all that the log retains
+  feedmill seek load-orders first                 Handle it all again
   feedmill seek load-orders next                  Skip all that is in it now
   feedmill seek load-orders 41                    Go on from this offset
   feedmill seek load-orders 2026-01-05T10:00:00Z  Go on from this time
@@ -16,7 +16,7 @@ Stop the pipeline's workers first.";
 
 pub(super) const FORGET_EXAMPLES: &str = "\
 Example:
-  feedmill forget orders old-report  Stop keeping entries for a pipeline that is gone";
+  feedmill forget orders old-report  Stop keeping entries for that pipeline";
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -52,7 +52,7 @@ const HEADINGS: [&str; 8] = [
     "DELAYED",
     "IN FLIGHT",
     "POSITION",
-    "DEAD LETTERS",
+    "DEAD",
     "MARKER",
 ];
 

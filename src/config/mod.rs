@@ -6,6 +6,7 @@ mod build;
 mod error;
 mod feeds;
 mod handlers;
+mod homes;
 mod keep;
 mod machine;
 mod pipelines;

@@ -76,7 +76,11 @@ impl Source {
                     .copied()
                     .unwrap_or(usize::MAX);
             }
-            let message = format!("not valid TOML: {}", error.message());
+            let cause = place.and_then(|place| slip(self.text.lines().nth(place.line - 1)?));
+            let message = match cause {
+                Some(cause) => format!("not valid TOML: {}; {cause}", error.message()),
+                None => format!("not valid TOML: {}", error.message()),
+            };
             problems.push(Problem {
                 place,
                 key: String::new(),
@@ -84,6 +88,23 @@ impl Source {
             });
         }
         problems
+    }
+}
+
+/// What pasting or a word processor has done to a line, which the parser's own words do not name.
+fn slip(line: &str) -> Option<&'static str> {
+    let is_invisible =
+        |c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
+    if line.starts_with("```") {
+        Some("remove this Markdown fence")
+    } else if line.contains(is_invisible) {
+        Some("the line holds a no-break or invisible space, so type it again")
+    } else if line.contains(['“', '”', '‘', '’']) {
+        Some("the line holds curly quotes, and TOML needs straight ones")
+    } else if line.contains('\\') && line.contains('"') {
+        Some("a backslash is an escape between double quotes, but not between single ones")
+    } else {
+        None
     }
 }
 

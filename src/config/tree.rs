@@ -9,6 +9,7 @@ use std::path::Path;
 use toml::de::DeValue;
 
 use super::error::{Problem, nearest, suggest};
+use super::homes;
 use super::source::Source;
 use super::template::Env;
 
@@ -273,10 +274,17 @@ impl<'a> Table<'a> {
             if self.known.contains(name) {
                 continue;
             }
-            if let Some((meant, true)) = nearest(name, &self.known) {
+            let near = nearest(name, &self.known);
+            if let Some((meant, true)) = near {
                 self.missing.retain(|(key, _)| *key != meant);
             }
-            value.error(format!("unknown key; {}", suggest(name, &self.known)));
+            let advice = match (near, homes::describe(name, &self.value.key)) {
+                (Some((best, false)), Some(home)) => {
+                    format!("{home}, and the nearest here is `{best}`")
+                }
+                _ => suggest(name, &self.known),
+            };
+            value.error(format!("unknown key; {advice}"));
         }
         for (_, message) in self.missing {
             self.value.error(message);

@@ -129,9 +129,14 @@ async fn ambiguous_input_is_refused_with_its_line_and_not_sealed() {
 }
 
 #[tokio::test]
-async fn input_that_is_empty_or_one_json_document_gets_a_warning() {
+async fn input_that_is_empty_or_one_document_gets_a_warning() {
     let project = Project::new(CONFIG);
-    for (input, warnings) in [("\n", 1), ("[\n1\n]", 1), ("[1]\n[\n", 0)] {
+    for (input, warnings) in [
+        ("\n", 1),
+        ("[\n1\n]", 1),
+        ("```json\n1\n```", 1),
+        ("[1]\n[\n", 0),
+    ] {
         let published = project
             .run_with_input(&["publish", "in"], input)
             .await

@@ -7,6 +7,14 @@ use serde_json::Value;
 use tracing::Level;
 use tracing::field::{Field, Visit};
 
+/// Events' fields that are for programs. A person has them in the message already.
+const SAID: [(&str, &str); 4] = [
+    ("pipeline_ended", "outcome"),
+    ("pipeline_restarting", "seconds"),
+    ("pipeline_started", "job"),
+    ("published", "units"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Style {
     Json,
@@ -76,10 +84,18 @@ impl Fields {
 
     fn text(mut self, level: Level, event: Value, message: &Value, style: Style) -> String {
         let now = Timestamp::now();
+        let mut subject = self.take("pipeline").map(|name| bare(&name));
         let time = if style == Style::Text {
             self.0.insert(0, ("event", event));
             format!("{now:.3}")
         } else {
+            let feed = self.take("feed").map(|name| bare(&name));
+            subject = subject.or(feed);
+            if event == "handler_stderr" || event == "handler_stdout" {
+                subject = subject.map(|name| name + " handler");
+            }
+            self.0
+                .retain(|(name, _)| !SAID.iter().any(|said| event == said.0 && *name == said.1));
             now.strftime("%H:%M:%SZ").to_string()
         };
         let colour = match level {
@@ -93,8 +109,8 @@ impl Fields {
             style.paint("2", time),
             style.paint(colour, format!("{level:>5}"))
         );
-        if let Some(pipeline) = self.take("pipeline") {
-            let _ = write!(line, "{}: ", style.paint("1", bare(&pipeline)));
+        if let Some(subject) = subject {
+            let _ = write!(line, "{}: ", style.paint("1", subject));
         }
         line += &bare(message);
         for (name, value) in self.0 {
@@ -194,6 +210,18 @@ mod tests {
             .unwrap()
             .parse::<Timestamp>()
             .unwrap();
+    }
+
+    #[test]
+    fn a_terminal_line_leads_with_its_subject_and_says_nothing_twice() {
+        let mut fields = Fields::new("published", "published 3 units");
+        fields.add("feed", "orders");
+        fields.add("units", 3);
+        let line = fields.render(Level::INFO, Style::Terminal { colour: false });
+        assert!(
+            line.ends_with(" INFO orders: published 3 units\n"),
+            "{line}"
+        );
     }
 
     #[test]

@@ -28,7 +28,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill publish orders orders.jsonl --seal
   feedmill publish orders --seal --run 2026-01-05 -- ./export-orders.sh
-  feedmill publish images photo.jpg --format raw --header content-type=image/jpeg
+  feedmill publish images a.jpg --format raw --header content-type=image/jpeg
   feedmill peek orders-dead | feedmill publish archive --format jsonl";
 
 #[derive(clap::Args)]
@@ -99,9 +99,9 @@ impl Args {
                 .units
                 .iter_mut()
                 .for_each(|unit| self.label(unit, key.as_ref()));
-            source.warn_of_one_document(&chunk);
+            source.warn_of_a_document(&chunk);
             producer.publish(chunk, &source.name).await?;
-            bar.show(source.position(), units(producer.confirmed));
+            bar.show_units(source.position(), producer.confirmed);
         }
         drop(bar);
         if producer.confirmed == 0 {
@@ -159,5 +159,5 @@ pub(super) fn log_published(feed: &str, count: u64) {
 
 /// A count with its noun.
 pub(super) fn units(count: u64) -> String {
-    format!("{count} unit{}", if count == 1 { "" } else { "s" })
+    super::check::count(count, "unit")
 }

@@ -109,17 +109,20 @@ impl Source {
         self.cutter.position
     }
 
-    /// A JSON file of several lines is valid input, but is rarely meant to be cut at each.
-    pub fn warn_of_one_document(&self, chunk: &Chunk) {
-        if let ([1, ..], [first, ..]) = (&chunk.lines[..], &chunk.units[..])
-            && matches!(first.body.trim_ascii(), b"[" | b"{")
-        {
-            tracing::warn!(
-                event = "input_doubtful",
-                "{} looks like one JSON document, yet each line becomes a unit; `jq -c '.[]'` turns an array into lines",
-                self.name
-            );
-        }
+    /// A JSON or Markdown file is valid input, but is rarely meant to be cut at each line.
+    pub fn warn_of_a_document(&self, chunk: &Chunk) {
+        let ([1, ..], [first, ..]) = (&chunk.lines[..], &chunk.units[..]) else {
+            return;
+        };
+        let doubt = match first.body.trim_ascii() {
+            b"[" | b"{" => {
+                "it looks like one JSON document, yet each line becomes a unit; \
+                 `jq -c '.[]'` turns an array into lines"
+            }
+            [b'`', b'`', b'`', ..] => "it is a Markdown fence, and becomes a unit like any line",
+            _ => return,
+        };
+        tracing::warn!(event = "input_doubtful", "{}, line 1: {doubt}", self.name);
     }
 
     /// An empty run is valid, but is also what a failed export leaves.

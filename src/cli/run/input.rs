@@ -190,7 +190,7 @@ impl Content {
             .map_err(|failure| Failure::usage(failure.message))?
         {
             hash(&mut hasher, &chunk.units);
-            source.warn_of_one_document(&chunk);
+            source.warn_of_a_document(&chunk);
             content.units += chunk.units.len() as u64;
         }
         if content.units == 0 {
@@ -228,7 +228,7 @@ impl Content {
                 note.confirmed = read;
                 journal.write(note);
             }
-            bar.show(source.position(), units(read));
+            bar.show_units(source.position(), read);
         }
         if hex(hasher) != self.digest {
             note.confirmed = 0;

@@ -157,6 +157,9 @@ impl Args {
             never = notices => match never {},
         };
         *reports = supervisor.finish().await;
+        if log::is_interactive() {
+            reports.iter().for_each(|report| advise(&config, report));
+        }
         verdict
     }
 
@@ -243,6 +246,20 @@ impl Args {
             "reloaded the config"
         );
         Ok(config)
+    }
+}
+
+/// Tells a person what to do about a job that has left dead letters.
+fn advise(config: &Config, report: &Report) {
+    let name = &*report.name;
+    if let Ok(Some(dead)) = config.pipeline_config(name).map(|it| &it.dead_letters)
+        && report.outcome == Outcome::Stalled
+        && report.dead_lettered > 0
+    {
+        tracing::info!(
+            event = "advice",
+            "`feedmill peek {dead}` shows the dead letters, and `feedmill redrive {name}` tries them again"
+        );
     }
 }
 

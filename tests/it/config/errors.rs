@@ -31,6 +31,25 @@ level = 'warning'
 }
 
 #[test]
+fn a_key_in_the_wrong_table_is_told_where_it_belongs() {
+    for (key, home) in [
+        (
+            "timeout = '1s'",
+            "`timeout` belongs in [pipelines.NAME.handler], and",
+        ),
+        ("attempts = 3", "in [pipelines.NAME.retry]"),
+        ("state_dir = 'x'", "above the first table"),
+    ] {
+        assert_refused(&format!("{VALID}{key}"), 5, home);
+    }
+    assert_refused(
+        &VALID.replace("'-'", "'-', command = ['x']"),
+        4,
+        "another `kind`",
+    );
+}
+
+#[test]
 fn an_error_causes_no_second_one() {
     assert_refused(
         &VALID.replace("'local'", "'locale'"),

@@ -2,7 +2,7 @@
 
 use feedmill::Config;
 
-use super::{VALID, problems};
+use super::{VALID, assert_refused, problems};
 use crate::support::{Process, Project};
 
 fn saved_forms(text: &str) -> Vec<Vec<u8>> {
@@ -42,6 +42,25 @@ fn an_encoding_that_cannot_be_told_is_refused_with_its_line() {
     let unmarked: Vec<_> = VALID.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(problems(unmarked)[0].starts_with("1:2: this is not UTF-8"));
     assert!(problems(b"\n# caf\xe9\n")[0].starts_with("2:6: this is not UTF-8"));
+}
+
+#[test]
+fn blank_rows_change_nothing() {
+    let project = Project::new(&VALID.replace('\n', " \n\n \t\r\n"));
+    Config::load(project.path("feedmill.toml")).unwrap();
+}
+
+#[test]
+fn what_pasting_does_to_a_line_is_named() {
+    for (line, cause) in [
+        ("```", "Markdown fence"),
+        ("rate\u{a0}= 5", "no-break"),
+        ("rate =\u{a0}5", "no-break"),
+        ("durable = “a”", "curly quotes"),
+        (r#"durable = "C:\Users""#, "backslash"),
+    ] {
+        assert_refused(&format!("{VALID}{line}\n"), 5, cause);
+    }
 }
 
 #[test]

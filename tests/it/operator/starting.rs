@@ -78,6 +78,11 @@ async fn completions_know_the_commands_and_each_has_an_example_in_its_help() {
     let project = Project::empty();
     let script = project.run(&["completions", "bash"]).await.exited(0).stdout;
     for command in [
+        "run",
+        "publish",
+        "seal",
+        "unseal",
+        "health",
         "check",
         "init",
         "schema",
@@ -95,6 +100,11 @@ async fn completions_know_the_commands_and_each_has_an_example_in_its_help() {
             "{command}"
         );
         let help = project.run(&[command, "--help"]).await.exited(0).stdout;
+        let mut examples = help.lines().filter(|line| line.starts_with("  feedmill "));
+        assert!(
+            examples.all(|line| line.len() < 80),
+            "a terminal would wrap\n{help}"
+        );
         assert!(help.contains(&format!("\n  feedmill {command}")), "{help}");
     }
 }
