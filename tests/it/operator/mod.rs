@@ -1,6 +1,7 @@
 //! The operator's commands, through the built binary on local feeds.
 
 mod dead_letters;
+mod manual;
 mod positions;
 mod starting;
 mod watching;
