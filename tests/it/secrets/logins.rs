@@ -55,7 +55,7 @@ async fn an_odd_password_reaches_rabbitmq_exactly_and_its_refusal_does_not_show_
             );
             assert!(finished.exited(1).stderr.contains("feed `in`"));
             let plain = format!("\0worker\0{SECRET}");
-            let field = [&(plain.len() as u32).to_be_bytes(), plain.as_bytes()].concat();
+            let field = [&(plain.len() as u32).to_be_bytes()[..], plain.as_bytes()].concat();
             assert!(memchr::memmem::find(&sent, &field).is_some(), "way {way}");
         });
     }

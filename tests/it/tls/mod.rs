@@ -44,7 +44,7 @@ enum Way {
 async fn units_pass_through_every_client(ways: [Way; 4], roots: &str) {
     let project = Project::empty();
     let authority = Authority::new(&project);
-    let reach = async |plain: &str, way| match way {
+    let reach = async |plain: &str, way: Way| match way {
         Way::Plain => (plain.to_owned(), ""),
         Way::SystemRoots => (authority.front(plain, false).await, ""),
         Way::OwnCa => (authority.front(plain, true).await, MUTUAL),
