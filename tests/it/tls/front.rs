@@ -45,15 +45,20 @@ impl Authority {
     }
 
     fn acceptor(&self, mutual: bool) -> TlsAcceptor {
+        #[allow(deprecated, reason = "it only lacks post-quantum key exchange")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        let mut clients = WebPkiClientVerifier::builder(roots.into());
+        let mut clients =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         if !mutual {
             clients = clients.allow_unauthenticated();
         }
         let (certificate, key) = self.issue("127.0.0.1");
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_client_cert_verifier(clients.build().unwrap())
             .with_single_cert(vec![certificate.der().clone()], key);
         Arc::new(config.unwrap()).into()
