@@ -46,7 +46,8 @@ async fn every_command_and_flag_is_in_the_manual() {
     let script = script.exited(0).stdout;
     let words: Vec<_> = script.split_whitespace().collect();
     let named = words.windows(2).filter_map(|pair| match pair {
-        [_, "version" | "help"] => None,
+        // The script has a local variable `cmd`, which `set -l` declares.
+        [_, "version" | "help" | "cmd"] => None,
         ["-l", flag] => Some(format!("--{flag}")),
         ["\"__fish_feedmill_using_subcommand", name] => Some(name.replace(['"', ';'], "")),
         _ => None,
