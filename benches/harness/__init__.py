@@ -1,0 +1,1 @@
+"""The benchmark: `trials` lists what is measured, and `targets` what it should show."""

@@ -1,0 +1,80 @@
+"""Drains a backlog with one contender, and gives its rate, CPU and memory."""
+
+import json
+import subprocess
+import time
+from dataclasses import replace
+
+from . import units, worker
+from .config import Table
+from .places import BENCHES, PEERS, PYTHON
+from .process import Command, Process, Usage, cpu_seconds, expect
+from .results import Figures
+from .site import Feed, Site
+
+PEER_COMMANDS: dict[str, Command] = {
+    "mq-bridge": [PYTHON, BENCHES / "peers/with_mq_bridge.py"],
+    "faststream": [PYTHON, BENCHES / "peers/with_faststream.py"],
+    "sqs-consumer": ["node", PEERS / "with_sqs_consumer.mjs"],
+}
+
+
+def bare(site: Site, count: int) -> Figures:
+    with site.backlog(count) as feed:
+        usage, seen = _measure(site, feed, site.bare("drain", feed.name, str(count)))
+        expect("bytes received", int(usage.output), count * units.SIZE)
+        site.expect_drained(feed)
+    return _figures(count, usage) | seen
+
+
+def feedmill(site: Site, count: int, settings: Table) -> Figures:
+    with site.backlog(count) as feed:
+        [job] = worker.jobs(site, feed, settings)
+        usage, seen = _measure(site, feed, job, subprocess.DEVNULL)
+        worker.expect_completed(site, feed)
+    seconds = usage.seconds - worker.WINDOWS.get(site.kind, 0)
+    return _figures(count, replace(usage, seconds=seconds)) | seen
+
+
+def peer(site: Site, count: int, name: str) -> Figures:
+    with site.backlog(count) as feed:
+        command = [*PEER_COMMANDS[name], site.kind, site.url, feed.name, str(count)]
+        usage, seen = _measure(site, feed, command)
+        own = json.loads(usage.output)
+        if own["handled"] is not None:
+            expect("units handled", own["handled"], count)
+        site.expect_drained(feed)
+    return (
+        _figures(count, replace(usage, seconds=own["seconds"], cpu=own["cpu"])) | seen
+    )
+
+
+def _measure(
+    site: Site, feed: Feed, command: Command, stdout: int | None = None
+) -> tuple[Usage, Figures]:
+    """Also returns what the run cost the broker."""
+    if site.kind == "sqs":
+        site.tally(feed)
+    before = cpu_seconds(site.broker.pid) if site.broker else 0
+    began = time.time()
+    with Process(command, stdout=stdout) as process:
+        if site.profile:
+            process.profile(site.profile)
+        usage = process.wait()
+    seen = {}
+    if site.broker:
+        seen["broker_us"] = (cpu_seconds(site.broker.pid) - before) * 1e6 / feed.units
+    if site.kind == "sqs":
+        tally = site.tally(feed)
+        seen["requests"] = tally["requests"] / feed.units
+        seen["ending_s"] = began + usage.seconds - tally["last_delete"]
+    return usage, seen
+
+
+def _figures(count: int, usage: Usage) -> Figures:
+    return {
+        "units": count,
+        "rate": count / usage.seconds,
+        "cpu_us": usage.cpu * 1e6 / count,
+        "memory_mb": usage.megabytes,
+    }

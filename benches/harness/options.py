@@ -1,0 +1,63 @@
+"""The command line."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from functools import partial
+from math import inf
+
+from .trials import CONTENDERS, FEEDS, SCENARIOS
+
+
+def parse() -> Namespace:
+    parser = ArgumentParser(
+        prog="benches/run",
+        description="Measures feedmill against bare clients and its peers.",
+        epilog="to tune: benches/run --keep -s drain -f jetstream -c bare,feedmill",
+    )
+    add = parser.add_argument
+    lists = {"scenarios": list(SCENARIOS), "feeds": FEEDS, "contenders": CONTENDERS}
+    for name, known in lists.items():
+        add(
+            f"-{name[0]}",
+            f"--{name}",
+            type=partial(_some_of, known),
+            default=known,
+            metavar="A,B",
+            help=f"some of: {', '.join(known)}",
+        )
+    add("-r", "--rounds", type=int, default=3, help="(default: 3)")
+    add("--size", type=float, default=1, help="multiplies the backlogs (default: 1)")
+    add("--rabbitmq", type=int, choices=(3, 4), default=3, help="(default: 3)")
+    add(
+        "--keep",
+        action="store_true",
+        help="leave the brokers and their logs for the next run",
+    )
+    add("--stop", action="store_true", help="only stop the brokers that were kept")
+    add("--no-build", action="store_true", help="use the programs of the last build")
+    add(
+        "--perf",
+        action="store_true",
+        help="record each drain with perf, into target/bench",
+    )
+    add("--report", action="store_true", help="only show the last run again")
+    add(
+        "--docs",
+        action="store_true",
+        help="write the figures to docs/, as a full run does",
+    )
+    options = parser.parse_args()
+    if not (options.rounds > 0 and 0 < options.size < inf):
+        parser.error("--rounds and --size must be above zero")
+    is_whole = all(getattr(options, name) == known for name, known in lists.items())
+    is_sound = options.rounds >= 3 and options.size >= 1 and not options.perf
+    options.is_full = is_whole and is_sound and not options.report
+    return options
+
+
+def _some_of(known: Iterable[str], text: str) -> list[str]:
+    names = text.split(",")
+    for name in names:
+        if name not in known:
+            raise ArgumentTypeError(f"`{name}` is not one of {', '.join(known)}")
+    return [name for name in known if name in names]

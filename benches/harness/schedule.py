@@ -1,0 +1,67 @@
+"""Runs the trials in an order that favours none."""
+
+import re
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from . import drain
+from .places import OUT
+from .process import Failure
+from .results import Run, number
+from .site import Site
+from .trials import IDLE, STUCK, Trial
+
+WARM_UP_UNITS = 10_000
+
+Plan = dict[Site, list[Trial]]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    run: Run
+    rounds: int
+    profile: bool
+    # Called after each round, so that an interrupted run keeps its figures.
+    save: Callable[[], None]
+
+    def perform(self, plan: Plan) -> None:
+        # RabbitMQ loads its code, and Node compiles it, on first use.
+        for site in plan:
+            if site.broker:
+                drain.bare(site, WARM_UP_UNITS)
+
+        for turn in range(self.rounds):
+            print(f"round {turn + 1} of {self.rounds}", file=sys.stderr)
+            for site, trials in plan.items():
+                timed = [trial for trial in trials if trial.name not in (STUCK, IDLE)]
+                for index in range(len(timed)):
+                    self._take(site, timed[(index + turn) % len(timed)])
+            self.save()
+
+        # These do not depend on the machine's speed, so once is enough.
+        pairs = [(site, trial) for site, trials in plan.items() for trial in trials]
+        for site, trial in pairs:
+            if trial.name == STUCK:
+                self._take(site, trial)
+        with ThreadPoolExecutor(len(plan)) as pool:
+            idle = [pool.submit(self._take, *p) for p in pairs if p[1].name == IDLE]
+        for each in idle:
+            each.result()
+        self.save()
+
+    def _take(self, site: Site, trial: Trial) -> None:
+        began, title = time.monotonic(), f"{site.kind}: {trial.name}"
+        if self.profile:
+            site = replace(site, profile=OUT / (re.sub(r"\W+", "-", title) + ".perf"))
+        try:
+            figures = trial.measure(site)
+        except Failure as failure:
+            self.run.failures.append(f"{title}: {str(failure).splitlines()[0]}")
+            print(f"  {title}: FAILED: {failure}", file=sys.stderr)
+            return
+        self.run.add(site.kind, trial.name, figures)
+        shown = " ".join(f"{name}={number(value)}" for name, value in figures.items())
+        print(f"  {title}: {shown} [{time.monotonic() - began:.0f} s]", file=sys.stderr)

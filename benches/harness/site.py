@@ -1,0 +1,117 @@
+"""One kind of feed on its broker: makes backlogs there, and checks that they were drained."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from . import config, units
+from .brokers import Broker, get_json
+from .config import Table
+from .install import Programs
+from .places import BROKERS, SCRATCH
+from .process import Command, call, expect
+
+LOGS = ("amqp-stream", "jetstream")
+# A broker may answer a count before it has applied the last acknowledgements.
+COUNT_TRIES = 50
+
+
+@dataclass(frozen=True)
+class Feed:
+    name: str
+    units: int
+    # This trial's own, for configuration, reports and local state.
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Site:
+    kind: str
+    # None for the local feed.
+    broker: Broker | None
+    programs: Programs
+    # Where to write a profile of the program under test.
+    profile: Path | None = None
+
+    @property
+    def url(self) -> str:
+        return self.broker.url if self.broker else ""
+
+    def bare(self, *words: str | Path) -> Command:
+        return [self.programs.bare, self.kind, self.url, *words]
+
+    def table(self, name: str) -> Table:
+        """The feed, as feedmill's configuration has it."""
+        if self.kind == "local":
+            return {"kind": "local"}
+        place = "endpoint" if self.kind == "sqs" else "url"
+        noun = "stream" if self.kind in LOGS else "queue"
+        return {"kind": self.kind, place: self.url, noun: name}
+
+    def feedmill(self, folder: Path, document: Table, *words: str | Path) -> Command:
+        document = {"state_dir": str(folder / "state"), **document}
+        path = config.write(folder / "feedmill.toml", document)
+        return [self.programs.feedmill, *words, "-c", path]
+
+    @contextmanager
+    def empty(self, count: int = 1) -> Iterator[list[Feed]]:
+        """New feeds, which are deleted afterwards."""
+        names = [f"bench-{secrets.token_hex(6)}" for _ in range(count)]
+        with TemporaryDirectory(dir=SCRATCH) as folder:
+            if self.broker:
+                call(*self.bare("create", *names))
+            try:
+                yield [Feed(name, 0, Path(folder)) for name in names]
+            finally:
+                if self.broker:
+                    call(*self.bare("delete", *names))
+
+    @contextmanager
+    def backlog(self, count: int, size: int = units.SIZE) -> Iterator[Feed]:
+        """A sealed feed that nobody has read. A log is filled once, and read by new durables."""
+        if self.kind not in LOGS or not self.broker:
+            with self.empty() as [empty]:
+                yield self._filled(Feed(empty.name, count, empty.folder), size)
+            return
+        name = f"bench-{count}-{size}"
+        filled = BROKERS / f"{self.kind}-{self.broker.pid}-{name}"
+        with TemporaryDirectory(dir=SCRATCH) as folder:
+            feed = Feed(name, count, Path(folder))
+            if not filled.exists():
+                # An interrupted run may have left a part of it.
+                for chore in ("create", "delete", "create"):
+                    call(*self.bare(chore, name))
+                self._filled(feed, size)
+                filled.touch()
+            call(*self.bare("rewind", name))
+            yield feed
+
+    def _filled(self, feed: Feed, size: int) -> Feed:
+        lines = units.file(feed.units, size)
+        document = {"feeds": {"in": self.table(feed.name)}}
+        if self.broker:
+            call(*self.bare("fill", feed.name, lines))
+        else:
+            call(*self.feedmill(feed.folder, document, "publish", "in", lines))
+        call(*self.feedmill(feed.folder, document, "seal", "in"))
+        return feed
+
+    def expect_drained(self, feed: Feed) -> None:
+        if not self.broker:
+            return
+        for _ in range(COUNT_TRIES):
+            left = json.loads(call(*self.bare("left", feed.name)))
+            if not left:
+                return
+            time.sleep(0.1)
+        expect("units that the broker has as unacknowledged", left, 0)
+
+    def tally(self, feed: Feed) -> dict[str, Any]:
+        """What the SQS emulator has seen of this queue since the last call."""
+        return dict(get_json(f"{self.url}/_bench/{feed.name}"))

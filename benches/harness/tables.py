@@ -1,0 +1,71 @@
+"""A run as Markdown."""
+
+from collections.abc import Iterable, Sequence
+
+from . import targets
+from .results import Run, number
+from .trials import FEEDS
+
+# Each table of figures, and its columns. A trial is in those whose first figure it has.
+DETAILS = {
+    "Rates": {
+        "rate": "Units/s",
+        "cpu_us": "CPU, µs a unit",
+        "memory_mb": "Peak MB",
+        "broker_us": "Broker's CPU, µs a unit",
+        "units": "Backlog",
+    },
+    "Latency": {"median_ms": "Median, ms", "p99_ms": "99th percentile, ms"},
+    "SQS requests": {
+        "requests": "Requests a unit",
+        "ending_s": "Last delete to exit, s",
+    },
+    "A stuck handler": {"held_mb": "Held, MB", "memory_mb": "Peak MB"},
+    "Idle": {
+        "core_percent": "% of a core",
+        "memory_mb": "Peak MB",
+        "connections": "Connections",
+        "requests_a_minute": "Requests a minute, each queue",
+    },
+}
+
+
+def markdown(run: Run) -> str:
+    parts = [*_section("Targets", ["Target", "Feed", "Figure", ""], _verdicts(run))]
+    parts += _section("Failed trials", ["Trial"], [[each] for each in run.failures])
+    for title, columns in DETAILS.items():
+        rows = [
+            [f"`{feed}`", trial, *(_cell(run, feed, trial, name) for name in columns)]
+            for feed in FEEDS
+            for trial in sorted(run.samples.get(feed, {}), key=_ours_first)
+            if run.values(feed, trial, next(iter(columns)))
+        ]
+        parts += _section(title, ["Feed", "Contender", *columns.values()], rows)
+    parts += _section("Hardware and versions", ["", ""], run.about.items())
+    return "\n\n".join(parts)
+
+
+def _ours_first(trial: str) -> tuple[bool, str]:
+    return not trial.startswith(("bare", "feedmill")), trial
+
+
+def _verdicts(run: Run) -> Iterable[Sequence[str]]:
+    last = ""
+    for target, feed, (figure, is_met) in targets.judge(run):
+        verdict = "met" if is_met else "**missed**"
+        yield ["" if target == last else target, f"`{feed}`", figure, verdict]
+        last = target
+
+
+def _cell(run: Run, feed: str, trial: str, figure: str) -> str:
+    values = run.values(feed, trial, figure)
+    if not values:
+        return ""
+    median = number(run.median(feed, trial, figure))
+    low, high = number(min(values)), number(max(values))
+    return median if low == high else f"{median} ({low}–{high})"
+
+
+def _section(title: str, head: list[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+    return [f"### {title}", "\n".join(lines)] if len(lines) > 2 else []

@@ -1,0 +1,112 @@
+"""What the figures of one run should show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from . import trials
+from .resting import HOLD, PIPELINES
+from .results import Run, number
+
+# The figure in words, and whether it meets the target.
+Finding = tuple[str, bool]
+
+STUCK_MB = HOLD / 1e6 + 50
+
+
+@dataclass(frozen=True)
+class Medians:
+    """Of one feed. A figure that was not measured raises LookupError."""
+
+    run: Run
+    feed: str
+
+    def of(self, figure: str, trial: str = "feedmill") -> float:
+        return self.run.median(self.feed, trial, figure)
+
+    def ratio(self, figure: str, trial: str, other: str) -> float:
+        return self.of(figure, trial) / self.of(figure, other)
+
+
+def at_least(bound: float, ratio: float) -> Finding:
+    return f"{ratio:.2f}×", ratio >= bound
+
+
+def at_most(bound: float, value: float, unit: str) -> Finding:
+    return f"{number(value)}{unit}", value <= bound
+
+
+def against_peers(m: Medians, figure: str, more_is_better: bool) -> Finding:
+    peers = [name for name, feeds in trials.PEERS.items() if m.feed in feeds]
+    if not peers:
+        raise LookupError(m.feed)
+    ratios = [(m.ratio(figure, "feedmill", name), name) for name in peers]
+    ratio, name = min(ratios) if more_is_better else max(ratios)
+    return f"{ratio:.2f}× {name}", ratio > 1 if more_is_better else ratio < 1
+
+
+def growth(m: Medians) -> Finding:
+    small, large = m.of("memory_mb", trials.TENTH), m.of("memory_mb")
+    return f"{number(small)} MB, then {number(large)} MB", large <= 1.1 * small
+
+
+def local(m: Medians) -> Finding:
+    if m.feed != "local":
+        raise LookupError(m.feed)
+    return at_least(2, m.of("rate") / m.run.median("jetstream", "bare", "rate"))
+
+
+def latency(m: Medians) -> Finding:
+    ours, bare = (m.of("median_ms", t) for t in (trials.LATENCY, trials.BARE_LATENCY))
+    return f"{ours:.2f} ms against {bare:.2f} ms", ours - bare <= 1
+
+
+def idle(m: Medians) -> Finding:
+    percent, links = (m.of(f, trials.IDLE) for f in ("core_percent", "connections"))
+    return f"{percent:.2f}%, {links:.0f} connections", percent < 1
+
+
+TARGETS: dict[str, Callable[[Medians], Finding]] = {
+    "Rate: at least 0.9 of the bare client's": lambda m: at_least(
+        0.9, m.ratio("rate", "feedmill", "bare")
+    ),
+    "Rate: above every peer's": partial(
+        against_peers, figure="rate", more_is_better=True
+    ),
+    "CPU per unit: at most 1.35 of the bare client's": lambda m: at_most(
+        1.35, m.ratio("cpu_us", "feedmill", "bare"), "×"
+    ),
+    "CPU per unit: below every peer's": partial(
+        against_peers, figure="cpu_us", more_is_better=False
+    ),
+    "Peak memory: at most 30 MB": lambda m: at_most(30, m.of("memory_mb"), " MB"),
+    "Peak memory: within 10% at ten times the backlog": growth,
+    f"1 MiB units, stuck handler: at most `hold` plus 50 MB ({STUCK_MB:.0f} MB)": (
+        lambda m: at_most(STUCK_MB, m.of("memory_mb", trials.STUCK), " MB")
+    ),
+    "Python coprocess: at least 8 times FastStream": lambda m: at_least(
+        8, m.ratio("rate", trials.COPROCESS, "faststream")
+    ),
+    "`local`: at least twice the bare JetStream rate": local,
+    "Median latency: within 1 ms of the bare client's": latency,
+    "`order_by`: at least 0.8 of the unordered rate": lambda m: at_least(
+        0.8, m.ratio("rate", trials.ORDERED, "feedmill")
+    ),
+    "Four workers: at least 3.6 times one": lambda m: at_least(
+        3.6, m.ratio("rate", trials.FOUR_WORKERS, trials.ONE_WORKER)
+    ),
+    "SQS requests: at most 0.22 a unit": lambda m: at_most(0.22, m.of("requests"), ""),
+    "SQS when idle: one poll at a time": lambda m: at_most(
+        1, m.of("polls", trials.IDLE), " at a time"
+    ),
+    f"{PIPELINES} idle pipelines: under 1% of a core": idle,
+}
+
+
+def judge(run: Run) -> Iterator[tuple[str, str, Finding]]:
+    """Each target, on each feed where the run measured all that it needs."""
+    for target, find in TARGETS.items():
+        for feed in trials.FEEDS:
+            with suppress(LookupError):
+                yield target, feed, find(Medians(run, feed))

@@ -1,0 +1,116 @@
+"""What each scenario measures on each feed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from . import drain, fleet, latency, resting, worker
+from .config import Table
+from .places import BENCHES, PYTHON
+from .results import Figures
+from .site import Site
+
+# Each takes the bare client a few seconds.
+BACKLOGS = {
+    "amqp-stream": 200_000,
+    "amqp-queue": 120_000,
+    "jetstream": 500_000,
+    "sqs": 100_000,
+    "local": 500_000,
+}
+FEEDS = list(BACKLOGS)
+BROKER_FEEDS = [feed for feed in FEEDS if feed != "local"]
+
+# The share of the backlog that each peer gets, on the feeds that it can read.
+PEERS = {
+    "mq-bridge": {"amqp-queue": 1, "jetstream": 1, "sqs": 0.2},
+    "faststream": {"amqp-stream": 0.1, "amqp-queue": 0.1, "jetstream": 0.1},
+    "sqs-consumer": {"sqs": 0.2},
+}
+CONTENDERS = ["bare", "feedmill", *PEERS]
+
+# The feeds of each scenario.
+SCENARIOS = {
+    "drain": BROKER_FEEDS,
+    "memory": FEEDS,
+    "stuck": FEEDS,
+    "coprocess": list(PEERS["faststream"]),
+    "local": ["jetstream", "local"],
+    "latency": BROKER_FEEDS,
+    "order": ["jetstream", "local"],
+    "workers": ["amqp-queue", "jetstream", "sqs", "local"],
+    "requests": ["sqs"],
+    "idle": FEEDS,
+}
+
+# The names of trials beyond the plain drains, which are named after their contenders.
+TENTH = "feedmill, a tenth of the backlog"
+COPROCESS = "feedmill, Python coprocess"
+ORDERED = "feedmill, ordered"
+ONE_WORKER = "feedmill, 1 worker"
+FOUR_WORKERS = "feedmill, 4 workers"
+BARE_LATENCY = "bare, latency"
+LATENCY = "feedmill, latency"
+STUCK = "feedmill, stuck"
+IDLE = "feedmill, idle"
+
+# A whole long poll of SQS.
+IDLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    measure: Callable[[Site], Figures]
+
+    @property
+    def contender(self) -> str:
+        return self.name.partition(",")[0]
+
+
+def of(scenario: str, feed: str, size: float) -> Iterator[Trial]:
+    """Scenarios share trials: two of the same name on one feed are the same."""
+
+    def scaled(count: float) -> int:
+        return max(round(count * size), 100)
+
+    def job(name: str, settings: Table, share: float = 1) -> Trial:
+        count = scaled(BACKLOGS[feed] * share)
+        return Trial(name, partial(drain.feedmill, count=count, settings=settings))
+
+    def peer(name: str) -> Trial:
+        count = scaled(BACKLOGS[feed] * PEERS[name][feed])
+        return Trial(name, partial(drain.peer, count=count, name=name))
+
+    bare = Trial("bare", partial(drain.bare, count=scaled(BACKLOGS[feed])))
+    standard = job("feedmill", worker.STANDARD)
+    idle = Trial(IDLE, partial(resting.idle, seconds=IDLE_SECONDS))
+    match scenario:
+        case "drain":
+            yield from (bare, standard)
+            yield from (peer(name) for name in PEERS if feed in PEERS[name])
+        case "memory":
+            yield from (standard, job(TENTH, worker.STANDARD, 0.1))
+        case "stuck":
+            yield Trial(STUCK, resting.stuck)
+        case "coprocess":
+            handler = worker.coprocess(PYTHON, BENCHES / "handlers/decode.py")
+            yield from (job(COPROCESS, handler), peer("faststream"))
+        case "local":
+            yield standard if feed == "local" else bare
+        case "latency":
+            delays = partial(latency.delays, count=scaled(1500))
+            yield Trial(BARE_LATENCY, partial(delays, is_bare=True))
+            yield Trial(LATENCY, partial(delays, is_bare=False))
+        case "order":
+            ordered = {**worker.STANDARD, "order_by": {"json": "/key"}}
+            yield from (standard, job(ORDERED, ordered))
+        case "workers":
+            yield Trial(ONE_WORKER, partial(fleet.rate, count=scaled(2000), workers=1))
+            yield Trial(
+                FOUR_WORKERS, partial(fleet.rate, count=scaled(12_000), workers=4)
+            )
+        case "requests":
+            yield from (standard, idle)
+        case "idle":
+            yield idle
