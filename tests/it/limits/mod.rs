@@ -6,13 +6,18 @@ mod units;
 
 use crate::support::{Finished, Process, Project, wrapped};
 
-/// The kernel ends a process that goes beyond either. An endless input would in a second.
-const CAPS: [&str; 4] = ["prlimit", "--data=402653184", "--cpu=20", "--"];
+/// Room for the longest line, as its buffer doubles. An endless input would pass it in a second.
+const MEMORY: usize = 384 << 20;
 
 const LOCAL: &str = "[feeds.units]\nkind = 'local'\n";
 
 async fn capped(project: &Project, arguments: &[&str]) -> Finished {
-    let mut command = wrapped(&CAPS, &project.command(arguments));
+    capped_at(MEMORY, project, arguments).await
+}
+
+async fn capped_at(memory: usize, project: &Project, arguments: &[&str]) -> Finished {
+    let caps = ["prlimit", &format!("--data={memory}"), "--cpu=20", "--"];
+    let mut command = wrapped(&caps, &project.command(arguments));
     // Threads' stacks count as data, and their number would follow the machine's cores.
     command.env("TOKIO_WORKER_THREADS", "2");
     Process::spawn(&mut command).wait().await

@@ -3,11 +3,13 @@
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use super::{LOCAL, assert_refused, capped, nested};
+use super::{LOCAL, assert_refused, capped, capped_at, nested};
 use crate::support::{Finished, Project};
 
-/// Runs one unit through this handler, with one attempt.
-async fn run(handler: &str, reply: &str) -> Finished {
+const RUN: [&str; 3] = ["run", "--input", "input"];
+
+/// One unit for this handler, with one attempt.
+fn job(handler: &str) -> Project {
     let project = Project::new(&format!(
         "{LOCAL}[pipelines.work]
         feed = 'units'
@@ -16,8 +18,13 @@ async fn run(handler: &str, reply: &str) -> Finished {
         handler = {{ {handler} }}"
     ));
     project.write("input", "unit");
+    project
+}
+
+async fn run(handler: &str, reply: &str) -> Finished {
+    let project = job(handler);
     project.write("reply", reply);
-    capped(&project, &["run", "--input", "input"]).await
+    capped(&project, &RUN).await
 }
 
 fn shell(kind: &str, script: &str) -> String {
@@ -67,8 +74,8 @@ async fn an_endless_http_response_acknowledges_nothing() {
 
 #[tokio::test]
 async fn a_line_of_stderr_larger_than_the_memory_is_cut_in_the_log() {
-    let handler = shell("exec", "head -c 500000000 /dev/zero >&2");
-    let run = run(&handler, "").await.exited(0);
+    let project = job(&shell("exec", "head -c 60000000 /dev/zero >&2"));
+    let run = capped_at(48 << 20, &project, &RUN).await.exited(0);
     let lines = run.events("handler_stderr");
     assert_eq!(lines.len(), 1);
     let length = lines[0]["message"].as_str().unwrap().len();

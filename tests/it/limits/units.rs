@@ -52,7 +52,7 @@ async fn a_body_too_long_for_an_argument_is_rejected_alone() {
     project.write("input", lines.join("\n"));
     let run = capped(&project, &["run", "--input", "input"]).await;
     assert_eq!(run.stdout, "131071\n");
-    assert_refused(run, 3, "argument");
+    assert_refused(run, 3, "128 KiB or longer");
 }
 
 #[tokio::test]
