@@ -33,10 +33,11 @@ const HOSTILE: [(&str, &str); 20] = [
 
 pub fn hostile() -> Vec<Unit> {
     let unit = |(name, value)| Unit::new("hostile").with_header(name, value);
+    // In the order of their names, since an AMQP table keeps no other.
     let death = Headers::from_iter([
         ("count", HeaderValue::Int(2)),
-        ("time", HeaderValue::Time(1_700_000_000)),
         ("routing-keys", HeaderValue::List(vec!["eu".into()])),
+        ("time", HeaderValue::Time(1_700_000_000)),
     ]);
     let deaths = HeaderValue::List(vec![HeaderValue::Table(death)]);
     let mut units = Vec::from(HOSTILE.map(unit));
