@@ -6,6 +6,8 @@ mod config;
 mod daemon;
 mod engine;
 pub mod feed;
+#[cfg(test)]
+mod fuzz;
 pub mod handler;
 pub mod pipeline;
 pub mod retention;

@@ -166,7 +166,7 @@ fn read(path: &Path) -> io::Result<Option<Marker>> {
         file => file?,
     };
     let mut text = Vec::new();
-    file.take(MAX_SIZE).read_to_end(&mut text)?;
+    file.take(MAX_SIZE + 1).read_to_end(&mut text)?;
     decode(&text)
         .map(Some)
         .map_err(|cause| io::Error::new(ErrorKind::InvalidData, cause))
@@ -174,6 +174,10 @@ fn read(path: &Path) -> io::Result<Option<Marker>> {
 
 fn decode(text: &[u8]) -> Result<Marker, String> {
     const CURE: &str = "remove it or seal again, and have producers rename a whole file into place";
+    if text.len() as u64 > MAX_SIZE {
+        let limit = MAX_SIZE >> 10;
+        return Err(format!("it is larger than {limit} KiB; check the path"));
+    }
     let text = text
         .strip_prefix(b"\xef\xbb\xbf")
         .unwrap_or(text)
@@ -244,3 +248,6 @@ fn folder(path: &Path) -> &Path {
         .filter(|parent| !parent.as_os_str().is_empty())
         .unwrap_or(Path::new("."))
 }
+
+#[cfg(test)]
+mod fuzz;

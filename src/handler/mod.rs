@@ -6,6 +6,8 @@ mod encode;
 mod exec;
 mod file;
 mod forward;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod options;
 mod process;

@@ -1,5 +1,7 @@
 //! The data that every other module passes around. It depends on none of them.
 
+#[cfg(test)]
+mod fuzz;
 mod headers;
 pub(crate) mod letter;
 pub(crate) mod object;

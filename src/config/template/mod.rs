@@ -226,4 +226,6 @@ impl Parser<'_> {
 }
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod tests;

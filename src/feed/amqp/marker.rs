@@ -74,6 +74,9 @@ async fn append(broker: &Broker, link: &Arc<Link>, record: &Record) -> Result<()
 }
 
 #[cfg(test)]
+mod fuzz;
+
+#[cfg(test)]
 mod tests {
     use super::*;
 

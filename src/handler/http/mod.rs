@@ -3,6 +3,8 @@
 
 mod client;
 mod endpoint;
+#[cfg(test)]
+mod fuzz;
 mod lambda;
 
 use std::sync::Arc;
