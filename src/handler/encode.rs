@@ -8,7 +8,7 @@ const OBJECT_ROOM: usize = 192;
 
 /// One body a line.
 pub(super) fn lines(batch: &Batch) -> Result<Vec<u8>, Answer> {
-    let mut out = buffer(batch, 1);
+    let mut out = buffer(batch, |unit| unit.body.len() + 1);
     all_fit(batch, |_, unit| {
         let body = unit.body.strip_suffix(b"\n").unwrap_or(&unit.body);
         let body = body.strip_suffix(b"\r").unwrap_or(body);
@@ -27,7 +27,7 @@ pub(super) fn lines(batch: &Batch) -> Result<Vec<u8>, Answer> {
 
 /// One unit object a line.
 pub(super) fn jsonl(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Answer> {
-    let mut out = buffer(batch, OBJECT_ROOM);
+    let mut out = buffer(batch, object_size);
     all_fit(batch, |index, unit| {
         object::write(&mut out, unit, form, Some(index)).map(|()| out.push(b'\n'))
     })?;
@@ -36,7 +36,7 @@ pub(super) fn jsonl(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Answer> {
 
 /// The batch object, as one line.
 pub(super) fn batch_object(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Answer> {
-    let mut out = buffer(batch, OBJECT_ROOM);
+    let mut out = buffer(batch, object_size);
     object::put(&mut out, r#"{"batch":"#, &batch.number);
     object::put(&mut out, r#","pipeline":"#, &*batch.pipeline);
     out.extend_from_slice(br#","units":["#);
@@ -74,6 +74,10 @@ pub(super) fn all_fit<'a, E: ToString>(
     }
 }
 
-fn buffer(batch: &Batch, room: usize) -> Vec<u8> {
-    Vec::with_capacity(batch.units.iter().map(|unit| unit.body.len() + room).sum())
+fn buffer(batch: &Batch, size: impl Fn(&Unit) -> usize) -> Vec<u8> {
+    Vec::with_capacity(batch.units.iter().map(size).sum())
+}
+
+fn object_size(unit: &Unit) -> usize {
+    unit.size() + OBJECT_ROOM
 }

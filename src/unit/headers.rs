@@ -76,7 +76,15 @@ impl<N: Into<String>, V: Into<HeaderValue>> FromIterator<(N, V)> for Headers {
 /// An object, in which the values of a repeated name form a list.
 impl Serialize for Headers {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut by_name: Vec<_> = self.iter().collect();
+        // This runs for each unit that a handler gets, so the usual few are sorted on the stack.
+        let (mut few, mut many) = ([("", &HeaderValue::Null); 16], Vec::new());
+        let by_name = few.get_mut(..self.len()).unwrap_or_else(|| {
+            many.resize(self.len(), ("", &HeaderValue::Null));
+            &mut many
+        });
+        for (place, header) in by_name.iter_mut().zip(self.iter()) {
+            *place = header;
+        }
         by_name.sort_by_key(|(name, _)| *name);
         let mut map = serializer.serialize_map(None)?;
         for same in by_name.chunk_by(|a, b| a.0 == b.0) {
