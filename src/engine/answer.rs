@@ -58,6 +58,10 @@ impl Engine {
                     .overloaded(self.running.len(), self.next_batch);
                 self.open_breaker(now, &reason, 1);
             }
+            Answer::CannotStart(reason) => {
+                self.put_back(slots);
+                self.open_breaker(now, &reason, 1);
+            }
         }
         if running.probe {
             self.circuit
@@ -312,7 +316,9 @@ fn checked(answer: Answer, len: usize) -> Answer {
 /// Why a probe suggests that the outage goes on.
 fn setback(answer: &Answer) -> Option<&str> {
     match answer {
-        Answer::Failed(reason) | Answer::Unavailable { reason, .. } => Some(reason),
+        Answer::Failed(reason)
+        | Answer::Unavailable { reason, .. }
+        | Answer::CannotStart(reason) => Some(reason),
         Answer::Each(verdicts) => verdicts.iter().find_map(|(_, verdict)| match verdict {
             Verdict::Retry { reason, .. } => Some(reason.as_str()),
             _ => None,

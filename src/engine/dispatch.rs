@@ -154,6 +154,10 @@ impl Engine {
     }
 
     fn begin(&mut self, now: Instant, slots: Vec<Slot>) -> Batch {
+        let mut keys = Vec::new();
+        if self.lanes.is_ordered() {
+            keys.extend(slots.iter().map(|slot| self.ledger[*slot].key));
+        }
         let lend = |slot: &Slot| {
             let held = &mut self.ledger[*slot];
             held.unit.attempt = held.attempts() + 1;
@@ -163,6 +167,7 @@ impl Engine {
             units: slots.iter().map(lend).collect(),
             number: self.next_batch,
             pipeline: self.setup.pipeline.clone(),
+            keys,
         };
         self.next_batch += 1;
         self.rate.spend(now, slots.len());

@@ -1,5 +1,6 @@
 //! Handlers made from closures, over units or over their JSON bodies.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use async_trait::async_trait;
@@ -15,11 +16,10 @@ use crate::unit::{Answer, Batch, Unit, Verdict};
 /// so an `async move` closure can use what it captures without more ado; put
 /// state that the calls share in an [`Arc`](std::sync::Arc).
 ///
-/// A unit that fails does not stop the others. Under
-/// [`order_by`](crate::Pipeline::order_by), the later units of its key are
-/// therefore called at once and again after it; where that early call does harm,
-/// use batches of one unit, or [`batch`]. [`Answer::Unavailable`] ends the batch
-/// and, like a panic or a timeout, brings its earlier units again too.
+/// A unit that fails does not stop the others, except that under
+/// [`order_by`](crate::Pipeline::order_by) the later units of its key wait for it.
+/// [`Answer::Unavailable`] ends the batch and, like a panic or a timeout, brings
+/// its earlier units again too.
 ///
 /// ```
 /// use feedmill::{Unit, Verdict, handler};
@@ -34,7 +34,13 @@ where
     F: FnOnce(Unit) -> Fut + Clone + Send + Sync + 'static,
     Fut: Future<Output: IntoAnswer> + Send + 'static,
 {
-    Closure(move |batch: &Batch| Ok(one_by_one(batch.units.clone(), handle.clone())))
+    Closure(move |batch: &Batch| {
+        Ok(one_by_one(
+            batch.units.clone(),
+            batch.keys.clone(),
+            handle.clone(),
+        ))
+    })
 }
 
 /// Like [`each`], with each body decoded from JSON. A body that does not decode
@@ -58,7 +64,13 @@ where
     F: FnOnce(T) -> Fut + Clone + Send + Sync + 'static,
     Fut: Future<Output: IntoAnswer> + Send + 'static,
 {
-    Closure(move |batch: &Batch| Ok(one_by_one(decode_all(batch)?, handle.clone())))
+    Closure(move |batch: &Batch| {
+        Ok(one_by_one(
+            decode_all(batch)?,
+            batch.keys.clone(),
+            handle.clone(),
+        ))
+    })
 }
 
 /// A handler that calls `handle` with each batch. It is cloned for each call, as in [`each`].
@@ -140,6 +152,32 @@ pub struct DecodeError(String);
 /// | `Vec<Verdict>` | One verdict for each unit, in order. |
 /// | [`Answer`] | That answer. |
 /// | `Result` of one of these | `Err` is a failure, with its text as the reason. |
+///
+/// Implement it for a type of your own to say in one place what each of its values means:
+///
+/// ```
+/// use feedmill::Answer;
+/// use feedmill::handler::{self, IntoAnswer};
+///
+/// enum Charge {
+///     Paid,
+///     Declined,
+///     BankDown,
+/// }
+///
+/// impl IntoAnswer for Charge {
+///     fn into_answer(self, _units: usize) -> Answer {
+///         match self {
+///             Self::Paid => Answer::Done,
+///             Self::Declined => Answer::Rejected("the card was declined".into()),
+///             Self::BankDown => Answer::unavailable("the bank is down"),
+///         }
+///     }
+/// }
+///
+/// # async fn charge(_cents: u64) -> Charge { Charge::Paid }
+/// let handler = handler::each_json(charge);
+/// ```
 pub trait IntoAnswer {
     /// The answer to a call that was given this many units.
     fn into_answer(self, units: usize) -> Answer;
@@ -214,15 +252,24 @@ async fn all_at_once(units: usize, call: impl Future<Output: IntoAnswer>) -> Ans
     call.await.into_answer(units)
 }
 
-async fn one_by_one<T, Fut>(items: Vec<T>, handle: impl FnOnce(T) -> Fut + Clone) -> Answer
+async fn one_by_one<T, Fut>(
+    items: Vec<T>,
+    keys: Vec<u64>,
+    handle: impl FnOnce(T) -> Fut + Clone,
+) -> Answer
 where
     Fut: Future<Output: IntoAnswer>,
 {
-    let mut failed = Vec::new();
+    let (mut failed, mut failed_keys) = (Vec::new(), HashSet::<u64>::new());
     for (index, item) in items.into_iter().enumerate() {
+        let key = keys.get(index);
+        // The pipeline brings it again after the unit that failed, whatever we answer.
+        if key.is_some_and(|key| failed_keys.contains(key)) {
+            continue;
+        }
         let verdict = match handle.clone()(item).await.into_answer(1) {
             Answer::Done => continue,
-            unavailable @ Answer::Unavailable { .. } => return unavailable,
+            paused @ (Answer::Unavailable { .. } | Answer::CannotStart(_)) => return paused,
             Answer::Failed(reason) => Verdict::retry(reason),
             Answer::Rejected(reason) => Verdict::Reject { reason },
             Answer::Each(verdicts) => {
@@ -237,6 +284,7 @@ where
             }
         };
         failed.push((index, verdict));
+        failed_keys.extend(key.copied());
     }
     if failed.is_empty() {
         Answer::Done

@@ -1,6 +1,5 @@
 //! The `coprocess` handler: long-lived processes that answer each line with a line.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -24,7 +23,6 @@ pub(crate) struct Coprocess {
     /// It grows to the most batches that ever ran at once.
     idle: Mutex<Vec<Worker>>,
     working: Working,
-    has_replied: AtomicBool,
 }
 
 struct Worker {
@@ -50,7 +48,6 @@ impl Coprocess {
             options,
             idle: Mutex::default(),
             working: Working::default(),
-            has_replied: AtomicBool::new(false),
         }
     }
 
@@ -76,7 +73,7 @@ impl Coprocess {
             let is_new = waiting.is_none();
             let mut worker = waiting
                 .map_or_else(|| self.spawn(), Ok)
-                .map_err(Answer::unavailable)?;
+                .map_err(Answer::CannotStart)?;
             self.working.insert(batch, &worker.process);
             let exchange = if is_new || worker.is_ready() {
                 worker.exchange(&line).await
@@ -86,7 +83,6 @@ impl Coprocess {
             let fault = match exchange {
                 Exchange::Reply(reply) => match reply::parse(&reply, batch, Number::Required) {
                     Ok(answer) => {
-                        self.has_replied.store(true, Ordering::Relaxed);
                         self.idle().push(worker);
                         return Ok(answer);
                     }
@@ -94,7 +90,7 @@ impl Coprocess {
                 },
                 Exchange::Early => "the handler replied before it had read the batch".into(),
                 Exchange::Died => return Err(worker.dismiss().await.failure(" before it replied")),
-                Exchange::Unread if is_new => return Err(self.never_read(&worker.dismiss().await)),
+                Exchange::Unread if is_new => return Err(never_read(&worker.dismiss().await)),
                 Exchange::Unread => {
                     let why = if worker.replies.is_empty() {
                         worker.dismiss().await.describe(" while it was idle")
@@ -114,16 +110,6 @@ impl Coprocess {
             // Its next line could be taken for the reply to another batch.
             worker.process.end().await;
             return Err(Answer::Failed(fault));
-        }
-    }
-
-    /// No unit is at fault. But a program that has never worked is more likely broken
-    /// than in an outage, and as a failure it ends a job in a minute rather than ten.
-    fn never_read(&self, exit: &Exit) -> Answer {
-        const WHEN: &str = " before it read a batch";
-        match exit.failure(WHEN) {
-            failed @ Answer::Failed(_) if !self.has_replied.load(Ordering::Relaxed) => failed,
-            _ => Answer::unavailable(exit.describe(WHEN)),
         }
     }
 }
@@ -192,6 +178,15 @@ impl Worker {
         self.process.close_stdin();
         let _ = timeout(EXIT_GRACE, self.process.gone()).await;
         self.process.end().await
+    }
+}
+
+/// No unit is at fault, whatever the exit code.
+fn never_read(exit: &Exit) -> Answer {
+    const WHEN: &str = " before it read a batch";
+    match exit.failure(WHEN) {
+        unavailable @ Answer::Unavailable { .. } => unavailable,
+        _ => Answer::CannotStart(exit.describe(WHEN)),
     }
 }
 

@@ -86,7 +86,7 @@ impl Exec {
         if has_body && error.kind() == io::ErrorKind::ArgumentListTooLong {
             return no_argument("is longer than this system allows");
         }
-        Answer::unavailable(program.cannot_start(error))
+        Answer::CannotStart(program.cannot_start(error))
     }
 
     async fn run(&self, batch: &Batch) -> Result<(), Answer> {

@@ -33,6 +33,33 @@ pub(crate) use sink::{before_stdout, stdout_closed};
 use crate::unit::{Answer, Batch};
 
 /// Processes batches.
+///
+/// Implement it for a handler that holds connections or has work to do at the
+/// start or the end. Otherwise a closure is shorter: see [`each`] and [`batch`].
+///
+/// ```
+/// use feedmill::{Answer, Batch, Handler, Unit, Verdict};
+///
+/// struct NoBlanks;
+///
+/// #[feedmill::async_trait]
+/// impl Handler for NoBlanks {
+///     async fn handle(&self, batch: &Batch) -> Answer {
+///         let judge = |unit: &Unit| match unit.body.is_empty() {
+///             true => Verdict::reject("it is blank"),
+///             false => Verdict::Done,
+///         };
+///         batch.units.iter().map(judge).collect()
+///     }
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let batch = Batch::new("notes", 1, vec![Unit::new("hello"), Unit::new("")]);
+/// let second = (1, Verdict::reject("it is blank"));
+/// assert_eq!(NoBlanks.handle(&batch).await, Answer::Each(vec![second]));
+/// # }
+/// ```
 #[async_trait]
 pub trait Handler: Send + Sync + 'static {
     /// Processes one batch. Up to `concurrency` calls run at once. A panic
@@ -69,6 +96,18 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 /// Why a handler could not start or complete.
+///
+/// ```
+/// use feedmill::handler::HandlerError;
+///
+/// fn classify(error: std::io::Error) -> HandlerError {
+///     match error.kind() {
+///         std::io::ErrorKind::PermissionDenied => HandlerError::Fatal(error.to_string()),
+///         _ => HandlerError::Unavailable(error.to_string()),
+///     }
+/// }
+/// # assert!(matches!(classify(std::io::Error::other("x")), HandlerError::Unavailable(_)));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum HandlerError {

@@ -136,6 +136,8 @@ pub struct Batch {
     pub pipeline: Arc<str>,
     /// Never empty when a pipeline made the batch.
     pub units: Vec<Unit>,
+    /// Under `order_by`, what stands for each unit's key. Otherwise empty.
+    pub(crate) keys: Vec<u64>,
 }
 
 impl Batch {
@@ -145,6 +147,7 @@ impl Batch {
             number,
             pipeline: pipeline.into(),
             units,
+            keys: Vec::new(),
         }
     }
 }

@@ -67,6 +67,9 @@ pub enum Answer {
         /// Nothing runs before this much time has passed.
         after: Option<Duration>,
     },
+    /// The handler's program broke before it saw any unit. This is `Unavailable`, but
+    /// no sign of life: a job whose handler has never shown one gives up within a minute.
+    CannotStart(String),
 }
 
 impl Answer {
