@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 const NAME: &str = "spool";
 
 /// For one worker. Producers write a file under another name and then rename it.
-struct Spool(PathBuf);
+pub(crate) struct Spool(pub PathBuf);
 
 #[async_trait]
 impl Feed for Spool {

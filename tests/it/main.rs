@@ -11,6 +11,8 @@ mod daemon;
 mod e2e;
 mod fleet;
 mod limits;
+mod handlers;
+mod library;
 mod local;
 mod operator;
 mod pipeline;
