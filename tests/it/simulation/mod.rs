@@ -12,7 +12,10 @@ mod promises;
 mod world;
 
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::FutureExt;
 
 use plan::Plan;
 use world::World;
@@ -36,7 +39,10 @@ fn simulate(seed: u64, traced: bool) -> Story {
         .unwrap();
     runtime.block_on(async {
         let world = World::new(Plan::draw(), traced);
-        actors::play(&world).await;
+        let played = AssertUnwindSafe(actors::play(&world)).catch_unwind().await;
+        world
+            .now()
+            .require(played.is_ok(), format_args!("the pipeline panicked"));
         world.story()
     })
 }
