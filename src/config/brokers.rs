@@ -26,6 +26,23 @@ impl FeedConfig {
             FeedKind::AmqpQueue { server, queue } => {
                 Arc::new(feed::AmqpQueue::new(name, self.amqp(server, queue)))
             }
+            #[cfg(feature = "jetstream")]
+            FeedKind::JetStream {
+                server,
+                stream,
+                subject,
+                token,
+                creds,
+            } => {
+                let mut options = feed::JetStreamOptions::new(server.connection(), stream);
+                options.subject = subject;
+                options.token = token.map(|token| token.secret());
+                options.creds = creds;
+                options.create = self.create;
+                options.keep = keep;
+                options.durables.clone_from(&self.durables);
+                Arc::new(feed::JetStream::new(name, options))
+            }
             #[cfg(feature = "sqs")]
             FeedKind::Sqs {
                 queue,
@@ -40,6 +57,7 @@ impl FeedConfig {
                 options.create = self.create;
                 Arc::new(feed::Sqs::new(name, options))
             }
+            #[cfg(not(all(feature = "amqp", feature = "jetstream", feature = "sqs")))]
             _ => return None,
         };
         Some(match &self.marker_file {

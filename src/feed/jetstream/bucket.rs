@@ -1,0 +1,211 @@
+//! The key-value bucket that holds end markers, and the record of what a durable has lost.
+//!
+//! Reads go to the bucket's leader and create nothing, so a reader needs no right to create.
+
+use std::fmt::Write;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::api::{Api, Entry, Stream, decode};
+use super::broker::Broker;
+use super::content::header_lines;
+use super::fault::{Cause, Fault, Result, code, optional};
+use crate::feed::Marker;
+
+const BUCKET: &str = "feedmill";
+const BUCKET_STREAM: &str = "KV_feedmill";
+/// Some accounts demand a limit. This one holds tens of thousands of markers.
+const BUCKET_BYTES: u64 = 8 << 20;
+/// The header that marks a key as deleted or purged.
+const OPERATION: &str = "KV-Operation";
+const VERSION: u64 = 1;
+
+#[derive(Serialize)]
+struct Versioned<T> {
+    version: u64,
+    #[serde(flatten)]
+    record: T,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Seal {
+    run: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started: Option<Timestamp>,
+    /// The bucket outlives a stream. One that ends below this was made after the marker.
+    #[serde(default)]
+    last_sequence: u64,
+}
+
+pub(super) async fn marker(broker: &Broker) -> Result<Option<Marker>> {
+    let api = broker.api().await?;
+    let key = Key::new(&api, "marker", &[]);
+    let entry = key.get().await?;
+    // Read second, so that it is never older than the marker.
+    let (Some(stream), Some(entry)) = (broker.find(&api).await?, entry) else {
+        return Ok(None);
+    };
+    let seal: Seal = key.parse(&entry)?;
+    let (run, started) = (seal.run, seal.started);
+    Ok((seal.last_sequence <= stream.state.last_seq).then_some(Marker { run, started }))
+}
+
+pub(super) async fn set_marker(broker: &Broker, marker: Option<&Marker>) -> Result<()> {
+    let api = broker.api().await?;
+    let key = Key::new(&api, "marker", &[]);
+    let Some(Marker { run, started }) = marker.cloned() else {
+        broker.find(&api).await?;
+        return key.delete().await;
+    };
+    let stream = broker.ensure(&api).await?;
+    let seal = Seal {
+        run,
+        started,
+        last_sequence: stream.state.last_seq,
+    };
+    key.put(&stream, seal).await
+}
+
+/// The last entries that were removed before a durable had settled them.
+#[derive(Serialize, Deserialize)]
+struct Loss {
+    first: u64,
+    last: u64,
+}
+
+/// The server moves a consumer past removed entries and keeps no trace, so it is kept here.
+pub(super) async fn record_loss(
+    api: &Api<'_>,
+    stream: &Stream,
+    durable: &str,
+    offsets: RangeInclusive<u64>,
+) -> Result<()> {
+    let (first, last) = offsets.into_inner();
+    let key = Key::new(api, "lost", &[durable]);
+    key.put(stream, Loss { first, last }).await
+}
+
+/// What the durable has lost, if that was recorded after `since`.
+pub(super) async fn loss(
+    api: &Api<'_>,
+    durable: &str,
+    since: Timestamp,
+) -> Result<Option<RangeInclusive<u64>>> {
+    let key = Key::new(api, "lost", &[durable]);
+    let entry = key.get().await?.filter(|entry| entry.time >= since);
+    let loss = entry.map(|entry| key.parse::<Loss>(&entry)).transpose()?;
+    Ok(loss.map(|loss| loss.first..=loss.last))
+}
+
+struct Key {
+    bucket: Api<'static>,
+    name: String,
+}
+
+impl Key {
+    fn new(api: &Api<'_>, kind: &str, more: &[&str]) -> Self {
+        let mut name = kind.to_owned();
+        for word in [&api.stream].into_iter().chain(more) {
+            name.push('.');
+            for byte in word.bytes() {
+                if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+                    name.push(byte.into());
+                } else {
+                    let _ = write!(name, "={byte:02X}");
+                }
+            }
+        }
+        let bucket = Api {
+            link: Arc::clone(&api.link),
+            stream: BUCKET_STREAM,
+        };
+        Self { bucket, name }
+    }
+
+    fn subject(&self) -> String {
+        format!("$KV.{BUCKET}.{}", self.name)
+    }
+
+    async fn get(&self) -> Result<Option<Entry>> {
+        let newest = self.bucket.entry(json!({"last_by_subj": self.subject()}));
+        let entry = optional(newest.await, &[code::NO_STREAM])?.flatten();
+        let is_removal =
+            |entry: &Entry| entry.data.is_empty() && header_lines(&entry.hdrs).next().is_some();
+        Ok(entry.filter(|entry| !is_removal(entry)))
+    }
+
+    fn parse<T: DeserializeOwned>(&self, entry: &Entry) -> Result<T> {
+        parse(&entry.data).map_err(|why| {
+            let key = &self.name;
+            Fault::fatal(format!(
+                "cannot read `{key}` in the bucket `{BUCKET}`: {why}"
+            ))
+        })
+    }
+
+    async fn put(&self, beside: &Stream, record: impl Serialize) -> Result<()> {
+        let version = VERSION;
+        let json = serde_json::to_vec(&Versioned { version, record }).map_err(Fault::fatal)?;
+        let json = Bytes::from(json);
+        match self.write(HeaderMap::new(), json.clone()).await {
+            Err(fault) if fault.cause == Cause::Unheard => {}
+            written => return written,
+        }
+        let config = json!({
+            "name": BUCKET_STREAM,
+            "subjects": [format!("$KV.{BUCKET}.>")],
+            "storage": "file",
+            "num_replicas": beside.config.num_replicas,
+            "max_msgs_per_subject": 1,
+            "max_bytes": BUCKET_BYTES,
+            "discard": "new",
+            "allow_rollup_hdrs": true,
+            "allow_direct": true,
+            "deny_delete": true,
+        });
+        self.bucket.create(config).await?;
+        self.write(HeaderMap::new(), json).await
+    }
+
+    async fn delete(&self) -> Result<()> {
+        if self.get().await?.is_none() {
+            return Ok(());
+        }
+        let mut headers = HeaderMap::new();
+        headers.insert(OPERATION, "DEL");
+        self.write(headers, Bytes::new()).await
+    }
+
+    async fn write(&self, headers: HeaderMap, value: Bytes) -> Result<()> {
+        let confirm = self
+            .bucket
+            .link
+            .request(&self.subject(), headers, value)
+            .await?;
+        decode::<IgnoredAny>(&confirm.payload).map(drop)
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> std::result::Result<T, String> {
+    #[derive(Deserialize)]
+    struct Head {
+        version: Option<u64>,
+    }
+    let explain = |error: serde_json::Error| error.to_string();
+    match serde_json::from_slice::<Head>(json)
+        .map_err(explain)?
+        .version
+    {
+        None | Some(VERSION) => serde_json::from_slice(json).map_err(explain),
+        Some(other) => Err(format!(
+            "it is of version {other}, and this feedmill reads only version {VERSION}"
+        )),
+    }
+}

@@ -1,0 +1,213 @@
+//! A durable as a pull consumer: making, vetting, moving and removing it.
+
+use async_nats::StatusCode;
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+use super::api::{Api, Consumer};
+use super::broker::Broker;
+use super::fault::{Fault, Result, code, optional};
+use super::link::PRESENCE;
+use crate::feed::{Durable, Start};
+
+/// A worker keeps about three pulls open, so the server's default of 512 would cap a fleet.
+const MAX_WAITING: u32 = 8192;
+/// How long a consumer that was made only to count outlives a crash, in nanoseconds.
+const COUNTER_LIFE: u64 = 5_000_000_000;
+
+type Config = Map<String, Value>;
+
+/// The durable's consumer, made if it is missing. Making one that exists would change it.
+pub(super) async fn ensure(api: &Api<'_>, durable: &Durable) -> Result<Consumer> {
+    match api.consumer(&durable.name).await? {
+        Some(consumer) => Ok(consumer),
+        None => create(api, &durable.name, new_config(api, durable, durable.start)?).await,
+    }
+}
+
+/// Refuses a consumer on which feedmill's promises would not hold.
+pub(super) fn vet(consumer: &Consumer, durable: &Durable) -> Result<()> {
+    let config = &consumer.config;
+    let sorted = |subjects: &[String]| {
+        let mut subjects = subjects.to_vec();
+        subjects.sort();
+        subjects
+    };
+    let flaw = if !config.deliver_subject.is_empty() {
+        "is a push consumer, which sends units whether or not there is room".to_owned()
+    } else if config.ack_policy != "explicit" {
+        format!(
+            "has the ack policy `{}`, under which a unit counts as done before it is",
+            config.ack_policy
+        )
+    } else if config.headers_only {
+        "delivers headers only, without the bodies".to_owned()
+    } else if !durable.subjects.is_empty()
+        && sorted(&durable.subjects) != sorted(consumer.filters())
+    {
+        format!(
+            "has the filter {:?}, but `subjects` is {:?}",
+            consumer.filters(),
+            durable.subjects
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Fault::fatal(format!(
+        "the consumer `{}` {flaw}; choose another `durable`, or remove this one with `feedmill forget`",
+        durable.name
+    )))
+}
+
+fn new_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
+    let lease = i64::try_from(durable.lease.as_nanos()).unwrap_or(i64::MAX);
+    let mut config = Config::from_iter([
+        ("durable_name".into(), json!(durable.name)),
+        ("ack_policy".into(), json!("explicit")),
+        ("ack_wait".into(), json!(lease)),
+        ("max_waiting".into(), json!(MAX_WAITING)),
+        // `hold` bounds each worker. A bound on them all would let retries block fresh units.
+        ("max_ack_pending".into(), json!(-1)),
+    ]);
+    match &durable.subjects[..] {
+        [] => None,
+        [one] => config.insert("filter_subject".into(), json!(one)),
+        many if api.link.is_at_least([2, 10, 0]) => {
+            config.insert("filter_subjects".into(), json!(many))
+        }
+        // An older server would ignore the list, and deliver everything.
+        _ => return Err(Fault::fatal("several `subjects` need NATS 2.10 or later")),
+    };
+    start_at(&mut config, start);
+    Ok(config)
+}
+
+fn start_at(config: &mut Config, start: Start) {
+    config.retain(|key, _| !key.starts_with("opt_start_"));
+    let (policy, place) = match start {
+        Start::First | Start::Offset(0) => ("all", None),
+        Start::Next => ("new", None),
+        Start::Offset(offset) => ("by_start_sequence", Some(("opt_start_seq", json!(offset)))),
+        Start::Time(time) => ("by_start_time", Some(("opt_start_time", json!(time)))),
+    };
+    config.insert("deliver_policy".into(), json!(policy));
+    config.extend(place.map(|(key, value)| (key.into(), value)));
+}
+
+async fn create(api: &Api<'_>, name: &str, config: Config) -> Result<Consumer> {
+    match add(api, Some(name), config).await {
+        Err(fault) if code::CONSUMER_EXISTS.iter().any(|&code| fault.is(code)) => {
+            let theirs = api.consumer(name).await?;
+            theirs.ok_or(Fault::passing(fault.message))
+        }
+        created => created,
+    }
+    .map_err(|fault| fault.during(format!("cannot create the consumer `{name}`")))
+}
+
+async fn add(api: &Api<'_>, name: Option<&str>, mut config: Config) -> Result<Consumer> {
+    loop {
+        let mut request = json!({"stream_name": api.stream, "config": config});
+        if api.link.is_at_least([2, 10, 0]) {
+            request["action"] = json!("create");
+        }
+        match api.ask("CONSUMER.CREATE", name, request).await {
+            // The account has a limit of its own, which is then the default.
+            Err(fault)
+                if fault.is(code::ACK_PENDING_LIMIT)
+                    && config.remove("max_ack_pending").is_some() => {}
+            added => return added,
+        }
+    }
+}
+
+async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
+    let deleted = api.ask::<IgnoredAny>("CONSUMER.DELETE", Some(name), Value::Null);
+    optional(deleted.await, &[code::NO_CONSUMER]).map(drop)
+}
+
+/// What the durable would be if it were made now, from a consumer that lives for a moment.
+pub(super) async fn rehearse(api: &Api<'_>, durable: &Durable) -> Result<Consumer> {
+    let mut config = new_config(api, durable, durable.start)?;
+    config.remove("durable_name");
+    config.insert("inactive_threshold".into(), json!(COUNTER_LIFE));
+    let consumer = add(api, None, config).await?;
+    // If this fails, the server removes it by itself.
+    delete(api, &consumer.name).await.ok();
+    Ok(consumer)
+}
+
+/// A consumer's start cannot be changed, so it is made anew with its other settings.
+pub(super) async fn seek(broker: &Broker, durable: &Durable, to: Start) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Whole {
+        config: Config,
+    }
+    let (api, name) = (broker.api().await?, durable.name.as_str());
+    if !broker.ensure(&api).await?.is_log() {
+        return Err(Fault::fatal(
+            "only a stream with `limits` retention has a position to move",
+        ));
+    }
+    let config = match api.consumer(name).await? {
+        None => new_config(&api, durable, to)?,
+        Some(consumer) => {
+            vet(&consumer, durable)?;
+            refuse_if_held(&api, &consumer).await?;
+            let Whole { mut config } = api.ask("CONSUMER.INFO", Some(name), Value::Null).await?;
+            start_at(&mut config, to);
+            delete(&api, name).await?;
+            config
+        }
+    };
+    create(&api, name, config).await.map(drop)
+}
+
+pub(super) async fn forget(broker: &Broker, durable: &Durable) -> Result<()> {
+    let (api, name) = (broker.api().await?, durable.name.as_str());
+    if broker.find(&api).await?.is_none() {
+        return Ok(());
+    }
+    let Some(consumer) = api.consumer(name).await? else {
+        return Ok(());
+    };
+    refuse_if_held(&api, &consumer).await?;
+    delete(&api, name).await
+}
+
+/// A worker listens here, since the server cannot tell a busy worker from none.
+pub(super) fn presence(stream: &str, durable: &str) -> String {
+    format!("{PRESENCE}.{stream}.{durable}")
+}
+
+async fn refuse_if_held(api: &Api<'_>, consumer: &Consumer) -> Result<()> {
+    if consumer.num_waiting > 0 || is_heard(api, &presence(api.stream, &consumer.name)).await? {
+        return Err(Fault::fatal(format!(
+            "a worker holds the durable `{}`; stop it first",
+            consumer.name
+        )));
+    }
+    Ok(())
+}
+
+/// The server reports at once that nobody listens, so that report comes before a later answer.
+async fn is_heard(api: &Api<'_>, subject: &str) -> Result<bool> {
+    let client = &api.link.client;
+    let ask = async {
+        let inbox = client.new_inbox();
+        let subscribed = client.subscribe(inbox.clone()).await;
+        let mut answers = subscribed.map_err(Fault::passing)?;
+        for to in [
+            subject.into(),
+            format!("$JS.API.STREAM.INFO.{}", api.stream),
+        ] {
+            let sent = client.publish_with_reply(to, inbox.clone(), "".into());
+            sent.await.map_err(Fault::passing)?;
+        }
+        let first = answers.next().await.and_then(|answer| answer.status);
+        Ok(first != Some(StatusCode::NO_RESPONDERS))
+    };
+    api.link.guard(subject, ask).await
+}

@@ -1,0 +1,184 @@
+//! Publishes a window of units at a time, and matches the confirms to them.
+
+use std::sync::Arc;
+
+use async_nats::client::traits::Publisher as _;
+use async_nats::message::OutboundMessage;
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use serde::Deserialize;
+
+use super::api::{Api, decode};
+use super::broker::Broker;
+use super::content::encode;
+use super::fault::{Cause, Fault, Result};
+use crate::feed::{Failures, FeedError, Publisher, Remedy};
+use crate::unit::Unit;
+
+/// What may be unconfirmed in one call. A stream drops what overflows its own queue.
+const WINDOW_UNITS: usize = 1024;
+const WINDOW_BYTES: usize = 4 << 20;
+
+struct Sender {
+    broker: Arc<Broker>,
+    subject: Subject,
+    subject_is_key: bool,
+}
+
+pub(super) async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
+    let api = broker.api().await?;
+    let (stream, name) = (broker.ensure(&api).await?, api.stream);
+    let subjects = &stream.config.subjects;
+    let Some(subject) = broker.options.subject.as_deref().or(stream.only_subject()) else {
+        return Err(Fault::fatal(format!(
+            "the stream `{name}` takes {subjects:?}; set `subject` to the one to publish to"
+        )));
+    };
+    if !stream.takes(subject) {
+        return Err(Fault::fatal(format!(
+            "the stream `{name}` takes {subjects:?}, and not the `subject` {subject:?}"
+        )));
+    }
+    if stream.config.no_ack {
+        return Err(Fault::fatal(format!(
+            "the stream `{name}` has `no_ack` set, so it confirms nothing"
+        )));
+    }
+    Ok(Box::new(Sender {
+        broker: Arc::clone(broker),
+        subject: subject.into(),
+        subject_is_key: stream.only_subject() != Some(subject),
+    }))
+}
+
+#[async_trait]
+impl Publisher for Sender {
+    async fn publish(&self, units: &[Unit]) -> std::result::Result<Failures, FeedError> {
+        self.broker.call(self.send(units)).await
+    }
+}
+
+impl Sender {
+    async fn send(&self, units: &[Unit]) -> Result<Failures> {
+        let api = self.broker.api().await?;
+        let inbox = api.link.client.new_inbox();
+        let listen = async {
+            let confirms = api.link.client.subscribe(format!("{inbox}.*")).await;
+            confirms.map_err(Fault::passing)
+        };
+        let mut call = Call {
+            sender: self,
+            api: &api,
+            confirms: api.link.guard(&self.subject, listen).await?,
+            inbox,
+            units,
+            sizes: Vec::with_capacity(units.len()),
+            out: (0, 0),
+            failures: Failures::new(),
+        };
+        while !call.is_done() {
+            if let Err(fault) = api.link.guard(&self.subject, call.advance()).await {
+                if fault.cause == Cause::Unheard {
+                    self.broker.ensure(&api).await?;
+                }
+                return Err(fault);
+            }
+        }
+        call.failures.sort_by_key(|(index, _)| *index);
+        Ok(call.failures)
+    }
+}
+
+struct Call<'a> {
+    sender: &'a Sender,
+    api: &'a Api<'a>,
+    inbox: String,
+    confirms: Subscriber,
+    units: &'a [Unit],
+    /// For each unit taken so far, its size while it is unconfirmed.
+    sizes: Vec<Option<usize>>,
+    /// The unconfirmed units and their bytes.
+    out: (usize, usize),
+    failures: Failures,
+}
+
+impl Call<'_> {
+    fn is_done(&self) -> bool {
+        self.sizes.len() == self.units.len() && self.out.0 == 0
+    }
+
+    /// Fills the window, and waits until half of it is confirmed.
+    async fn advance(&mut self) -> Result<()> {
+        while self.out.0 < WINDOW_UNITS && self.out.1 < WINDOW_BYTES {
+            let Some(unit) = self.units.get(self.sizes.len()) else {
+                break;
+            };
+            let size = self.send(unit).await?;
+            self.sizes.push(size);
+        }
+        let half = self.out.0 / 2;
+        while self.out.0 > half {
+            let confirm = self.confirms.next().await;
+            self.confirmed(&confirm.ok_or_else(|| Fault::passing("the connection was closed"))?)?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, unit: &Unit) -> Result<Option<usize>> {
+        let (client, index) = (&self.api.link.client, self.sizes.len());
+        let (headers, payload, size) = encode(unit, self.sender.subject_is_key);
+        let most = client.max_payload();
+        if size > most {
+            let why =
+                format!("a unit of {size} bytes is over the server's `max_payload` of {most}");
+            self.fail(index, Fault::new(Remedy::Skip, why));
+            return Ok(None);
+        }
+        let message = OutboundMessage {
+            subject: self.sender.subject.clone(),
+            reply: Some(format!("{}.{index}", self.inbox).into()),
+            payload,
+            headers: Some(headers),
+        };
+        let sent = client.publish_message(message).await;
+        sent.map_err(Fault::passing)?;
+        self.out = (self.out.0 + 1, self.out.1 + size);
+        Ok(Some(size))
+    }
+
+    fn confirmed(&mut self, confirm: &Message) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Stored {
+            stream: String,
+        }
+        if confirm.status == Some(StatusCode::NO_RESPONDERS) {
+            return Err(Fault::unheard(&self.sender.subject));
+        }
+        let refusal = match decode::<Stored>(&confirm.payload) {
+            Ok(stored) if stored.stream == self.api.stream => None,
+            Ok(Stored { stream }) => {
+                let why = format!("its subject now belongs to the stream {stream:?}");
+                return Err(Fault::fatal(why));
+            }
+            // A plain subscriber to the subject may answer too.
+            Err(fault) if fault.cause == Cause::Other => return Ok(()),
+            Err(fault) => Some(fault),
+        };
+        let index = confirm.subject.rsplit('.').next();
+        let index = index.and_then(|index| index.parse::<usize>().ok());
+        let size = index.and_then(|index| self.sizes.get_mut(index)?.take());
+        if let Some((index, size)) = index.zip(size) {
+            self.out = (self.out.0 - 1, self.out.1 - size);
+            if let Some(fault) = refusal {
+                self.fail(index, fault.during("a unit was not stored"));
+            }
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, index: usize, fault: Fault) {
+        let error = fault.of(&self.sender.broker.feed);
+        self.failures.push((index, error));
+    }
+}
