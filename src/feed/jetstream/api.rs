@@ -70,8 +70,12 @@ impl Api<'_> {
     /// The first entry at or after `from` that one of the filters takes. No filter takes all.
     pub async fn next_entry(&self, from: u64, filters: &[String]) -> Result<Option<Entry>> {
         let mut first: Option<Entry> = None;
-        let all = filters.is_empty().then_some(">");
-        for filter in filters.iter().map(String::as_str).chain(all) {
+        let all = [">".to_owned()];
+        for filter in if filters.is_empty() {
+            &all[..]
+        } else {
+            filters
+        } {
             let query = json!({"seq": from.max(1), "next_by_subj": filter});
             let found = self.entry(query).await?;
             first = first.into_iter().chain(found).min_by_key(|entry| entry.seq);

@@ -25,6 +25,7 @@ const OWN_BUFFER: usize = 32 << 10;
 /// What a delivery's reply subject says of it.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
+    pub deliveries: u64,
     pub at: Sequences,
     pub nanoseconds: u64,
 }
@@ -38,8 +39,9 @@ impl Stamp {
             8.. => 4,
             _ => return None,
         };
-        let mut numbers = rest.split(|&byte| byte == b'.').skip(names + 1).map(number);
+        let mut numbers = rest.split(|&byte| byte == b'.').skip(names).map(number);
         Some(Self {
+            deliveries: numbers.next()??,
             at: Sequences {
                 stream_seq: numbers.next()??,
                 consumer_seq: numbers.next()??,
@@ -91,11 +93,12 @@ impl Decoder {
         unit.timestamp = Timestamp::new(seconds as i64, rest as i32).ok();
         if let Some(headers) = &message.headers {
             // The client keeps them in a hash map, whose order changes from run to run.
-            let mut sorted: Vec<_> = headers.iter().collect();
-            sorted.sort_by_key(|(name, _)| -> &str { (*name).as_ref() });
+            let named = headers.iter().map(|(name, values)| (name.as_ref(), values));
+            let mut sorted: Vec<(&str, _)> = named.collect();
+            sorted.sort_by_key(|(name, _)| *name);
             for (name, values) in sorted {
                 for value in values {
-                    unit.headers.push(restored(name.as_ref()), value.as_str());
+                    unit.headers.push(restored(name), value.as_str());
                 }
             }
             unit.id = headers.get(MESSAGE_ID).map(|id| UnitId::new(id.as_str()));
@@ -247,6 +250,7 @@ mod tests {
     #[test]
     fn both_forms_of_a_reply_subject_give_the_same_stamp() {
         let stamp = Stamp {
+            deliveries: 2,
             at: Sequences {
                 stream_seq: 41,
                 consumer_seq: 7,

@@ -52,8 +52,9 @@ impl Signals {
     }
 
     fn lose(&self, fault: Fault) {
-        self.lost
-            .send_modify(|lost| drop(lost.get_or_insert(fault)));
+        self.lost.send_modify(|lost| {
+            lost.get_or_insert(fault);
+        });
     }
 }
 

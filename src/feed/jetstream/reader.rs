@@ -75,8 +75,9 @@ impl Tap {
 
     /// Returns the sequences that the consumer has skipped. Other workers' deliveries
     /// move both of its counters on, but a removed entry moves only the stream's.
-    fn passed(&mut self, at: Sequences) -> Option<RangeInclusive<u64>> {
-        if at.stream_seq <= self.newest.stream_seq {
+    fn passed(&mut self, stamp: &Stamp) -> Option<RangeInclusive<u64>> {
+        let at = stamp.at;
+        if stamp.deliveries > 1 || at.stream_seq <= self.newest.stream_seq {
             return None;
         }
         let before = std::mem::replace(&mut self.newest, at);
@@ -87,13 +88,16 @@ impl Tap {
 
     /// Takes the server's word on a pull, and returns that pull's id.
     fn ended(&mut self, status: &Message) -> Result<Option<u64>> {
-        let mut words = status.subject.rsplit('.').map(|word| word.parse().ok());
+        let mut words = status
+            .subject
+            .rsplit('.')
+            .map(|word| word.parse::<u64>().ok());
         let (Some(Some(asked)), Some(Some(id))) = (words.next(), words.next()) else {
             return Ok(None);
         };
         let headers = status.headers.as_ref();
         let left = headers.and_then(|headers| headers.get("Nats-Pending-Messages"));
-        let left = left.and_then(|left| left.as_str().parse().ok());
+        let left = left.and_then(|left| left.as_str().parse::<u64>().ok());
         let left = left.unwrap_or(asked);
         let text = status.description.as_deref().unwrap_or_default();
         self.pulls.ended(id, left as usize);
@@ -223,7 +227,7 @@ impl Puller {
         let Some(tap) = &mut self.tap else {
             return Ok(());
         };
-        let (now, mut units, mut size, mut result) = (Instant::now(), 0, 0, Ok(()));
+        let (now, mut units, mut size, mut result) = (Instant::now(), 0, 0_usize, Ok(()));
         let mut ended = Vec::new();
         while let Some(message) = first.take().or_else(|| at_hand(&mut tap.messages)) {
             let reply = message.reply.as_ref();
@@ -232,7 +236,7 @@ impl Puller {
                 continue;
             };
             (units, size) = (units + 1, size.max(message.length));
-            if let Some(gap) = tap.passed(stamp.at) {
+            if let Some(gap) = tap.passed(&stamp) {
                 self.gap.get_or_insert(gap);
             }
             let delivery = self.decoder.delivery(message, &stamp);
@@ -338,7 +342,8 @@ impl Reader for Puller {
                 }
             }
         };
-        timeout(DEADLINE, look).await.unwrap_or_else(|_| {
+        let answer = timeout(DEADLINE, look).await;
+        answer.unwrap_or_else(|_| {
             self.has_failed = true;
             let why = format!("a pull got no answer within {DEADLINE:?}");
             Err(Fault::passing(why).of(&self.session.broker.feed))

@@ -144,9 +144,9 @@ impl Settler for Session {
         let word = |link: &Link| match how {
             // An empty message is an ack, and the shortest.
             Settlement::Ack => Bytes::new(),
-            Settlement::GiveBack(Duration::ZERO) => "-NAK".into(),
+            Settlement::GiveBack(delay) if delay.is_zero() => "-NAK".into(),
             Settlement::GiveBack(delay) => {
-                format!(r#"-NAK {{"delay":{}}}"#, delay.min(&MAX_DELAY).as_nanos()).into()
+                format!(r#"-NAK {{"delay":{}}}"#, MAX_DELAY.min(*delay).as_nanos()).into()
             }
             Settlement::Terminate(reason) if link.is_at_least([2, 10, 4]) => {
                 let short: String = reason.chars().take(MAX_REASON).collect();

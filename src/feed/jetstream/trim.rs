@@ -40,8 +40,10 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
     let mut next = keep.clone();
     let cut = find_cut(&api, &stream, &positions, &mut next).await?;
     if cut > stream.offsets().start {
-        let losers = consumers.iter().zip(positions).filter(|(_, at)| *at < cut);
-        for (Consumer { name, .. }, first) in losers {
+        for (Consumer { name, .. }, first) in consumers.iter().zip(positions) {
+            if first >= cut {
+                continue;
+            }
             // Recorded first, so that no job can Complete between the two.
             bucket::record_loss(&api, &stream, name, first..=cut - 1).await?;
             let count = cut - first;
