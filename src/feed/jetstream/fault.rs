@@ -13,7 +13,9 @@ pub(super) mod code {
     pub const NO_CONSUMER: u32 = 10014;
     pub const NO_ENTRY: u32 = 10037;
     pub const NOT_FOR_ACCOUNT: u32 = 10039;
+    pub const NO_SEQUENCE: u32 = 10043;
     pub const TOO_LARGE: u32 = 10054;
+    pub const DELETE_FAILED: u32 = 10057;
     pub const STREAM_EXISTS: u32 = 10058;
     pub const NO_STREAM: u32 = 10059;
     pub const NOT_ENABLED: u32 = 10076;

@@ -1,20 +1,25 @@
 //! Removes entries from the stream: those that `keep` does not retain, or all.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::api::{Api, Consumer, Stream};
 use super::broker::Broker;
-use super::fault::{Fault, Result};
+use super::fault::{Fault, Result, code, optional};
 use super::{bucket, consumer};
 use crate::retention::{Keep, Log};
 
 /// A round that takes longer cuts what it has found, and the next goes on from there.
 const ROUND: Duration = Duration::from_secs(20);
+/// How many entries are deleted at once, where they cannot be purged.
+const DELETES: usize = 256;
 
 pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
     let api = broker.api().await?;
@@ -55,10 +60,41 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
                 "`keep` drops up to {count} entries that the durable {name:?} has not settled"
             );
         }
-        remove(&api, json!({"seq": cut})).await?;
+        if !remove_below(&api, stream.offsets().start..cut).await? {
+            return Ok(());
+        }
     }
     *keep = next;
     Ok(())
+}
+
+/// Returns whether it got to the end of these offsets, which are the stream's oldest.
+async fn remove_below(api: &Api<'_>, mut offsets: Range<u64>) -> Result<bool> {
+    if api.link.is_at_least([2, 10, 0]) {
+        return remove(api, json!({"seq": offsets.end})).await.map(|_| true);
+    }
+    // At any purge, 2.9 counts all that its consumers have out as acknowledged.
+    let end = Instant::now() + ROUND;
+    while !offsets.is_empty() && Instant::now() < end {
+        let mut deletes = Vec::new();
+        for offset in offsets.by_ref().take(DELETES) {
+            deletes.push(delete(api, offset));
+        }
+        try_join_all(deletes).await?;
+    }
+    Ok(offsets.is_empty())
+}
+
+async fn delete(api: &Api<'_>, offset: u64) -> Result<()> {
+    let request = json!({"seq": offset, "no_erase": true});
+    match api
+        .ask::<IgnoredAny>("STREAM.MSG.DELETE", None, request)
+        .await
+    {
+        Err(fault) if fault.message.contains("not permitted") => Err(Fault::fatal(fault.message)),
+        // Both say that the entry has gone already.
+        deleted => optional(deleted, &[code::NO_SEQUENCE, code::DELETE_FAILED]).map(drop),
+    }
 }
 
 async fn find_cut(
