@@ -180,3 +180,48 @@ impl Pulls {
         (self.awaited, self.counted_from, self.last) = (0, self.next_id, None);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CREDIT: Credit = Credit {
+        units: 100,
+        bytes: 64 << 20,
+    };
+
+    fn send(pulls: &mut Pulls, now: Instant) -> Option<(u64, usize)> {
+        let pull = pulls.next(now, CREDIT)?;
+        pulls.sent(now, pull);
+        Some((pull.id, pull.units))
+    }
+
+    #[test]
+    fn the_next_pull_goes_out_when_half_of_the_last_has_come() {
+        let (mut pulls, now) = (
+            Pulls::new(&ConsumerConfig::default(), 1 << 20),
+            Instant::now(),
+        );
+        assert_eq!(send(&mut pulls, now), Some((0, 100)));
+        pulls.came(now, 49, 256);
+        assert_eq!(send(&mut pulls, now), None);
+        pulls.came(now, 1, 256);
+        assert_eq!(send(&mut pulls, now), Some((1, 50)));
+    }
+
+    #[test]
+    fn a_lost_pull_is_written_off_when_a_later_one_expires() {
+        let (mut pulls, now) = (
+            Pulls::new(&ConsumerConfig::default(), 1 << 20),
+            Instant::now(),
+        );
+        send(&mut pulls, now);
+        pulls.came(now, 60, 256);
+        assert_eq!(send(&mut pulls, now + LONG), Some((1, 60)));
+        pulls.ended(1, 60);
+        pulls.expired(1);
+        assert_eq!(send(&mut pulls, now + LONG * 2), Some((2, 100)));
+        pulls.ended(0, 40);
+        assert_eq!(pulls.awaited(), 100);
+    }
+}
