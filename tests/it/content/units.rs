@@ -7,7 +7,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 /// Headers on which some broker would act, or choke, if they were passed on as they are.
-const HOSTILE: [(&str, &str); 20] = [
+const HOSTILE: [(&str, &str); 21] = [
     ("note", "a\r\nInjected: yes"),
     ("note", "a\r\n\r\nPUB injected 0\r\n"),
     ("note", "lone\rreturn"),
@@ -27,6 +27,7 @@ const HOSTILE: [(&str, &str); 20] = [
     ("x-stream-offset", "first"),
     ("x-delivery-count", "99"),
     ("reply-to", "amq.rabbitmq.reply-to"),
+    ("feedmill-nats-Msg-Id", "escaped already"),
     ("feedmill-packed", "1"),
     ("feedmill-key", "not the key"),
 ];
