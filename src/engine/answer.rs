@@ -53,10 +53,7 @@ impl Engine {
             },
             Answer::Unavailable { reason, after } => {
                 self.put_back(slots);
-                self.circuit.unavailable(now, after);
-                self.concurrency
-                    .overloaded(self.running.len(), self.next_batch);
-                self.open_breaker(now, &reason, 1);
+                self.unavailable(now, &reason, after);
             }
             Answer::CannotStart(reason) => {
                 self.put_back(slots);
@@ -116,12 +113,17 @@ impl Engine {
         }
         let (mut done, mut behind, mut failed) = (Vec::new(), Vec::new(), Vec::new());
         let mut failed_keys = HashSet::default();
+        let mut pause = None;
         for (slot, verdict) in running.slots.iter().copied().zip(verdicts) {
             let key = self.ledger[slot].key;
             if self.lanes.is_ordered() && failed_keys.contains(&key) {
                 behind.push(slot);
             } else if verdict == Verdict::Done {
                 done.push(slot);
+            } else if let Verdict::Unavailable { reason, after } = verdict {
+                failed_keys.insert(key);
+                behind.push(slot);
+                pause.get_or_insert((reason, after));
             } else {
                 failed_keys.insert(key);
                 failed.push((slot, verdict));
@@ -133,7 +135,7 @@ impl Engine {
         }
         for (slot, verdict) in failed {
             match verdict {
-                Verdict::Done => {}
+                Verdict::Done | Verdict::Unavailable { .. } => {}
                 Verdict::Reject { reason } => self.reject(slot, reason),
                 Verdict::Retry { reason, after } => {
                     let failure = Failure {
@@ -146,6 +148,16 @@ impl Engine {
                 }
             }
         }
+        if let Some((reason, after)) = pause {
+            self.unavailable(now, &reason, after);
+        }
+    }
+
+    fn unavailable(&mut self, now: Instant, reason: &str, after: Option<Duration>) {
+        self.circuit.unavailable(now, after);
+        self.concurrency
+            .overloaded(self.running.len(), self.next_batch);
+        self.open_breaker(now, reason, 1);
     }
 
     fn unfit(&mut self, slots: &[Slot], unfit: Vec<(usize, String)>) {
@@ -320,7 +332,9 @@ fn setback(answer: &Answer) -> Option<&str> {
         | Answer::Unavailable { reason, .. }
         | Answer::CannotStart(reason) => Some(reason),
         Answer::Each(verdicts) => verdicts.iter().find_map(|(_, verdict)| match verdict {
-            Verdict::Retry { reason, .. } => Some(reason.as_str()),
+            Verdict::Retry { reason, .. } | Verdict::Unavailable { reason, .. } => {
+                Some(reason.as_str())
+            }
             _ => None,
         }),
         _ => None,

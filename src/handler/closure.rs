@@ -18,8 +18,8 @@ use crate::unit::{Answer, Batch, Unit, Verdict};
 ///
 /// A unit that fails does not stop the others, except that under
 /// [`order_by`](crate::Pipeline::order_by) the later units of its key wait for it.
-/// [`Answer::Unavailable`] ends the batch and, like a panic or a timeout, brings
-/// its earlier units again too.
+/// [`Answer::Unavailable`] ends the batch, and what was done by then stays done.
+/// A panic or a timeout brings the earlier units again too.
 ///
 /// ```
 /// use feedmill::{Unit, Verdict, handler};
@@ -261,6 +261,7 @@ where
     Fut: Future<Output: IntoAnswer>,
 {
     let (mut failed, mut failed_keys) = (Vec::new(), HashSet::<u64>::new());
+    let count = items.len();
     for (index, item) in items.into_iter().enumerate() {
         let key = keys.get(index);
         // The pipeline brings it again after the unit that failed, whatever we answer.
@@ -269,7 +270,14 @@ where
         }
         let verdict = match handle.clone()(item).await.into_answer(1) {
             Answer::Done => continue,
-            paused @ (Answer::Unavailable { .. } | Answer::CannotStart(_)) => return paused,
+            paused @ (Answer::Unavailable { .. } | Answer::CannotStart(_)) if index == 0 => {
+                return paused;
+            }
+            Answer::Unavailable { reason, after } => Verdict::Unavailable { reason, after },
+            Answer::CannotStart(reason) => Verdict::Unavailable {
+                reason,
+                after: None,
+            },
             Answer::Failed(reason) => Verdict::retry(reason),
             Answer::Rejected(reason) => Verdict::Reject { reason },
             Answer::Each(verdicts) => {
@@ -283,6 +291,10 @@ where
                 Verdict::reject(reasons.first().map_or("unfit", |(_, why)| why))
             }
         };
+        if let Verdict::Unavailable { .. } = verdict {
+            failed.extend((index..count).map(|rest| (rest, verdict.clone())));
+            break;
+        }
         failed.push((index, verdict));
         failed_keys.extend(key.copied());
     }

@@ -24,6 +24,7 @@ pub enum Outcome {
 
 /// What one run of a pipeline did.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[must_use = "the job may have Failed or Stalled"]
 #[non_exhaustive]
 pub struct Report {
     /// The pipeline's name.

@@ -21,6 +21,14 @@ pub enum Verdict {
         /// Goes into the log and the dead letter.
         reason: String,
     },
+    /// The handler became unavailable before it had done this unit.
+    /// As with [`Answer::Unavailable`], the pipeline pauses and charges no attempt.
+    Unavailable {
+        /// Goes into the log.
+        reason: String,
+        /// Nothing runs before this much time has passed.
+        after: Option<Duration>,
+    },
 }
 
 impl Verdict {

@@ -305,3 +305,26 @@ async fn a_discarded_unit_is_terminated_with_its_reason_and_stalls_the_job() {
         Some("bad")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_in_mid_batch_repeats_no_unit_that_was_done() {
+    let bench = Bench::sealed(10);
+    let (back_at, done) = (
+        Instant::now() + seconds(20),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    let record = Arc::clone(&done);
+    let handler = feedmill::handler::each(async move |unit: Unit| {
+        if number(&unit) >= 4 && Instant::now() < back_at {
+            return Answer::unavailable("the database is down");
+        }
+        record.lock().unwrap().push(number(&unit));
+        Answer::Done
+    });
+    let job = Pipeline::new(DURABLE, Arc::new(bench.feed.clone()), handler);
+    let report = run(job.until(Until::Sealed)).await;
+
+    assert_eq!((report.outcome, report.retried), (Outcome::Completed, 0));
+    let done = sorted(done.lock().unwrap().clone());
+    assert_eq!(done, Vec::from_iter(0..10));
+}

@@ -23,7 +23,8 @@ async fn a_stop_finishes_the_running_batch_and_hides_and_repeats_nothing() {
     assert_eq!((report.outcome, report.handled), (Outcome::Stopped, 100));
     let depth = bench.feed.depth(&Durable::new(DURABLE)).await.unwrap();
     assert_eq!((depth.visible, depth.total()), (900, 900));
-    run(bench.job(millis(1), |_| Answer::Done)).await;
+    let rest = run(bench.job(millis(1), |_| Answer::Done)).await;
+    assert_eq!(rest.outcome, Outcome::Completed);
     assert_eq!(bench.done(), (0..1_000).collect::<Vec<_>>());
 }
 

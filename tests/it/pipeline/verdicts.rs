@@ -80,7 +80,8 @@ async fn with_no_dead_letter_feed_a_rejected_unit_stays_in_its_own() {
     let job = Pipeline::new(DURABLE, Arc::new(bench.feed.clone()), handler);
     let report = run(job.until(Until::Sealed)).await;
     assert_eq!((report.outcome, report.handled), (Outcome::Stalled, 4));
-    run(bench.job(millis(1), |_| Answer::Done)).await;
+    let rest = run(bench.job(millis(1), |_| Answer::Done)).await;
+    assert_eq!(rest.outcome, Outcome::Completed);
     assert_eq!(bench.done(), [2]);
 }
 

@@ -68,6 +68,13 @@ impl State {
         let holds = |nature| units.iter().any(|unit| plan.units[*unit].nature == nature);
         let outage = self.outage.filter(|(_, until)| Instant::now() < *until);
         if let Some((Fault::Unavailable, _)) = outage {
+            // An outage may begin in mid-batch, after the first unit.
+            if self.plan.units[units[0]].nature == Nature::Good && one_in(8) {
+                let (reason, after) = (String::from("the database went down"), None);
+                let rest = vec![Verdict::Unavailable { reason, after }; units.len() - 1];
+                let first = self.verdict(worker, units[0]);
+                return std::iter::once(first).chain(rest).collect();
+            }
             return Answer::Unavailable {
                 reason: "the database is down".into(),
                 after: one_in(4).then(|| millis(0..=3000)),
