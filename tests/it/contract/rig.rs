@@ -29,6 +29,7 @@ impl Rig {
     }
 
     pub fn on(site: Site) -> Self {
+        let site = site.strict();
         let mut durable = Durable::new("work");
         durable.lease = Duration::from_secs(600);
         let feed = site.feed();

@@ -42,6 +42,7 @@ impl Job {
     }
 
     pub fn on(site: Site, dead: Site, keys: &str) -> Self {
+        let (site, dead) = (site.strict(), dead.strict());
         let proxy = (site.kind != Kind::Local).then(|| Proxy::to(&site.url));
         let mut pipeline = format!("feed = '{}'\n{keys}\n", site.name);
         let mut defaults = vec![

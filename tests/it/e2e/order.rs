@@ -86,7 +86,7 @@ impl Handler for Fickle {
 }
 
 pub async fn eight_handlers_keep_a_hundred_keys_in_order_through_random_retries(kind: Kind) {
-    let site = Site::new(kind).await;
+    let site = Site::new(kind).await.strict();
     let count = scaled(kind, 2_000, 2 * KEYS);
     let unit = |n: usize| Unit::new(n.to_string()).with_key(format!("key-{}", key(n)));
     let units: Vec<_> = (0..count).map(unit).collect();

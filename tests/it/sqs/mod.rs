@@ -6,7 +6,6 @@ mod publishing;
 mod queues;
 mod reading;
 mod settling;
-mod strict;
 mod transport;
 
 use std::sync::Arc;
@@ -18,8 +17,8 @@ use feedmill::feed::{
 use feedmill::{Feed, Unit};
 use serde_json::{Value, json};
 
+use crate::support::strict::{self, Strict, moto};
 use crate::support::{sqs_endpoint, unique, within};
-use strict::{Strict, moto};
 
 const PLENTY: Credit = Credit {
     units: 200,
@@ -49,7 +48,7 @@ impl Queue {
             &json!({"QueueName": name, "Attributes": attributes}),
         )
         .await;
-        let proxy = Strict::start().await;
+        let proxy = Strict::start();
         Self {
             url: created.body["QueueUrl"].as_str().unwrap().to_owned(),
             feed: Arc::new(Sqs::new("orders", options(&name, &proxy.url()))),

@@ -1,4 +1,4 @@
-//! What the integration tests share: brokers, waits, a fault proxy and the built binary.
+//! What the integration tests share: brokers, waits, fault proxies and the built binary.
 
 mod brokers;
 mod client;
@@ -6,6 +6,7 @@ mod process;
 mod project;
 mod proxy;
 mod site;
+pub(crate) mod strict;
 mod wait;
 mod wrapped;
 

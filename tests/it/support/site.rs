@@ -10,6 +10,7 @@ use feedmill::memory::MemoryStream;
 use feedmill::{Feed, Unit};
 use tempfile::TempDir;
 
+use super::strict::Strict;
 use super::{Broker, client, unique, within};
 
 /// Every kind of feed that behaves in a way of its own.
@@ -55,6 +56,7 @@ pub struct Site {
     /// The `state_dir` of a local feed.
     pub state: TempDir,
     memory: MemoryStream,
+    strict: Option<Strict>,
 }
 
 impl Site {
@@ -75,8 +77,18 @@ impl Site {
             url: kind.broker().map(Broker::url).unwrap_or_default(),
             state: TempDir::with_prefix("state-").unwrap(),
             memory: MemoryStream::named(&name),
+            strict: None,
             name,
         }
+    }
+
+    /// On SQS, makes the test fail if any later call breaks one of AWS's limits.
+    /// The proxy that checks them runs on the test's runtime.
+    pub fn strict(mut self) -> Self {
+        if self.kind.broker() == Some(Broker::Sqs) {
+            self.url = self.strict.insert(Strict::start()).url();
+        }
+        self
     }
 
     /// A feed on it that shares nothing with any other, as in another process.
@@ -149,6 +161,9 @@ impl Drop for Site {
     fn drop(&mut self) {
         if self.kind.broker().is_none() {
             return;
+        }
+        if self.strict.is_some() {
+            self.url = Broker::Sqs.url();
         }
         // The test's runtime cannot be blocked on from inside itself.
         let delete = || {
