@@ -69,6 +69,11 @@ macro_rules! group {
             a_seek_moves_a_durable_unless_a_worker_holds_it,
         );
     };
+    ($(#[$attribute:meta])* order) => {
+        cases!($(#[$attribute])* reading:
+            one_worker_gets_the_units_in_order_while_it_holds_more_and_more,
+        );
+    };
     ($(#[$attribute:meta])* keys) => {
         cases!($(#[$attribute])* keys: a_key_is_withheld_while_one_of_its_units_is_out);
     };
@@ -105,15 +110,15 @@ macro_rules! contract {
     };
 }
 
-contract!(local, Kind::Local, in_process, [lease, log]);
-contract!(memory, Kind::Memory, in_process, [lease, log]);
-contract!(rabbitmq3_stream, Kind::Stream(RabbitMq3), [log]);
-contract!(rabbitmq3_quorum, Kind::Quorum(RabbitMq3), []);
-contract!(rabbitmq3_classic, Kind::Classic(RabbitMq3), []);
-contract!(rabbitmq4_stream, Kind::Stream(RabbitMq4), [log]);
-contract!(rabbitmq4_quorum, Kind::Quorum(RabbitMq4), []);
-contract!(rabbitmq4_classic, Kind::Classic(RabbitMq4), []);
-contract!(jetstream, Kind::JetStream, [lease, log]);
+contract!(local, Kind::Local, in_process, [lease, log, order]);
+contract!(memory, Kind::Memory, in_process, [lease, log, order]);
+contract!(rabbitmq3_stream, Kind::Stream(RabbitMq3), [log, order]);
+contract!(rabbitmq3_quorum, Kind::Quorum(RabbitMq3), [order]);
+contract!(rabbitmq3_classic, Kind::Classic(RabbitMq3), [order]);
+contract!(rabbitmq4_stream, Kind::Stream(RabbitMq4), [log, order]);
+contract!(rabbitmq4_quorum, Kind::Quorum(RabbitMq4), [order]);
+contract!(rabbitmq4_classic, Kind::Classic(RabbitMq4), [order]);
+contract!(jetstream, Kind::JetStream, [lease, log, order]);
 contract!(sqs, Kind::Sqs, [lease]);
 contract!(sqs_fifo, Kind::Fifo, [lease, keys]);
 

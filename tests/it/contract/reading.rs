@@ -5,7 +5,7 @@ use std::time::Duration;
 use feedmill::feed::{Credit, Subscribe};
 use tokio::time::timeout;
 
-use super::rig::{PLENTY, Rig, sorted};
+use super::rig::{PLENTY, Rig, in_order, sorted};
 use crate::support::{Kind, bodies, within};
 
 pub async fn a_waiting_receive_gets_what_is_published_later(kind: Kind) {
@@ -97,4 +97,20 @@ pub async fn two_workers_share_the_units_or_one_stands_by(kind: Kind) {
             rig.worker().await.expect(&["first"]).await;
         }
     }
+}
+
+pub async fn one_worker_gets_the_units_in_order_while_it_holds_more_and_more(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    let bodies = bodies(900);
+    rig.publish_bodies(&bodies).await;
+    let mut worker = rig.worker().await;
+    let mut all = Vec::new();
+    while all.len() < bodies.len() {
+        // As under `order_by`, some units finish while others wait behind their keys.
+        let taken = worker.take(1).await;
+        worker.ack(&taken[..taken.len() / 2]).await;
+        all.extend(in_order(&taken));
+    }
+    let early = all.iter().zip(&bodies).find(|(came, due)| came != due);
+    assert_eq!(early, None, "one came in the place of the other");
 }

@@ -3,6 +3,7 @@
 use async_nats::jetstream::{self, stream};
 use aws_sdk_sqs::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_sqs::types::{QueueAttributeName, SendMessageBatchRequestEntry};
+use futures_util::future::join_all;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 
@@ -44,8 +45,8 @@ pub(super) async fn publish(site: &Site, bodies: &[String]) {
             let (connection, channel) = amqp(site).await;
             channel.confirm_select(Default::default()).await.unwrap();
             for some in bodies.chunks(AT_ONCE) {
-                let mut confirms = Vec::new();
-                for body in some {
+                // Each is written in the order of its first poll.
+                let confirms = join_all(some.iter().map(async |body| {
                     let (options, properties) = Default::default();
                     let sent = channel.basic_publish(
                         "".into(),
@@ -54,11 +55,9 @@ pub(super) async fn publish(site: &Site, bodies: &[String]) {
                         body.as_bytes(),
                         properties,
                     );
-                    confirms.push(sent.await.unwrap());
-                }
-                for confirm in confirms {
-                    assert!(confirm.await.unwrap().is_ack());
-                }
+                    sent.await.unwrap().await.unwrap()
+                }));
+                assert!(confirms.await.iter().all(lapin::Confirmation::is_ack));
             }
             connection.close(200, "".into()).await.unwrap();
         }
