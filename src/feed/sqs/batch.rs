@@ -23,8 +23,8 @@ pub(super) type Handle = (usize, String);
 
 /// What SQS answered with 200. An entry's id is its index, so no two are alike.
 pub(super) struct Answer {
-    pub succeeded: Vec<String>,
-    pub failed: Vec<BatchResultErrorEntry>,
+    succeeded: Vec<String>,
+    failed: Vec<BatchResultErrorEntry>,
 }
 
 /// Makes one call for each chunk. Once a whole call has failed no other starts,
@@ -66,6 +66,15 @@ where
 }
 
 impl Answer {
+    pub fn new<T>(
+        succeeded: Vec<T>,
+        id: fn(T) -> String,
+        failed: Vec<BatchResultErrorEntry>,
+    ) -> Self {
+        let succeeded = succeeded.into_iter().map(id).collect();
+        Self { succeeded, failed }
+    }
+
     /// An entry counts as done only if SQS says that it is.
     fn failure(&self, queue: &Queue, index: usize) -> Option<FeedError> {
         let is_it = |id: &String| id.parse() == Ok(index);
@@ -142,14 +151,7 @@ async fn delete_ten(queue: &Queue, handles: &[Handle]) -> Result<Answer, FeedErr
     let answer = queue
         .call("DeleteMessage", PATIENCE, request.send())
         .await?;
-    Ok(Answer {
-        succeeded: answer
-            .successful
-            .into_iter()
-            .map(|entry| entry.id)
-            .collect(),
-        failed: answer.failed,
-    })
+    Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
 }
 
 /// Hides these messages for `time` from now. Zero shows them at once.
@@ -192,12 +194,5 @@ async fn hide_ten(queue: &Queue, handles: &[Handle], time: Duration) -> Result<A
     let answer = queue
         .call("ChangeMessageVisibility", PATIENCE, request.send())
         .await?;
-    Ok(Answer {
-        succeeded: answer
-            .successful
-            .into_iter()
-            .map(|entry| entry.id)
-            .collect(),
-        failed: answer.failed,
-    })
+    Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
 }

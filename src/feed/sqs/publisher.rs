@@ -169,14 +169,7 @@ impl SqsPublisher {
             .queue
             .call("SendMessage", SEND_LIMIT, request.send())
             .await?;
-        Ok(Answer {
-            succeeded: answer
-                .successful
-                .into_iter()
-                .map(|entry| entry.id)
-                .collect(),
-            failed: answer.failed,
-        })
+        Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
     }
 }
 
