@@ -44,9 +44,10 @@ pub(super) async fn publish(site: &Site, bodies: &[String]) {
         Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_) => {
             let (connection, channel) = amqp(site).await;
             channel.confirm_select(Default::default()).await.unwrap();
+            let channel = &channel;
             for some in bodies.chunks(AT_ONCE) {
                 // Each is written in the order of its first poll.
-                let confirms = join_all(some.iter().map(async |body| {
+                let confirms = join_all(some.iter().map(|body| async move {
                     let (options, properties) = Default::default();
                     let sent = channel.basic_publish(
                         "".into(),
