@@ -1,9 +1,9 @@
 //! A feed's way to its broker: which connection serves which call, and the feed's own queue.
 //!
 //! Counts and probes share one connection among all feeds with the same login.
-//! Publishing has one for each feed, because an alarm blocks a connection that
-//! publishes. A subscription has its own, because a lock belongs to a connection
-//! and one unreadable message ends it.
+//! A feed gets one of its own when it first publishes, because an alarm or a slow queue
+//! blocks a connection that publishes. A subscription has its own, because a lock belongs
+//! to a connection and one unreadable message ends it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};

@@ -36,7 +36,9 @@ pub(super) fn count(message: &Message, name: &str) -> Option<u64> {
     }
 }
 
-pub(super) fn decode(message: Message, queue: &str) -> Unit {
+pub(super) fn decode(mut message: Message, queue: &str) -> Unit {
+    // lapin grows a body by doubling, and `hold` counts only its length.
+    message.data.shrink_to_fit();
     let properties = &message.properties;
     let mut unit = Unit::new(message.data);
     for (name, value) in properties.headers().iter().flat_map(FieldTable::inner) {

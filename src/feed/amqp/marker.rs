@@ -25,6 +25,13 @@ pub(super) struct Record {
     pub tail: Option<u64>,
 }
 
+impl Record {
+    pub fn into_marker(self) -> Option<Marker> {
+        let started = self.started;
+        self.run.map(|run| Marker { run, started })
+    }
+}
+
 pub(super) async fn record(broker: &Broker, link: &Arc<Link>) -> Result<Option<Record>> {
     let name = broker.beside(COMPANION)?;
     let Some(entry) = companion::newest(link, &name).await? else {
@@ -36,11 +43,10 @@ pub(super) async fn record(broker: &Broker, link: &Arc<Link>) -> Result<Option<R
         .map_err(|fault| fault.during(format!("cannot read the marker in `{name}`")))
 }
 
-pub(super) async fn read(broker: &Broker) -> Result<Option<Marker>> {
+pub(super) async fn read(broker: &Broker) -> Result<Record> {
     let link = broker.reads().await?;
     broker.find(&link).await?;
-    let Record { run, started, .. } = record(broker, &link).await?.unwrap_or_default();
-    Ok(run.map(|run| Marker { run, started }))
+    Ok(record(broker, &link).await?.unwrap_or_default())
 }
 
 pub(super) async fn write(broker: &Broker, marker: &Marker, tail: Option<u64>) -> Result<()> {

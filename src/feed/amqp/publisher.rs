@@ -67,12 +67,11 @@ type Flight<'a> = Vec<(usize, MaybeDone<BoxFuture<'a, Result<bool>>>)>;
 
 impl AmqpPublisher {
     pub async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
-        let link = broker.writes().await?;
-        broker.ensure(&link).await?;
+        broker.ensure(&broker.reads().await?).await?;
         Ok(Box::new(Self {
             broker: Arc::clone(broker),
             queue: broker.queue()?,
-            idle: Mutex::new(vec![link.confirming().await?]),
+            idle: Mutex::default(),
             fits: AtomicUsize::new(SURELY_FITS),
             origin: fastrand::u64(..),
             sent: AtomicU64::new(0),

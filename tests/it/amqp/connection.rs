@@ -1,6 +1,7 @@
 //! Reaching the broker: logins, lists of nodes, and links that fail.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use feedmill::feed::{AmqpOptions, AmqpQueue, AmqpStream, Connection, Remedy, Subscribe};
 use feedmill::{Feed, Secret};
@@ -14,7 +15,7 @@ on_both_versions!(
     a_missing_virtual_host_is_named,
     a_refused_login_is_fatal_and_the_secret_is_read_again,
     the_next_url_is_tried_when_a_node_is_down,
-    feeds_on_one_broker_count_over_one_connection,
+    idle_feeds_on_one_broker_share_one_connection,
     a_silent_link_is_given_up_and_its_lock_freed,
     a_name_that_is_not_utf8_fails_the_reader_loudly,
 );
@@ -92,13 +93,16 @@ async fn the_next_url_is_tried_when_a_node_is_down(broker: Broker) {
     AmqpQueue::new("orders", options).check().await.unwrap();
 }
 
-async fn feeds_on_one_broker_count_over_one_connection(broker: Broker) {
+async fn idle_feeds_on_one_broker_share_one_connection(broker: Broker) {
     let scratch = Scratch::new(broker, "classic").await;
     let (proxy, durable) = (Proxy::to(&scratch.url), durable());
     let feeds: Vec<_> = (0..20)
         .map(|_| AmqpQueue::new("orders", scratch.options(&proxy.url())))
         .collect();
     try_join_all(feeds.iter().map(|feed| feed.depth(&durable)))
+        .await
+        .unwrap();
+    let _idle = try_join_all(feeds.iter().map(|feed| feed.publisher()))
         .await
         .unwrap();
     feeds[0].close().await;
@@ -123,6 +127,20 @@ async fn a_silent_link_is_given_up_and_its_lock_freed(broker: Broker) {
         Remedy::Reopen
     );
     assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [1]);
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_silent_link_is_given_up_within_45_seconds_by_default() {
+    let scratch = Scratch::new(Broker::RabbitMq3, "classic").await;
+    let proxy = Proxy::to(&scratch.url);
+    let mut subscription =
+        subscribe(&AmqpQueue::new("orders", scratch.options(&proxy.url()))).await;
+    proxy.strand();
+    let silenced = Instant::now();
+    let error = failure(&mut subscription, credit(1)).await;
+    assert_eq!(error.remedy(), Remedy::Reopen);
+    assert!(silenced.elapsed() < Duration::from_secs(45));
 }
 
 /// No AMQP client here will send such a header, so a relay spoils one on its way to the feed.

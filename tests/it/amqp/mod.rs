@@ -23,6 +23,7 @@ mod connection;
 mod content;
 mod durable;
 mod fixture;
+mod jobs;
 mod own_broker;
 mod queue;
 mod stream;

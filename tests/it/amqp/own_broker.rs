@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use feedmill::feed::{AmqpQueue, Remedy};
+use feedmill::feed::{AmqpQueue, AmqpStream, Marker, Remedy};
 use feedmill::{Feed, Tls, Unit};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
 
 use super::fixture::*;
+use super::jobs::job;
 use crate::support::{Broker, PrivateBroker, eventually, free_port};
 
 on_both_versions!(tls_the_brokers_limits_and_a_restart_lose_nothing);
@@ -14,6 +16,7 @@ on_both_versions!(tls_the_brokers_limits_and_a_restart_lose_nothing);
 async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
     let folder = tempfile::tempdir().unwrap();
     write_certificates(folder.path());
+    write_users(folder.path());
     let (port, path) = (free_port(), folder.path().display());
     let config = format!(
         "listeners.ssl.1 = 127.0.0.1:{port}
@@ -22,6 +25,7 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
          ssl_options.keyfile = {path}/server.key
          ssl_options.verify = verify_peer
          ssl_options.fail_if_no_peer_cert = true
+         load_definitions = {path}/users.json
          max_message_size = 100000
          consumer_timeout = 1000
          channel_tick_interval = 500"
@@ -29,9 +33,10 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
     let config: Vec<_> = config.lines().map(str::trim).collect();
     let server = PrivateBroker::start(broker, &config.join("\n")).await;
     tls_needs_the_private_ca_and_a_client_certificate(&server, port, folder.path()).await;
+    the_documented_permissions_are_enough(&server).await;
     a_unit_over_the_size_limit_is_skipped_alone(&server).await;
     the_consumer_timeout_is_named_on_a_queue_and_harmless_on_a_stream(&server).await;
-    a_restart_keeps_the_checkpoint_and_is_never_fatal(&server).await;
+    a_restart_keeps_the_checkpoint_and_gives_no_verdict(&server).await;
 }
 
 fn write_certificates(folder: &Path) {
@@ -51,6 +56,44 @@ fn write_certificates(folder: &Path) {
             params.signed_by(&key, &ca).unwrap().pem(),
         );
         write(format!("{name}.key"), key.serialize_pem());
+    }
+}
+
+/// `worker` has the permissions that docs/rabbitmq.md gives.
+fn write_users(folder: &Path) {
+    let user = |name| json!({ "name": name, "password": name, "tags": "" });
+    let grant = |user, configure, write, read| json!({ "user": user, "vhost": "/", "configure": configure, "write": write, "read": read });
+    let definitions = json!({
+        "vhosts": [{ "name": "/" }],
+        "users": [user("guest"), user("worker")],
+        "permissions": [
+            grant("guest", ".*", ".*", ".*"),
+            grant("worker", r"^amqp-\w+\.feedmill\.", r"^amq\.default$", r"^amqp-\w+($|\.feedmill\.)"),
+        ],
+    });
+    std::fs::write(folder.join("users.json"), definitions.to_string()).unwrap();
+}
+
+async fn the_documented_permissions_are_enough(server: &PrivateBroker) {
+    let url = server.url().replace("guest", "worker");
+    let (stream, queue) = (
+        declared(server, "stream").await,
+        declared(server, "quorum").await,
+    );
+    let feeds: [&dyn Feed; 2] = [
+        &AmqpStream::new("orders", stream.options(&url)),
+        &AmqpQueue::new("orders", queue.options(&url)),
+    ];
+    for feed in feeds {
+        let publisher = feed.publisher().await.unwrap();
+        assert_eq!(publisher.publish(&[Unit::new("7")]).await.unwrap(), []);
+        feed.set_marker(Some(&Marker::new("r1"))).await.unwrap();
+        assert!(feed.marker().await.unwrap().is_some());
+        let mut subscription = subscribe(feed).await;
+        let taken = take(&mut subscription, 1).await;
+        ack(&subscription, &taken).await;
+        subscription.settler.close().await.unwrap();
+        await_depth(feed, 0, 0).await;
     }
 }
 
@@ -144,7 +187,7 @@ async fn the_consumer_timeout_is_named_on_a_queue_and_harmless_on_a_stream(serve
     );
 }
 
-async fn a_restart_keeps_the_checkpoint_and_is_never_fatal(server: &PrivateBroker) {
+async fn a_restart_keeps_the_checkpoint_and_gives_no_verdict(server: &PrivateBroker) {
     let (stream, queue) = (
         declared(server, "stream").await,
         declared(server, "quorum").await,
@@ -156,21 +199,26 @@ async fn a_restart_keeps_the_checkpoint_and_is_never_fatal(server: &PrivateBroke
     ack(&subscription, &taken).await;
     subscription.settler.close().await.unwrap();
 
+    let dead = declared(server, "classic").await;
+    let keys = "end = { when = 'empty', unreachable_after = '10m' }";
+    let project = job(&queue, &dead, "cat >>handled", keys);
+    let mut watcher = project.spawn(&["wait", "work"]);
+    watcher.event("job_waiting").await;
+
+    server.configure("");
     server.restart().await;
-    let count = async |feed: &dyn Feed| {
-        let depth = feed.depth(&durable()).await;
-        depth
-            .inspect_err(|error| assert!(!error.is_fatal(), "{error}"))
-            .ok()
-            .map(|depth| depth.visible)
-    };
-    let (stream, queue) = (&stream.stream(), &queue.queue());
-    let (exact, ()) = tokio::join!(
-        eventually("the stream's count", async || count(stream).await),
-        eventually("the queue's count", async || (count(queue).await
-            == Some(100))
-        .then_some(())),
-    );
+    let stream = &stream.stream();
+    let exact = eventually("the stream's count", async || {
+        let depth = stream.depth(&durable()).await;
+        let depth = depth.inspect_err(|error| assert!(!error.is_fatal(), "{error}"));
+        depth.ok().map(|depth| depth.visible)
+    })
+    .await;
+    await_depth(&queue.queue(), 100, 0).await;
+    assert!(watcher.is_running(), "a full queue had a verdict");
+    project.run(&["run"]).await.exited(0);
+    watcher.wait().await.exited(0);
+    assert_eq!(project.lines("handled").len(), 100);
     assert_eq!(exact, 40);
     assert_eq!(numbers(&take(&mut subscribe(stream).await, 1).await), [60]);
 }

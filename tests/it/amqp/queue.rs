@@ -8,7 +8,7 @@ use feedmill::feed::{
 use feedmill::{Feed, Unit};
 
 use super::fixture::*;
-use crate::support::{Broker, Proxy, within};
+use crate::support::{Broker, Proxy, eventually, within};
 
 const GIVE_BACK: Settlement = Settlement::GiveBack(Duration::ZERO);
 
@@ -21,6 +21,7 @@ on_both_versions!(
     a_stopping_worker_gives_a_backlog_back_at_once,
     old_tags_are_never_sent_on_a_new_connection,
     a_count_of_zero_does_not_span_a_reconnect,
+    the_audit_does_not_take_a_count_of_zero_on_trust,
     a_created_queue_outlasts_any_number_of_deliveries,
     the_eighteenth_arrival_is_refused_only_where_it_is_at_risk,
     peek_settles_nothing_and_purge_counts,
@@ -194,7 +195,7 @@ async fn a_stopping_worker_gives_a_backlog_back_at_once(broker: Broker) {
     scratch.fill(0..1000).await;
     let (subscription, taken) = take_and_stop(&scratch, 10).await;
     // One unit is running, and the consumer that keeps the worker visible holds another.
-    crate::support::eventually("the give-backs", async || {
+    eventually("the give-backs", async || {
         settle(&subscription, GIVE_BACK, &taken[1..]).await;
         let depth = scratch.queue().depth(&durable()).await.unwrap();
         ((depth.visible, depth.in_flight) == (998, 1)).then_some(())
@@ -233,7 +234,7 @@ async fn a_count_of_zero_does_not_span_a_reconnect(broker: Broker) {
     let feed = AmqpQueue::new("orders", scratch.options(&proxy.url()));
     assert!(feed.depth(&durable()).await.unwrap().is_empty());
     proxy.cut();
-    crate::support::eventually("a new connection", async || {
+    eventually("a new connection", async || {
         feed.check().await.ok().filter(|()| proxy.connections() > 1)
     })
     .await;
@@ -242,6 +243,26 @@ async fn a_count_of_zero_does_not_span_a_reconnect(broker: Broker) {
         Remedy::Retry
     );
     assert!(feed.depth(&durable()).await.unwrap().is_empty());
+}
+
+async fn the_audit_does_not_take_a_count_of_zero_on_trust(broker: Broker) {
+    for kind in ["classic", "quorum"] {
+        let scratch = Scratch::new(broker, kind).await;
+        let (feed, durable) = (scratch.queue(), durable());
+        let audit = async || feed.audit(&durable, None).await.map_err(|e| e.remedy());
+        let passes = async || (audit().await == Ok(None)).then_some(());
+        await_depth(&feed, 0, 0).await;
+        eventually("the audit to pass", passes).await;
+
+        scratch.fill(0..1).await;
+        assert_eq!(audit().await, Err(Remedy::Retry), "{kind}: a unit waits");
+        let mut other = subscribe(&scratch.queue()).await;
+        let taken = take(&mut other, 1).await;
+        assert_eq!(audit().await, Err(Remedy::Retry), "{kind}: a unit is held");
+        ack(&other, &taken).await;
+        other.settler.close().await.unwrap();
+        eventually("the audit to pass again", passes).await;
+    }
 }
 
 /// Has the one message delivered and given back `count` times, and says which arrivals were refused.

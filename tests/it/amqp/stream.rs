@@ -13,6 +13,7 @@ on_both_versions!(
     next_on_an_empty_stream_misses_nothing,
     the_tail_is_exact_after_every_publish,
     an_empty_stream_counts_its_first_entry_at_once,
+    a_stream_that_is_short_of_its_marker_is_not_drained,
     segment_gaps_are_not_reported_as_loss,
     entries_lost_to_retention_are_reported,
     a_recreated_stream_is_refused_until_a_seek,
@@ -129,6 +130,31 @@ async fn an_empty_stream_counts_its_first_entry_at_once(broker: Broker) {
     assert!(scratch.stream().depth(&durable()).await.unwrap().is_empty());
     scratch.fill(0..1).await;
     assert_eq!(feed.depth(&durable()).await.unwrap().visible, 1);
+}
+
+/// This is how a node looks whose replica is behind the producer's.
+async fn a_stream_that_is_short_of_its_marker_is_not_drained(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..3).await;
+    let feed = scratch.stream();
+    feed.set_marker(Some(&Marker::new("r1"))).await.unwrap();
+    let companion = format!("{}.feedmill.marker", scratch.name);
+    let marker = br#"{"run":"r1","tail":5}"#;
+    scratch
+        .send("", &companion, marker, Default::default())
+        .await;
+    let mut subscription = subscribe(&feed).await;
+    for (count, missing) in [(3, 2), (2, 0)] {
+        let taken = take(&mut subscription, count).await;
+        ack(&subscription, &taken).await;
+        feed.marker().await.unwrap();
+        let depth = feed.depth(&durable()).await.unwrap();
+        assert_eq!(
+            (depth.total(), depth.note.is_some()),
+            (missing, missing > 0)
+        );
+        scratch.fill(3..3 + missing).await;
+    }
 }
 
 /// Each of these units fills a segment by itself.

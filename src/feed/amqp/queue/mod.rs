@@ -1,9 +1,11 @@
 //! Classic and quorum queues.
 
+mod census;
 mod reader;
 mod settler;
 mod window;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -17,7 +19,8 @@ use super::link::Link;
 use super::publisher::AmqpPublisher;
 use super::{AmqpOptions, content, lock, marker};
 use crate::feed::{
-    Depth, Durable, Feed, FeedError, Lag, Marker, Publisher, Subscribe, Subscription, Terms,
+    Depth, Durable, Feed, FeedError, Lag, Marker, Publisher, Shortfall, Subscribe, Subscription,
+    Terms,
 };
 use crate::unit::Unit;
 
@@ -41,6 +44,8 @@ pub struct AmqpQueue {
     broker: Arc<Broker>,
     /// The connection of the last count.
     counted_on: Mutex<Option<Weak<Link>>>,
+    /// Whether that count was zero, which the broker also says when it does not know.
+    counted_zero: AtomicBool,
 }
 
 impl AmqpQueue {
@@ -49,6 +54,7 @@ impl AmqpQueue {
         Self {
             broker: Broker::new(name.into(), Kind::Queue, options),
             counted_on: Mutex::default(),
+            counted_zero: AtomicBool::new(false),
         }
     }
 }
@@ -88,6 +94,7 @@ impl Feed for AmqpQueue {
                     depth.in_flight
                 ));
             }
+            self.counted_zero.store(depth.is_empty(), Ordering::Relaxed);
             // An end check's window must not span a restart of the broker.
             let this = Arc::downgrade(&link);
             let last = lock(&self.counted_on).replace(this.clone());
@@ -102,7 +109,8 @@ impl Feed for AmqpQueue {
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
-        self.broker.call(marker::read(&self.broker)).await
+        let record = self.broker.call(marker::read(&self.broker)).await?;
+        Ok(record.into_marker())
     }
 
     async fn set_marker(&self, marker: Option<&Marker>) -> Result<(), FeedError> {
@@ -119,6 +127,19 @@ impl Feed for AmqpQueue {
 
     async fn publisher(&self) -> Result<Box<dyn Publisher>, FeedError> {
         self.broker.call(AmqpPublisher::open(&self.broker)).await
+    }
+
+    async fn audit(
+        &self,
+        _durable: &Durable,
+        _marker: Option<&Marker>,
+    ) -> Result<Option<Shortfall>, FeedError> {
+        if self.counted_zero.load(Ordering::Relaxed) {
+            self.broker
+                .call(census::confirm_empty(&self.broker))
+                .await?;
+        }
+        Ok(None)
     }
 
     async fn check(&self) -> Result<(), FeedError> {

@@ -85,7 +85,9 @@ impl Window {
         let room = credit
             .units
             .min(self.sizes.fitting(credit.bytes).unwrap_or(FIRST));
-        let usual = self.limit(self.usual().min(unsettled + room), unsettled);
+        // The old consumer may fill its window before it is cancelled.
+        let committed = unsettled + size.saturating_sub(own);
+        let usual = self.limit(self.usual().min(unsettled + room), committed);
         if usize::from(usual) >= 2 * size {
             return Some(Change::Now(usual));
         }
@@ -141,6 +143,18 @@ mod tests {
             window.change(full(200, 10), credit(1)),
             Some(Change::Now(54))
         );
+    }
+
+    #[test]
+    fn a_wider_window_leaves_room_for_what_is_on_its_way() {
+        let load = Load {
+            size: 32,
+            own: 0,
+            unsettled: 0,
+        };
+        let change = |bytes| after_units_of(bytes).change(load, credit(200));
+        assert_eq!(change(1 << 20), None);
+        assert_eq!(change(1 << 19), Some(Change::Now(96)));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod store;
 mod survey;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -49,6 +50,8 @@ pub struct AmqpStream {
     sessions: Mutex<HashMap<String, Arc<Session>>>,
     /// A loss noticed after this belongs to the present job.
     born: Timestamp,
+    /// Where the stream ends according to the marker that was read last.
+    sealed_end: AtomicU64,
 }
 
 /// A durable's place, and what this process knows beyond it.
@@ -75,6 +78,7 @@ impl AmqpStream {
             broker,
             sessions: Mutex::default(),
             born: Timestamp::now(),
+            sealed_end: AtomicU64::new(0),
         }
     }
 
@@ -184,7 +188,15 @@ impl AmqpStream {
             None if open > 0 && Claim::is_held(&self.broker, durable).await? => open,
             None => 0,
         };
-        depth.visible = end(newest).saturating_sub(next) + open - depth.in_flight;
+        // A reader sees its own node's replica, which may be behind the producer's.
+        let (seen, sealed) = (end(newest), self.sealed_end.load(Ordering::Relaxed));
+        if seen < sealed {
+            depth.note = Some(format!(
+                "the marker has the stream end at offset {sealed}, and on this node it ends at \
+                 {seen}; if the stream was created again, seal it again"
+            ));
+        }
+        depth.visible = seen.max(sealed).saturating_sub(next) + open - depth.in_flight;
         depth.position = place.position().or(Some(next));
         Ok(depth)
     }
@@ -258,7 +270,10 @@ impl Feed for AmqpStream {
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
-        self.broker.call(marker::read(&self.broker)).await
+        let record = self.broker.call(marker::read(&self.broker)).await?;
+        self.sealed_end
+            .store(record.tail.unwrap_or(0), Ordering::Relaxed);
+        Ok(record.into_marker())
     }
 
     async fn set_marker(&self, marker: Option<&Marker>) -> Result<(), FeedError> {

@@ -5,7 +5,6 @@ use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::engine::StreamPosition;
 use crate::unit::Unit;
@@ -49,18 +48,14 @@ pub(super) struct Loss {
 
 impl Witness {
     pub fn of(offset: u64, unit: &Unit) -> Self {
-        let digest = Sha256::new()
-            .chain_update(
-                unit.timestamp
-                    .map_or(0, |time| time.as_second())
-                    .to_be_bytes(),
-            )
-            .chain_update((unit.body.len() as u64).to_be_bytes())
-            .chain_update(&unit.body[..unit.body.len().min(FINGERPRINTED)])
-            .finalize();
+        let seconds = unit.timestamp.map_or(0, |time| time.as_second());
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&seconds.to_be_bytes());
+        crc.update(&(unit.body.len() as u64).to_be_bytes());
+        crc.update(&unit.body[..unit.body.len().min(FINGERPRINTED)]);
         Self {
             offset,
-            fingerprint: u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]),
+            fingerprint: crc.finalize(),
         }
     }
 }
@@ -230,6 +225,11 @@ mod tests {
 
     fn pass(place: &Place, gap: Range<u64>, oldest: u64) -> Option<RangeInclusive<u64>> {
         Progress::new(place).pass(gap, oldest, Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn the_fingerprint_of_version_1_never_changes() {
+        assert_eq!(Witness::of(0, &Unit::new("order")).fingerprint, 583151805);
     }
 
     #[test]

@@ -18,6 +18,8 @@ use crate::feed::amqp::{lock, marker};
 
 /// A stream with entries has nearly always begun to deliver by now.
 const PROMPT: Duration = Duration::from_millis(200);
+/// How long a stream may end below a checkpoint before it counts as another stream.
+const CATCH_UP: Duration = Duration::from_secs(5);
 
 pub(super) struct Survey {
     broker: Arc<Broker>,
@@ -154,6 +156,14 @@ impl Survey {
         })
     }
 
+    /// Whether this node's replica, which may have just restarted, soon gets to `offset`.
+    async fn catches_up(&self, link: &Arc<Link>, offset: u64) -> Result<bool> {
+        let mut tap = Tap::open(link, &self.broker.queue()?, At::Offset(offset), 1).await?;
+        let entry = tap.soon(CATCH_UP).await?;
+        tap.close().await?;
+        Ok(entry.is_some_and(|entry| entry.offset >= offset))
+    }
+
     /// Fails if the stream, whose `newest` entry is given, is not the one that `place` is in.
     pub async fn verify(
         &self,
@@ -170,7 +180,7 @@ impl Survey {
             ))
         };
         let reached = place.next.unwrap_or(0).max(end(place.witness));
-        if end(newest) < reached {
+        if end(newest) < reached && !self.catches_up(link, reached - 1).await? {
             return Err(recreated(format!(
                 "it ends at offset {}, and the checkpoint is at {reached}",
                 end(newest)
