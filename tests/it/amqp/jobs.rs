@@ -65,6 +65,7 @@ async fn typed_headers_keep_their_types_when_dead_lettered_twice(broker: Broker)
         ("reason", AMQPValue::LongString("expired".into())),
         ("time", AMQPValue::Timestamp(1_767_607_200)),
     ]);
+    let death = AMQPValue::FieldTable(death);
     let price = DecimalValue {
         scale: 2,
         value: 1999,
@@ -72,8 +73,11 @@ async fn typed_headers_keep_their_types_when_dead_lettered_twice(broker: Broker)
     let sent = table([
         ("raw", AMQPValue::ByteArray(vec![0xff, 0].into())),
         ("price", AMQPValue::DecimalValue(price)),
-        ("nested", table([("in", death.clone().into())]).into()),
-        ("x-death", AMQPValue::FieldArray(vec![death.into()].into())),
+        (
+            "nested",
+            AMQPValue::FieldTable(table([("in", death.clone())])),
+        ),
+        ("x-death", AMQPValue::FieldArray(vec![death].into())),
     ]);
     let properties = BasicProperties::default().with_headers(sent.clone());
     source.send("", &source.name, b"1", properties).await;

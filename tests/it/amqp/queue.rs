@@ -15,6 +15,7 @@ const GIVE_BACK: Settlement = Settlement::GiveBack(Duration::ZERO);
 on_both_versions!(
     acks_in_any_order_settle_exactly_their_units,
     a_full_window_widens_up_to_the_hold,
+    the_window_widens_on_a_queue_with_a_single_active_consumer,
     large_units_get_a_prefetch_that_fits_the_hold,
     a_job_is_subscribed_only_while_it_holds_a_unit,
     a_stopping_worker_stays_visible_and_takes_no_give_back,
@@ -83,6 +84,18 @@ async fn a_full_window_widens_up_to_the_hold(broker: Broker) {
     tokio::select! {
         () = await_depth(&feed, 200, 1) => {}
         _ = subscription.reader.receive(credit(0)) => panic!("it went beyond the hold"),
+    }
+}
+
+async fn the_window_widens_on_a_queue_with_a_single_active_consumer(broker: Broker) {
+    for kind in ["classic", "quorum"] {
+        let scratch = Scratch::at(broker.url()).await;
+        let single = table([("x-single-active-consumer", true.into())]);
+        scratch.declare(kind, single).await;
+        scratch.fill(0..150).await;
+        let mut subscription = subscribe(&scratch.queue()).await;
+        let all = numbers(&take(&mut subscription, 150).await);
+        assert_eq!(all, (0..150).collect::<Vec<_>>(), "{kind}");
     }
 }
 
@@ -250,9 +263,8 @@ async fn the_audit_does_not_take_a_count_of_zero_on_trust(broker: Broker) {
         let scratch = Scratch::new(broker, kind).await;
         let (feed, durable) = (scratch.queue(), durable());
         let audit = async || feed.audit(&durable, None).await.map_err(|e| e.remedy());
-        let passes = async || (audit().await == Ok(None)).then_some(());
         await_depth(&feed, 0, 0).await;
-        eventually("the audit to pass", passes).await;
+        assert_eq!(audit().await, Ok(None), "{kind}");
 
         scratch.fill(0..1).await;
         assert_eq!(audit().await, Err(Remedy::Retry), "{kind}: a unit waits");
@@ -261,7 +273,10 @@ async fn the_audit_does_not_take_a_count_of_zero_on_trust(broker: Broker) {
         assert_eq!(audit().await, Err(Remedy::Retry), "{kind}: a unit is held");
         ack(&other, &taken).await;
         other.settler.close().await.unwrap();
-        eventually("the audit to pass again", passes).await;
+        assert_eq!(
+            eventually("a pass", async || audit().await.ok()).await,
+            None
+        );
     }
 }
 

@@ -1,6 +1,7 @@
 //! Classic and quorum queues.
 
 mod census;
+mod consumers;
 mod reader;
 mod settler;
 mod window;
@@ -86,13 +87,13 @@ impl Feed for AmqpQueue {
             let mut depth = Depth::new(self.name(), true);
             if let Some(queue) = self.broker.find(&link).await? {
                 depth.visible = queue.message_count().into();
-                depth.in_flight = queue.consumer_count().into();
-            }
-            if depth.in_flight > 0 {
-                depth.note = Some(format!(
-                    "the queue has {} consumer(s), and RabbitMQ does not say what they hold",
-                    depth.in_flight
-                ));
+                // One worker may have several consumers, so their number counts no units.
+                if let consumers @ 1.. = queue.consumer_count() {
+                    depth.in_flight = 1;
+                    depth.note = Some(format!(
+                        "the queue has {consumers} consumer(s), and RabbitMQ does not say what they hold"
+                    ));
+                }
             }
             self.counted_zero.store(depth.is_empty(), Ordering::Relaxed);
             // An end check's window must not span a restart of the broker.

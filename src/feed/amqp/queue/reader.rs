@@ -1,21 +1,20 @@
-//! Takes messages from a queue, through one consumer that is replaced as needs change.
+//! Takes messages from a queue, through consumers that come and go as needs change.
 //!
 //! An end check cannot see what a worker holds, only that it consumes. So the
 //! reader keeps a consumer while anything is unsettled, and in a job only then.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
-use lapin::Consumer;
 use lapin::message::Delivery as Message;
-use lapin::options::{BasicCancelOptions, BasicConsumeOptions};
-use lapin::types::FieldTable;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
+use super::consumers::{Consumers, Step};
 use super::settler::{QueueSettler, Stopped};
 use super::window::{Change, Load, Window};
 use crate::feed::amqp::broker::Broker;
@@ -28,6 +27,11 @@ use crate::feed::{
 
 /// A full window that brings nothing for this long is not about to be settled.
 const STUCK: Duration = Duration::from_millis(25);
+/// An added consumer that gets nothing for this long beside full ones is being passed
+/// over, as on a queue with a single active consumer.
+const PASSED_OVER: Duration = Duration::from_secs(1);
+/// Doubling reaches any prefetch with fewer.
+const MOST_CONSUMERS: usize = 24;
 /// How long a job's worker stays subscribed with nothing, and how often it then counts.
 const IDLE: Duration = Duration::from_millis(200);
 /// How long `try_receive` gives the broker to deliver.
@@ -40,69 +44,19 @@ pub(super) struct QueueReader {
     window: Window,
     is_job: bool,
     guards_delivery_limit: bool,
-    current: Option<Current>,
+    /// Empty while a chore has them.
+    consumers: Consumers,
     /// A call on the broker, kept here so that it survives a dropped `receive`.
-    chore: Option<BoxFuture<'static, Result<Swapped>>>,
+    chore: Option<BoxFuture<'static, Result<(Consumers, Vec<Message>)>>>,
     newest_tag: u64,
+    /// Tags up to this one came through consumers that are cancelled.
+    after_tag: u64,
+    /// Tags beyond this one take the place of settled units.
+    filled_tag: u64,
+    last_change: Instant,
     /// When a message last came, or a chore ended.
     last_news: Instant,
     alarm: Pin<Box<Sleep>>,
-}
-
-struct Current {
-    consumer: Consumer,
-    prefetch: u16,
-    /// Tags up to this one came through earlier consumers.
-    after_tag: u64,
-}
-
-/// The consumer that now stands, and the last messages of the one before.
-#[derive(Default)]
-struct Swapped {
-    current: Option<Current>,
-    messages: Vec<Message>,
-}
-
-/// Moves what has arrived into `messages`, and says whether the consumer goes on.
-fn drain(consumer: &mut Consumer, messages: &mut Vec<Message>) -> Result<bool> {
-    while let Some(item) = consumer.next().now_or_never() {
-        let Some(message) = item else {
-            return Ok(false);
-        };
-        messages.push(message?);
-    }
-    Ok(true)
-}
-
-/// Starts a consumer if there is a `prefetch`, and only then cancels the old one.
-async fn swap(
-    shared: &QueueSettler,
-    old: Option<Current>,
-    prefetch: Option<u16>,
-    after_tag: u64,
-) -> Result<Swapped> {
-    let channel = &shared.channel;
-    let mut swapped = Swapped::default();
-    if let Some(prefetch) = prefetch {
-        channel.prefetch(prefetch).await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        let consumer = channel
-            .basic_consume(shared.queue.clone(), "".into(), options, arguments)
-            .await?;
-        swapped.current = Some(Current {
-            consumer,
-            prefetch,
-            after_tag,
-        });
-    }
-    lock(&shared.tags).consumer = swapped.current.as_ref().map(|new| new.consumer.tag());
-    if let Some(mut old) = old {
-        channel
-            .basic_cancel(old.consumer.tag(), BasicCancelOptions::default())
-            .await?;
-        drain(&mut old.consumer, &mut swapped.messages)?;
-    }
-    Ok(swapped)
 }
 
 impl QueueReader {
@@ -120,14 +74,18 @@ impl QueueReader {
             closed: Default::default(),
         });
         let window = Window::new(request);
+        let first = Step::Add(window.fresh(0));
         let reader = Self {
-            current: swap(&shared, None, Some(window.fresh(0)), 0).await?.current,
+            consumers: Consumers::default().step(&shared, first).await?.0,
             shared: Arc::clone(&shared),
             window,
             is_job: request.job,
             guards_delivery_limit,
             chore: None,
             newest_tag: 0,
+            after_tag: 0,
+            filled_tag: 0,
+            last_change: Instant::now(),
             last_news: Instant::now(),
             alarm: Box::pin(sleep(IDLE)),
         };
@@ -138,32 +96,30 @@ impl QueueReader {
         })
     }
 
-    fn begin_swap(&mut self, prefetch: Option<u16>) {
-        let (shared, old, after_tag) = (
+    fn begin(&mut self, step: Step) {
+        if let Step::Add(prefetch) | Step::Replace(prefetch) = step {
+            self.filled_tag = self.newest_tag + u64::from(prefetch);
+        }
+        if !matches!(step, Step::Add(_)) {
+            self.after_tag = self.newest_tag;
+        }
+        let (shared, old) = (
             Arc::clone(&self.shared),
-            self.current.take(),
-            self.newest_tag,
+            std::mem::take(&mut self.consumers),
         );
-        let chore = async move { swap(&shared, old, prefetch, after_tag).await };
+        let chore = async move { old.step(&shared, step).await };
         self.chore = Some(within(DEADLINE, chore).boxed());
     }
 
-    /// Counts the queue, and consumes if it has messages and they are `wanted`.
+    /// With no consumer: counts the queue, and consumes if it has messages and they are `wanted`.
     fn begin_count(&mut self, wanted: bool) {
-        let (shared, prefetch, after_tag) = (
-            Arc::clone(&self.shared),
-            self.window.fresh(0),
-            self.newest_tag,
-        );
+        let (shared, first) = (Arc::clone(&self.shared), Step::Add(self.window.fresh(0)));
         let chore = async move {
             let ready = shared.channel.inspect(&shared.queue).await?.message_count();
-            swap(
-                &shared,
-                None,
-                (wanted && ready > 0).then_some(prefetch),
-                after_tag,
-            )
-            .await
+            if !wanted || ready == 0 {
+                return Ok(Default::default());
+            }
+            Consumers::default().step(&shared, first).await
         };
         self.chore = Some(within(DEADLINE, chore).boxed());
     }
@@ -173,24 +129,17 @@ impl QueueReader {
         let Some(chore) = &mut self.chore else {
             return Ok(Vec::new());
         };
-        let swapped = chore.await;
+        let done = chore.await;
         self.chore = None;
-        let Swapped { current, messages } = swapped?;
-        (self.current, self.last_news) = (current, Instant::now());
+        let (consumers, messages) = done?;
+        let now = Instant::now();
+        (self.consumers, self.last_change, self.last_news) = (consumers, now, now);
         Ok(messages)
     }
 
-    /// Adds all that is at hand to `messages`, and records them as out. A
-    /// multiple ack is safe only because no older tag is left behind here.
+    /// Adds all that is at hand to `messages`, and records them as out.
     fn hand_over(&mut self, mut messages: Vec<Message>) -> Result<Received> {
-        if let Some(current) = &mut self.current
-            && !drain(&mut current.consumer, &mut messages)?
-        {
-            return Err(Fault::cancelled());
-        }
-        if !messages.is_sorted_by_key(|message| message.delivery_tag) {
-            messages.sort_by_key(|message| message.delivery_tag);
-        }
+        self.consumers.gather(&mut messages, self.newest_tag)?;
         let Some(newest) = messages.last() else {
             return Ok(Received::default());
         };
@@ -228,28 +177,53 @@ impl QueueReader {
         delivery
     }
 
+    fn load(&self) -> Load {
+        let out = &lock(&self.shared.tags).out;
+        Load {
+            size: self.consumers.size(),
+            own: out.len() - out.range(..=self.after_tag).count(),
+            unsettled: out.len(),
+            refilled: self.newest_tag.saturating_sub(self.filled_tag) as usize,
+        }
+    }
+
+    /// The step that is due, or else when to look again. There is a consumer.
+    fn due(&self, load: Load, credit: Credit, now: Instant) -> std::result::Result<Step, Instant> {
+        let at = |due: Instant, step| if now < due { Err(due) } else { Ok(step) };
+        let afresh = || Step::Replace(self.window.fresh(load.unsettled));
+        if let Some(untried) = self.consumers.untried()
+            && credit.units > 0
+            && load.own + untried >= load.size
+        {
+            let whole = self.window.within_hold(load.size, load.unsettled);
+            return at(self.last_change + PASSED_OVER, Step::Replace(whole));
+        }
+        match self.window.change(load, credit) {
+            Some(_) if self.consumers.count() >= MOST_CONSUMERS => Ok(afresh()),
+            Some(Change::Replace(size)) => Ok(Step::Replace(size)),
+            Some(Change::Add(size)) => Ok(Step::Add(size)),
+            Some(Change::AddIfStuck(size)) => at(self.last_news + STUCK, Step::Add(size)),
+            None if !self.is_job => Err(now + DEADLINE),
+            None if load.unsettled == 0 => at(self.last_news + IDLE, Step::CancelAll),
+            None => Err(now + IDLE),
+        }
+    }
+
     /// Begins the chore that is due, or says when to look again.
     fn plan(&mut self, credit: Credit) -> Option<Instant> {
-        let now = Instant::now();
-        let tags = lock(&self.shared.tags);
-        let unsettled = tags.out.len();
-        let load = self.current.as_ref().map(|current| Load {
-            size: current.prefetch.into(),
-            own: unsettled - tags.out.range(..=current.after_tag).count(),
-            unsettled,
-        });
-        drop(tags);
-        let (stuck_at, idle_at) = (self.last_news + STUCK, self.last_news + IDLE);
-        match load.map(|load| self.window.change(load, credit)) {
+        let (now, load) = (Instant::now(), self.load());
+        if load.size > 0 {
+            match self.due(load, credit, now) {
+                Ok(step) => self.begin(step),
+                Err(later) => return Some(later),
+            }
+        } else if load.unsettled > 0 {
             // A message crossed the cancel on the wire.
-            None if unsettled > 0 => self.begin_swap(Some(self.window.fresh(unsettled))),
-            None if now < idle_at => return Some(idle_at),
-            None => self.begin_count(credit.units > 0),
-            Some(Some(Change::IfStuck(_))) if now < stuck_at => return Some(stuck_at),
-            Some(Some(Change::Now(size) | Change::IfStuck(size))) => self.begin_swap(Some(size)),
-            Some(None) if !self.is_job => return Some(now + DEADLINE),
-            Some(None) if unsettled == 0 && now >= idle_at => self.begin_swap(None),
-            Some(None) => return Some(if now < idle_at { idle_at } else { now + IDLE }),
+            self.begin(Step::Replace(self.window.fresh(load.unsettled)));
+        } else if now < self.last_news + IDLE {
+            return Some(self.last_news + IDLE);
+        } else {
+            self.begin_count(credit.units > 0);
         }
         None
     }
@@ -274,13 +248,9 @@ impl QueueReader {
             if self.alarm.is_elapsed() || wake < self.alarm.deadline() {
                 self.alarm.as_mut().reset(wake);
             }
-            let Some(current) = &mut self.current else {
-                self.alarm.as_mut().await;
-                continue;
-            };
             tokio::select! {
                 biased;
-                item = current.consumer.next() => messages.push(item.ok_or_else(Fault::cancelled)??),
+                message = poll_fn(|context| self.consumers.poll_next(context)) => messages.push(message?),
                 () = &mut self.alarm => {}
             }
         }
@@ -299,13 +269,13 @@ impl QueueReader {
         if !received.deliveries.is_empty() || lock(&self.shared.tags).stopped.is_some() {
             return Ok(received);
         }
-        if self.current.is_none() {
+        if self.consumers.count() == 0 {
             self.begin_count(credit.units > 0);
             self.finish_chore().await?;
         } else {
             within(DEADLINE, self.shared.channel.inspect(&self.shared.queue)).await?;
         }
-        if self.current.is_none() {
+        if self.consumers.count() == 0 {
             return Ok(received);
         }
         timeout(GLANCE, self.take(credit))
@@ -320,14 +290,14 @@ impl QueueReader {
         }
         let holds = |reader: &Self| !lock(&reader.shared.tags).out.is_empty();
         if !holds(self) && messages.is_empty() {
-            self.begin_swap(None);
+            self.begin(Step::CancelAll);
             messages = self.finish_chore().await?;
         }
         if holds(self) || !messages.is_empty() {
-            self.begin_swap(Some(1));
+            self.begin(Step::Replace(1));
             messages.append(&mut self.finish_chore().await?);
         }
-        let sentinel = self.current.take().map(|current| current.consumer);
+        let sentinel = std::mem::take(&mut self.consumers).into_newest();
         let received = self.hand_over(messages)?;
         lock(&self.shared.tags).stopped = Some(Stopped {
             sentinel,

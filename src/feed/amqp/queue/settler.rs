@@ -28,7 +28,7 @@ pub(super) struct QueueSettler {
 pub(super) struct Tags {
     /// Given to the pipeline and not settled.
     pub out: BTreeSet<u64>,
-    /// The tag of the live consumer.
+    /// The tag of the newest live consumer.
     pub consumer: Option<ShortString>,
     pub stopped: Option<Stopped>,
 }

@@ -1,7 +1,8 @@
-//! Decides a queue consumer's prefetch. It does no I/O.
+//! Decides how much a queue's consumers prefetch. It does no I/O.
 //!
-//! A live consumer's prefetch cannot change, so each new size means a new
-//! consumer. What the old one delivered stays out, and does not count against it.
+//! A live consumer's prefetch cannot change, so the window widens by one more consumer
+//! and narrows by replacing them all. That is kept rare: when a node dies, a quorum
+//! queue keeps the units of its cancelled consumers until the node is back.
 
 use crate::feed::amqp::sizes::Sizes;
 use crate::feed::{Credit, Subscribe};
@@ -16,22 +17,31 @@ pub(super) struct Window {
     pub sizes: Sizes,
 }
 
-/// What a consumer has out.
+/// What the live consumers have out.
 #[derive(Clone, Copy)]
 pub(super) struct Load {
-    /// Its prefetch.
+    /// The sum of their prefetches.
     pub size: usize,
-    /// The units that it delivered and that are not settled.
+    /// The units that they delivered and that are not settled.
     pub own: usize,
-    /// The same, with those of earlier consumers.
+    /// The same, with those of cancelled consumers.
     pub unsettled: usize,
+    /// The units that came since the last change, beyond what that change let in.
+    pub refilled: usize,
 }
 
+/// A consumer to start, by its prefetch.
 #[derive(Debug, PartialEq)]
 pub(super) enum Change {
-    Now(u16),
+    Add(u16),
     /// Only if no settlement makes room first.
-    IfStuck(u16),
+    AddIfStuck(u16),
+    Replace(u16),
+}
+
+/// Zero would mean no limit.
+fn prefetch(units: usize) -> u16 {
+    units.max(1).try_into().unwrap_or(u16::MAX)
 }
 
 impl Window {
@@ -45,28 +55,21 @@ impl Window {
 
     /// The most units that `hold` allows.
     fn cap(&self) -> usize {
-        self.sizes
-            .fitting(self.hold.bytes)
-            .unwrap_or(FIRST)
-            .min(self.hold.units)
+        let fitting = self.sizes.fitting(self.hold.bytes).unwrap_or(FIRST);
+        fitting.min(self.hold.units).max(1)
     }
 
     fn usual(&self) -> usize {
-        self.prefetch.min(self.cap())
+        self.prefetch.clamp(1, self.cap())
     }
 
-    /// The nearest prefetch to `wanted` that stays within `hold`. Zero would mean no limit.
-    fn limit(&self, wanted: usize, unsettled: usize) -> u16 {
-        wanted
-            .min(self.cap().saturating_sub(unsettled))
-            .max(1)
-            .try_into()
-            .unwrap_or(u16::MAX)
+    /// The nearest prefetch to `wanted` for a consumer that will be the only one.
+    pub fn within_hold(&self, wanted: usize, unsettled: usize) -> u16 {
+        prefetch(wanted.min(self.cap().saturating_sub(unsettled)))
     }
 
-    /// The prefetch to start a consumer with.
     pub fn fresh(&self, unsettled: usize) -> u16 {
-        self.limit(self.usual(), unsettled)
+        self.within_hold(self.usual(), unsettled)
     }
 
     pub fn change(&self, load: Load, credit: Credit) -> Option<Change> {
@@ -74,25 +77,28 @@ impl Window {
             size,
             own,
             unsettled,
+            refilled,
         } = load;
+        let (cap, usual) = (self.cap(), self.usual());
         // A window that was widened for an outage would starve other workers after it.
-        if size > 2 * self.cap().max(1) || (credit.units == 0 && size > 4 * self.usual().max(1)) {
-            return Some(Change::Now(self.fresh(unsettled)));
+        let hoards = credit.units == 0 && size > 4 * usual && refilled >= usual;
+        if hoards || size > cap + cap / 2 {
+            return Some(Change::Replace(self.fresh(unsettled)));
         }
-        if credit.units == 0 {
+        let spare = cap.saturating_sub(size + unsettled - own);
+        if credit.units == 0 || spare == 0 {
             return None;
         }
         let room = credit
             .units
             .min(self.sizes.fitting(credit.bytes).unwrap_or(FIRST));
-        // The old consumer may fill its window before it is cancelled.
-        let committed = unsettled + size.saturating_sub(own);
-        let usual = self.limit(self.usual().min(unsettled + room), committed);
-        if usize::from(usual) >= 2 * size {
-            return Some(Change::Now(usual));
+        let short = usual.saturating_sub(size).min(spare);
+        if short >= size {
+            return Some(Change::Add(prefetch(short)));
         }
-        let wanted = (unsettled + room).min(self.usual().max(2 * unsettled));
-        (own >= size).then(|| Change::IfStuck(self.limit(wanted, unsettled)))
+        // Each step is large, so that a few consumers are enough.
+        let step = room.min(size).max(size / 2).max(short).min(spare);
+        (own >= size).then(|| Change::AddIfStuck(prefetch(step)))
     }
 }
 
@@ -108,11 +114,12 @@ mod tests {
         window
     }
 
-    fn full(size: usize, unsettled: usize) -> Load {
+    fn load(size: usize, own: usize, unsettled: usize) -> Load {
         Load {
             size,
-            own: size,
+            own,
             unsettled,
+            refilled: 0,
         }
     }
 
@@ -125,67 +132,40 @@ mod tests {
 
     #[test]
     fn the_first_window_grows_as_soon_as_sizes_are_known() {
-        assert_eq!(
-            Window::new(&Subscribe::new(Durable::new("test"))).fresh(0),
-            32
-        );
-        assert_eq!(
-            after_units_of(256).change(full(32, 32), credit(168)),
-            Some(Change::Now(200))
-        );
+        let unused = Window::new(&Subscribe::new(Durable::new("test")));
+        assert_eq!(unused.fresh(0), 32);
+        let change = after_units_of(256).change(load(32, 1, 1), credit(199));
+        assert_eq!(change, Some(Change::Add(168)));
     }
 
     #[test]
-    fn large_units_narrow_the_window_to_fit_the_hold() {
-        let window = after_units_of(1 << 20);
-        assert_eq!(window.fresh(0), 64);
-        assert_eq!(
-            window.change(full(200, 10), credit(1)),
-            Some(Change::Now(54))
-        );
-    }
-
-    #[test]
-    fn a_wider_window_leaves_room_for_what_is_on_its_way() {
-        let load = Load {
-            size: 32,
-            own: 0,
-            unsettled: 0,
-        };
-        let change = |bytes| after_units_of(bytes).change(load, credit(200));
-        assert_eq!(change(1 << 20), None);
-        assert_eq!(change(1 << 19), Some(Change::Now(96)));
+    fn large_units_get_a_window_that_fits_the_hold() {
+        let change = |load| after_units_of(1 << 20).change(load, credit(200));
+        assert_eq!(change(load(32, 0, 0)), Some(Change::Add(32)));
+        assert_eq!(change(load(64, 64, 64)), None);
+        assert_eq!(change(load(200, 10, 10)), Some(Change::Replace(54)));
     }
 
     #[test]
     fn only_a_full_window_with_credit_to_spare_widens() {
-        let window = after_units_of(256);
-        assert_eq!(window.change(full(200, 200), credit(0)), None);
-        assert_eq!(
-            window.change(
-                Load {
-                    own: 199,
-                    ..full(200, 199)
-                },
-                credit(5000)
-            ),
-            None
-        );
-        assert_eq!(
-            window.change(full(200, 200), credit(5000)),
-            Some(Change::IfStuck(400))
-        );
+        let change = |own, units| after_units_of(256).change(load(200, own, own), credit(units));
+        assert_eq!(change(200, 0), None);
+        assert_eq!(change(199, 5000), None);
+        assert_eq!(change(200, 5000), Some(Change::AddIfStuck(200)));
+        assert_eq!(change(200, 1), Some(Change::AddIfStuck(100)));
     }
 
     #[test]
     fn widening_stops_at_the_hold() {
-        let change = after_units_of(256).change(full(4000, 9000), credit(1000));
-        assert_eq!(change, Some(Change::IfStuck(1000)));
+        let change = after_units_of(256).change(load(4000, 4000, 9000), credit(1000));
+        assert_eq!(change, Some(Change::AddIfStuck(1000)));
     }
 
     #[test]
-    fn a_widened_window_narrows_once_the_pipeline_has_enough() {
-        let change = after_units_of(256).change(full(4000, 4000), credit(0));
-        assert_eq!(change, Some(Change::Now(200)));
+    fn a_widened_window_narrows_once_it_brings_more_than_is_wanted() {
+        let (window, mut load) = (after_units_of(256), load(4000, 4000, 4000));
+        assert_eq!(window.change(load, credit(0)), None);
+        load.refilled = 200;
+        assert_eq!(window.change(load, credit(0)), Some(Change::Replace(200)));
     }
 }
