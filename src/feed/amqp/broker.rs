@@ -208,6 +208,9 @@ pub(super) async fn create(
 }
 
 fn short_name(name: String) -> Result<ShortString> {
+    if name.contains('\0') {
+        return Err(Fault::fatal(format!("the name {name:?} holds a NUL")));
+    }
     ShortString::try_new(name.as_str()).map_err(|_| {
         Fault::fatal(format!(
             "the name `{name}` is over AMQP's limit of 255 bytes"

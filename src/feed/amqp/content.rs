@@ -20,6 +20,8 @@ const BOOKKEEPING: [&str; 2] = [STREAM_OFFSET, DELIVERY_COUNT];
 /// Headers that the broker acts on: the first two send copies to other queues,
 /// and a stream keeps a message's route in the others.
 const ACTED_ON: [&str; 4] = ["CC", "BCC", "x-exchange", "x-routing-key"];
+/// The beginnings of names that a stream drops, renames or fails on.
+const STREAMS_OWN: [&str; 5] = ["x-amqp-1.0-", "x-basic-", "x-cc", "x-death", "x-stream-"];
 /// Room in the header frame for its own fields and for every property.
 const FRAME_RESERVE: usize = 2048;
 /// More than the length fields, the type and a number take in one entry of a table.
@@ -157,7 +159,8 @@ impl Fit {
             // A stream stores some properties as ASCII symbols.
             let short = value
                 .as_str()
-                .filter(|text| (1..=255).contains(&text.len()) && text.is_ascii());
+                .filter(|text| (1..=255).contains(&text.len()) && text.is_ascii())
+                .filter(|text| !text.contains('\0'));
             properties = match (name, short) {
                 ("content-type", Some(text)) => properties.with_content_type(text.into()),
                 ("content-encoding", Some(text)) => properties.with_content_encoding(text.into()),
@@ -188,6 +191,11 @@ impl Fit {
 
     fn name(&mut self, name: &str) -> Option<ShortString> {
         self.spend(name.len())?;
+        let streams_own = || STREAMS_OWN.iter().any(|start| name.starts_with(start));
+        // lapin drops the connection on a short string with a NUL.
+        if name.contains('\0') || (self.kind == Kind::Stream && streams_own()) {
+            return None;
+        }
         ShortString::try_new(name).ok()
     }
 

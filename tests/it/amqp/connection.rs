@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use feedmill::feed::{AmqpOptions, AmqpQueue, AmqpStream, Connection, Remedy, Subscribe};
 use feedmill::{Feed, Secret};
 use futures_util::future::try_join_all;
-use tokio::io::AsyncWriteExt;
 
 use super::fixture::*;
+use super::relay::relay;
 use crate::support::{Broker, Proxy, closed_port};
 
 on_both_versions!(
@@ -150,18 +150,12 @@ async fn a_name_that_is_not_utf8_fails_the_reader_loudly(broker: Broker) {
         lapin::BasicProperties::default().with_headers(table([("~~spoil~~", true.into())]));
     scratch.send("", &scratch.name, b"odd", properties).await;
 
-    let mut url = url::Url::parse(&scratch.url).unwrap();
-    let server = url.socket_addrs(|| Some(5672)).unwrap()[0];
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    url.set_host(Some("127.0.0.1")).unwrap();
-    url.set_port(Some(listener.local_addr().unwrap().port()))
-        .unwrap();
-    tokio::spawn(async move {
-        while let Ok((client, _)) = listener.accept().await {
-            tokio::spawn(spoil(client, server));
+    let spoil = |frame: &mut [u8]| {
+        if let Some(at) = memchr::memmem::find(frame, b"~~spoil~~") {
+            frame[at] = 0xff;
         }
-    });
-    let feed = AmqpQueue::new("orders", scratch.options(url.as_str()));
+    };
+    let feed = AmqpQueue::new("orders", scratch.options(&relay(&scratch.url, spoil).await));
     let error = match feed.subscribe(&Subscribe::new(durable())).await {
         Ok(subscription) => failure(&mut subscription.unwrap(), credit(1)).await,
         Err(error) => error,
@@ -171,33 +165,4 @@ async fn a_name_that_is_not_utf8_fails_the_reader_loudly(broker: Broker) {
         "{error}"
     );
     await_depth(&scratch.queue(), 1, 0).await;
-}
-
-async fn spoil(
-    mut client: tokio::net::TcpStream,
-    server: std::net::SocketAddr,
-) -> std::io::Result<()> {
-    use tokio::io::AsyncReadExt;
-    let mut server = tokio::net::TcpStream::connect(server).await?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-        (client.split(), server.split());
-    let frames = async {
-        loop {
-            let mut frame = vec![0; 7];
-            from_server.read_exact(&mut frame).await?;
-            frame.resize(
-                8 + u32::from_be_bytes(frame[3..7].try_into().unwrap()) as usize,
-                0,
-            );
-            from_server.read_exact(&mut frame[7..]).await?;
-            if let Some(at) = memchr::memmem::find(&frame, b"~~spoil~~") {
-                frame[at] = 0xff;
-            }
-            to_client.write_all(&frame).await?;
-        }
-    };
-    tokio::select! {
-        ended = frames => ended,
-        ended = tokio::io::copy(&mut from_client, &mut to_server) => ended.map(drop),
-    }
 }

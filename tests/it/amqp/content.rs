@@ -32,6 +32,7 @@ fn awkward_units() -> Vec<Unit> {
     let deep = (0..25).fold(HeaderValue::Null, |inner, _| HeaderValue::List(vec![inner]));
     let values = [
         "".into(),
+        "a\0b".into(),
         "línea\r\n\0".into(),
         "x".repeat(200_000).into(),
         HeaderValue::Bytes(vec![0xff, 0]),
@@ -72,6 +73,8 @@ fn awkward_units() -> Vec<Unit> {
         "x-stream-filter-value",
         "x-amqp-1.0-properties",
         "x-basic-type",
+        "x-cc",
+        "a\0b",
     ];
     let mut units = vec![
         Unit::new(""),

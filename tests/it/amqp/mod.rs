@@ -26,4 +26,5 @@ mod fixture;
 mod jobs;
 mod own_broker;
 mod queue;
+mod relay;
 mod stream;

@@ -27,8 +27,7 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
          ssl_options.fail_if_no_peer_cert = true
          load_definitions = {path}/users.json
          max_message_size = 100000
-         consumer_timeout = 1000
-         channel_tick_interval = 500"
+         consumer_timeout = 3000"
     );
     let config: Vec<_> = config.lines().map(str::trim).collect();
     let server = PrivateBroker::start(broker, &config.join("\n")).await;

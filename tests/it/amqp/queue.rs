@@ -127,16 +127,8 @@ async fn large_units_get_a_prefetch_that_fits_the_hold(broker: Broker) {
             .deliveries
             .len();
     }
-    assert_eq!(
-        held + subscription
-            .reader
-            .try_receive(credit(0))
-            .await
-            .unwrap()
-            .deliveries
-            .len(),
-        50
-    );
+    assert_eq!(held, 50);
+    await_depth(&feed, 250, 1).await;
 }
 
 async fn a_job_is_subscribed_only_while_it_holds_a_unit(broker: Broker) {

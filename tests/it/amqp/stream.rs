@@ -1,10 +1,14 @@
 //! Reading a stream: resuming, the tail, retention and a recreated stream.
 
-use feedmill::feed::{AmqpStream, Marker, Remedy, Settlement, Shortfall, Start, Subscribe};
+use feedmill::feed::{
+    AmqpStream, Checkpoint, Marker, Remedy, Settlement, Shortfall, Start, Subscribe,
+};
 use feedmill::{Feed, Unit};
 use lapin::types::AMQPValue;
+use tokio_util::sync::CancellationToken;
 
 use super::fixture::*;
+use super::relay::relay;
 use crate::support::{Broker, Proxy, eventually, within};
 
 on_both_versions!(
@@ -76,22 +80,20 @@ async fn next_is_pinned_before_the_first_delivery(broker: Broker) {
 
 async fn next_on_an_empty_stream_misses_nothing(broker: Broker) {
     let scratch = Scratch::new(broker, "stream").await;
-    let (feed, request) = (scratch.stream(), from(Start::Next));
+    let consuming = CancellationToken::new();
+    let tell = consuming.clone();
+    let watch = move |frame: &mut [u8]| {
+        // The class and method of `basic.consume-ok`.
+        if frame[7..].starts_with(&[0, 60, 0, 21]) {
+            tell.cancel();
+        }
+    };
+    let feed = AmqpStream::new("orders", scratch.options(&relay(&scratch.url, watch).await));
+    // With a local checkpoint, the feed's first consumer is on the stream itself.
+    let (folder, mut request) = (tempfile::tempdir().unwrap(), from(Start::Next));
+    request.durable.checkpoint = Checkpoint::Local(folder.path().into());
     let publish_meanwhile = async {
-        let passive = lapin::options::QueueDeclareOptions {
-            passive: true,
-            ..Default::default()
-        };
-        eventually("the feed to look at the stream", async || {
-            let name = scratch.name.as_str().into();
-            let stream = scratch
-                .channel
-                .queue_declare(name, passive, table([]))
-                .await
-                .unwrap();
-            (stream.consumer_count() > 0).then_some(())
-        })
-        .await;
+        within("the feed to look at the stream", consuming.cancelled()).await;
         scratch.fill(0..20).await;
     };
     let (mut subscription, ()) = tokio::join!(subscribe_with(&feed, &request), publish_meanwhile);

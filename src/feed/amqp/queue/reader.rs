@@ -3,6 +3,7 @@
 //! An end check cannot see what a worker holds, only that it consumes. So the
 //! reader keeps a consumer while anything is unsettled, and in a job only then.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub(super) struct QueueReader {
     consumers: Consumers,
     /// A call on the broker, kept here so that it survives a dropped `receive`.
     chore: Option<BoxFuture<'static, Result<(Consumers, Vec<Message>)>>>,
+    /// Units that have arrived, and wait for credit.
+    ready: VecDeque<Delivery>,
     newest_tag: u64,
     /// Tags up to this one came through consumers that are cancelled.
     after_tag: u64,
@@ -82,6 +85,7 @@ impl QueueReader {
             is_job: request.job,
             guards_delivery_limit,
             chore: None,
+            ready: VecDeque::new(),
             newest_tag: 0,
             after_tag: 0,
             filled_tag: 0,
@@ -138,24 +142,40 @@ impl QueueReader {
     }
 
     /// Adds all that is at hand to `messages`, and records them as out.
-    fn hand_over(&mut self, mut messages: Vec<Message>) -> Result<Received> {
+    fn admit(&mut self, mut messages: Vec<Message>) -> Result<()> {
         self.consumers.gather(&mut messages, self.newest_tag)?;
         let Some(newest) = messages.last() else {
-            return Ok(Received::default());
+            return Ok(());
         };
         (self.newest_tag, self.last_news) = (newest.delivery_tag, Instant::now());
         lock(&self.shared.tags)
             .out
             .extend(messages.iter().map(|message| message.delivery_tag));
-        let deliveries: Vec<_> = messages
-            .into_iter()
-            .map(|message| self.deliver(message))
-            .collect();
-        self.window.sizes.record(
-            deliveries.len(),
-            deliveries.iter().map(|d| d.unit.size()).sum(),
-        );
-        Ok(deliveries.into())
+        let (units, mut bytes) = (messages.len(), 0);
+        for message in messages {
+            let delivery = self.deliver(message);
+            bytes += delivery.unit.size();
+            self.ready.push_back(delivery);
+        }
+        self.window.sizes.record(units, bytes);
+        Ok(())
+    }
+
+    /// The units that fit the credit. The first may go beyond its bytes.
+    fn hand_over(&mut self, credit: Credit) -> Received {
+        let mut bytes = 0;
+        let fits = |delivery: &&Delivery| {
+            bytes += delivery.unit.size();
+            bytes <= credit.bytes
+        };
+        let fitting = self
+            .ready
+            .iter()
+            .take(credit.units)
+            .take_while(fits)
+            .count();
+        let count = fitting.max(1).min(credit.units).min(self.ready.len());
+        Received::from(self.ready.drain(..count).collect::<Vec<_>>())
     }
 
     fn deliver(&self, message: Message) -> Delivery {
@@ -237,7 +257,8 @@ impl QueueReader {
             if messages.is_empty() {
                 messages = self.finish_chore().await?;
             }
-            let received = self.hand_over(std::mem::take(&mut messages))?;
+            self.admit(std::mem::take(&mut messages))?;
+            let received = self.hand_over(credit);
             if !received.deliveries.is_empty() {
                 return Ok(received);
             }
@@ -265,7 +286,8 @@ impl QueueReader {
 
     async fn glance(&mut self, credit: Credit) -> Result<Received> {
         let messages = self.finish_chore().await?;
-        let received = self.hand_over(messages)?;
+        self.admit(messages)?;
+        let received = self.hand_over(credit);
         if !received.deliveries.is_empty() || lock(&self.shared.tags).stopped.is_some() {
             return Ok(received);
         }
@@ -298,7 +320,8 @@ impl QueueReader {
             messages.append(&mut self.finish_chore().await?);
         }
         let sentinel = std::mem::take(&mut self.consumers).into_newest();
-        let received = self.hand_over(messages)?;
+        self.admit(messages)?;
+        let received = Received::from(Vec::from(std::mem::take(&mut self.ready)));
         lock(&self.shared.tags).stopped = Some(Stopped {
             sentinel,
             is_full: false,
