@@ -30,16 +30,38 @@ struct Member {
 #[derive(Default)]
 pub(super) struct Consumers(Vec<Member>);
 
-/// Moves what has arrived into `messages`, and says whether the consumer goes on.
-fn drain(member: &mut Member, messages: &mut Vec<Message>) -> Result<bool> {
-    while let Some(item) = member.consumer.next().now_or_never() {
-        let Some(message) = item else {
-            return Ok(false);
-        };
-        messages.push(message?);
-        member.has_delivered = true;
+impl Member {
+    async fn start(shared: &QueueSettler, prefetch: u16) -> Result<Self> {
+        let channel = &shared.channel;
+        channel.prefetch(prefetch).await?;
+        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let consumer = channel
+            .basic_consume(shared.queue.clone(), "".into(), options, arguments)
+            .await?;
+        Ok(Self {
+            consumer,
+            prefetch: prefetch.into(),
+            has_delivered: false,
+        })
     }
-    Ok(true)
+
+    /// Moves what has arrived into `messages`, and says whether the consumer goes on.
+    fn drain(&mut self, messages: &mut Vec<Message>) -> Result<bool> {
+        while let Some(item) = self.consumer.next().now_or_never() {
+            let Some(message) = item else {
+                return Ok(false);
+            };
+            messages.push(message?);
+            self.has_delivered = true;
+        }
+        Ok(true)
+    }
+
+    async fn cancel(mut self, shared: &QueueSettler, messages: &mut Vec<Message>) -> Result<()> {
+        let (tag, options) = (self.consumer.tag(), BasicCancelOptions::default());
+        shared.channel.basic_cancel(tag, options).await?;
+        self.drain(messages).map(drop)
+    }
 }
 
 impl Consumers {
@@ -64,30 +86,29 @@ impl Consumers {
 
     /// Takes a step, and also returns the last messages of the consumers that it cancelled.
     pub async fn step(mut self, shared: &QueueSettler, step: Step) -> Result<(Self, Vec<Message>)> {
-        let channel = &shared.channel;
         let cancelled = match step {
             Step::Add(_) => Vec::new(),
             Step::Replace(_) | Step::CancelAll => std::mem::take(&mut self.0),
         };
         if let Step::Add(prefetch) | Step::Replace(prefetch) = step {
-            channel.prefetch(prefetch).await?;
-            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-            let consumer = channel
-                .basic_consume(shared.queue.clone(), "".into(), options, arguments)
-                .await?;
-            self.0.push(Member {
-                consumer,
-                prefetch: prefetch.into(),
-                has_delivered: false,
-            });
+            self.0.push(Member::start(shared, prefetch).await?);
         }
         lock(&shared.tags).consumer = self.0.last().map(|member| member.consumer.tag());
-        let mut messages = Vec::new();
-        for mut member in cancelled {
-            channel
-                .basic_cancel(member.consumer.tag(), BasicCancelOptions::default())
-                .await?;
-            drain(&mut member, &mut messages)?;
+        let (mut messages, replaces) = (Vec::new(), !cancelled.is_empty());
+        for member in cancelled {
+            member.cancel(shared, &mut messages).await?;
+        }
+        // The consumer that stands after a stop has a prefetch of one, and keeps its message.
+        if replaces && let Some(new) = self.0.last_mut().filter(|new| new.prefetch > 1) {
+            if !new.drain(&mut messages)? {
+                return Err(Fault::cancelled());
+            }
+            // A classic queue of RabbitMQ 3 sends its next single active consumer
+            // nothing until something else happens, such as another consume.
+            if !new.has_delivered {
+                let nudge = Member::start(shared, 1).await?;
+                nudge.cancel(shared, &mut messages).await?;
+            }
         }
         Ok((self, messages))
     }
@@ -99,7 +120,7 @@ impl Consumers {
         loop {
             let before = messages.len();
             for member in &mut self.0 {
-                if !drain(member, messages)? {
+                if !member.drain(messages)? {
                     return Err(Fault::cancelled());
                 }
             }
