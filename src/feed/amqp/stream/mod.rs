@@ -1,5 +1,6 @@
 //! Streams: a log in which each durable has a checkpoint and one active worker.
 
+mod exclusion;
 mod progress;
 mod reader;
 mod session;
@@ -137,9 +138,6 @@ impl AmqpStream {
     async fn open(&self, request: &Subscribe) -> fault::Result<Option<Subscription>> {
         let (broker, durable) = (&self.broker, &request.durable);
         broker.ensure(&broker.reads().await?).await?;
-        if Claim::is_held(broker, durable).await? {
-            return Ok(None);
-        }
         let Some(mut claim) = Claim::lock(broker, durable).await? else {
             return Ok(None);
         };
@@ -185,7 +183,7 @@ impl AmqpStream {
         let open = place.open_count();
         depth.in_flight = match held_here {
             Some(held) => held,
-            None if open > 0 && Claim::is_held(&self.broker, durable).await? => open,
+            None if open > 0 && exclusion::is_held(&self.broker, durable).await? => open,
             None => 0,
         };
         // A reader sees its own node's replica, which may be behind the producer's.

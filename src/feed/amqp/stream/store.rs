@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
-use lapin::types::{FieldTable, ShortString};
+use lapin::options::QueueDeleteOptions;
+use lapin::types::ShortString;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::exclusion;
 use super::progress::Place;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::companion;
@@ -146,8 +147,7 @@ impl Store {
     }
 }
 
-/// The one right to move a durable: an exclusive queue, which the broker frees
-/// when its connection ends, and an epoch that outranks all earlier writers.
+/// The one right to move a durable: its lock, and an epoch that outranks all earlier writers.
 pub(super) struct Claim {
     pub id: u32,
     pub channel: Channel,
@@ -157,44 +157,17 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    fn lock_name(broker: &Broker, durable: &Durable) -> Result<ShortString> {
-        broker.beside(&format!("lock.{}", durable.name))
-    }
-
-    /// Whether some worker is active. Asking this way costs a standby no connection.
-    pub async fn is_held(broker: &Broker, durable: &Durable) -> Result<bool> {
-        match companion::exists(&broker.reads().await?, &Self::lock_name(broker, durable)?).await {
-            Err(fault) if fault.cause == Cause::Locked => Ok(true),
-            exists => exists,
-        }
-    }
-
     /// Takes the lock on a new connection. `None`: another worker has it.
     pub async fn lock(broker: &Broker, durable: &Durable) -> Result<Option<Self>> {
-        let (lock, store) = (
-            Self::lock_name(broker, durable)?,
-            Store::of(broker, durable)?,
-        );
-        let channel = broker.connect().await?.confirming().await?;
-        let exclusive = QueueDeclareOptions {
-            exclusive: true,
-            ..QueueDeclareOptions::default()
-        };
-        match channel
-            .queue_declare(lock.clone(), exclusive, FieldTable::default())
-            .await
-            .map_err(Fault::from)
-        {
-            Err(fault) if fault.cause == Cause::Locked => Ok(None),
-            Err(fault) => Err(fault),
-            Ok(_) => Ok(Some(Self {
-                id: fastrand::u32(..),
-                channel,
-                lock,
-                store,
-                epoch: 0,
-            })),
-        }
+        let store = Store::of(broker, durable)?;
+        let taken = exclusion::take(broker, durable).await?;
+        Ok(taken.map(|(channel, lock)| Self {
+            id: fastrand::u32(..),
+            channel,
+            lock,
+            store,
+            epoch: 0,
+        }))
     }
 
     /// Begins a new epoch, and returns the last checkpoint before it.

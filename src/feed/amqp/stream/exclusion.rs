@@ -1,0 +1,113 @@
+//! The lock on a durable: an exclusive queue, which the broker frees when its connection ends.
+//!
+//! RabbitMQ 4 keeps the exclusive queues of a dead node until the node is back, and does not
+//! answer for them. So the lock has several names, and is held while a live queue has any.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{FieldTable, ShortString};
+use tokio::time::timeout;
+
+use crate::feed::Durable;
+use crate::feed::amqp::broker::Broker;
+use crate::feed::amqp::companion;
+use crate::feed::amqp::fault::{Cause, Fault, Result};
+use crate::feed::amqp::link::{Channel, Link};
+
+/// Enough for two dead nodes, after which a cluster of five has no majority to spare.
+const NAMES: [&str; 3] = ["lock", "lock2", "lock3"];
+/// A queue that does not answer for this long is on a dead node.
+const DEAD_AFTER: Duration = Duration::from_secs(10);
+/// How long the second look, for a rival that came at the same moment, waits on such a queue.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Free,
+    Held,
+    Dead,
+}
+
+fn names(broker: &Broker, durable: &Durable) -> Result<Vec<ShortString>> {
+    let name = |lock: &&str| broker.beside(&format!("{lock}.{}", durable.name));
+    NAMES.iter().map(name).collect()
+}
+
+async fn state(link: &Arc<Link>, name: &ShortString, patience: Duration) -> Result<State> {
+    // The question runs to its end, since its channel cannot close while it is unanswered.
+    let (link, name) = (Arc::clone(link), name.clone());
+    let asking = tokio::spawn(async move { companion::exists(&link, &name).await });
+    let Ok(answer) = timeout(patience, asking).await else {
+        return Ok(State::Dead);
+    };
+    match answer.map_err(Fault::passing)? {
+        Ok(false) => Ok(State::Free),
+        Err(fault) if fault.cause != Cause::Locked => Err(fault),
+        _ => Ok(State::Held),
+    }
+}
+
+async fn states(link: &Arc<Link>, names: &[ShortString], patience: Duration) -> Result<Vec<State>> {
+    let mut asking = Vec::new();
+    for name in names {
+        asking.push(state(link, name, patience));
+    }
+    try_join_all(asking).await
+}
+
+/// The index of the name to take, or `None` if the lock is held. It costs a standby no connection.
+async fn vacancy(broker: &Broker, names: &[ShortString]) -> Result<Option<usize>> {
+    let link = broker.reads().await?;
+    // The broker logs each refusal, so the usual name is tried alone.
+    let mut found = states(&link, &names[..1], DEAD_AFTER).await?;
+    if !found.contains(&State::Held) {
+        found.extend(states(&link, &names[1..], DEAD_AFTER).await?);
+    }
+    if found.contains(&State::Held) {
+        return Ok(None);
+    }
+    match found.iter().position(|&state| state == State::Free) {
+        None => Err(Fault::passing(
+            "the durable's locks are on nodes that do not answer",
+        )),
+        free => Ok(free),
+    }
+}
+
+/// Whether some worker is active.
+pub(super) async fn is_held(broker: &Broker, durable: &Durable) -> Result<bool> {
+    let names = names(broker, durable)?;
+    Ok(vacancy(broker, &names).await?.is_none())
+}
+
+/// Takes the lock on a new connection, and gives its name. `None`: another worker has it.
+pub(super) async fn take(
+    broker: &Broker,
+    durable: &Durable,
+) -> Result<Option<(Channel, ShortString)>> {
+    let mut others = names(broker, durable)?;
+    let Some(free) = vacancy(broker, &others).await? else {
+        return Ok(None);
+    };
+    let name = others.remove(free);
+    let channel = broker.connect().await?.confirming().await?;
+    let exclusive = QueueDeclareOptions {
+        exclusive: true,
+        ..QueueDeclareOptions::default()
+    };
+    let declared = channel
+        .queue_declare(name.clone(), exclusive, FieldTable::default())
+        .await;
+    match declared.map_err(Fault::from) {
+        Err(fault) if fault.cause == Cause::Locked => return Ok(None),
+        declared => drop(declared?),
+    }
+    let link = broker.reads().await?;
+    let has_rival = states(&link, &others, SECOND_LOOK)
+        .await?
+        .contains(&State::Held);
+    Ok((!has_rival).then_some((channel, name)))
+}
