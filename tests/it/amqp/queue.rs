@@ -16,6 +16,7 @@ on_both_versions!(
     acks_in_any_order_settle_exactly_their_units,
     a_full_window_widens_up_to_the_hold,
     the_window_widens_on_a_queue_with_a_single_active_consumer,
+    units_keep_their_order_while_the_window_widens_and_narrows,
     large_units_get_a_prefetch_that_fits_the_hold,
     a_job_is_subscribed_only_while_it_holds_a_unit,
     a_stopping_worker_stays_visible_and_takes_no_give_back,
@@ -97,6 +98,26 @@ async fn the_window_widens_on_a_queue_with_a_single_active_consumer(broker: Brok
         let all = numbers(&take(&mut subscription, 150).await);
         assert_eq!(all, (0..150).collect::<Vec<_>>(), "{kind}");
     }
+}
+
+async fn units_keep_their_order_while_the_window_widens_and_narrows(broker: Broker) {
+    let scratch = Scratch::new(broker, "quorum").await;
+    scratch.fill(0..1000).await;
+    let mut request = Subscribe::new(durable());
+    request.prefetch = 4;
+    let mut subscription = subscribe_with(&scratch.queue(), &request).await;
+    let mut all = Vec::new();
+    for _ in 0..10 {
+        let taken = take(&mut subscription, 100).await;
+        for unit in taken.chunks(1) {
+            ack(&subscription, unit).await;
+            // The units that come in place of these find no credit, which narrows the window.
+            let unwanted = subscription.reader.receive(credit(0));
+            _ = tokio::time::timeout(Duration::from_millis(1), unwanted).await;
+        }
+        all.extend(numbers(&taken));
+    }
+    assert_eq!(all, (0..1000).collect::<Vec<_>>());
 }
 
 async fn large_units_get_a_prefetch_that_fits_the_hold(broker: Broker) {

@@ -12,12 +12,15 @@ use super::settler::QueueSettler;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::lock;
 
-/// A consumer to start, or none.
+/// A change of consumers.
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Add(u16),
-    /// Cancels the others once this one stands, so that an end check always sees one.
+    /// Cancels first: a quorum queue requeues what is on its way to a cancelled consumer,
+    /// and a new one would already have taken later units.
     Replace(u16),
+    /// Leaves one consumer with a prefetch of one, and at no moment none.
+    Stop,
     CancelAll,
 }
 
@@ -86,30 +89,21 @@ impl Consumers {
 
     /// Takes a step, and also returns the last messages of the consumers that it cancelled.
     pub async fn step(mut self, shared: &QueueSettler, step: Step) -> Result<(Self, Vec<Message>)> {
+        let mut messages = Vec::new();
         let cancelled = match step {
             Step::Add(_) => Vec::new(),
-            Step::Replace(_) | Step::CancelAll => std::mem::take(&mut self.0),
+            _ => std::mem::take(&mut self.0),
         };
+        if let Step::Stop = step {
+            self.0.push(Member::start(shared, 1).await?);
+        }
+        for member in cancelled {
+            member.cancel(shared, &mut messages).await?;
+        }
         if let Step::Add(prefetch) | Step::Replace(prefetch) = step {
             self.0.push(Member::start(shared, prefetch).await?);
         }
         lock(&shared.tags).consumer = self.0.last().map(|member| member.consumer.tag());
-        let (mut messages, replaces) = (Vec::new(), !cancelled.is_empty());
-        for member in cancelled {
-            member.cancel(shared, &mut messages).await?;
-        }
-        // The consumer that stands after a stop has a prefetch of one, and keeps its message.
-        if replaces && let Some(new) = self.0.last_mut().filter(|new| new.prefetch > 1) {
-            if !new.drain(&mut messages)? {
-                return Err(Fault::cancelled());
-            }
-            // A classic queue of RabbitMQ 3 sends its next single active consumer
-            // nothing until something else happens, such as another consume.
-            if !new.has_delivered {
-                let nudge = Member::start(shared, 1).await?;
-                nudge.cancel(shared, &mut messages).await?;
-            }
-        }
         Ok((self, messages))
     }
 

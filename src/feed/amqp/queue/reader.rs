@@ -316,7 +316,7 @@ impl QueueReader {
             messages = self.finish_chore().await?;
         }
         if holds(self) || !messages.is_empty() {
-            self.begin(Step::Replace(1));
+            self.begin(Step::Stop);
             messages.append(&mut self.finish_chore().await?);
         }
         let sentinel = std::mem::take(&mut self.consumers).into_newest();
