@@ -65,7 +65,9 @@ pub(super) struct Pulls {
 }
 
 impl Pulls {
-    pub fn new(config: &ConsumerConfig, max_payload: usize) -> Self {
+    /// 2.9 mishandles a redelivery that does not fit a pull's bytes, as it does one that meets
+    /// a dead pull. So if any may be due, the first pull reckons with the largest messages.
+    pub fn new(config: &ConsumerConfig, max_payload: usize, may_redeliver: bool) -> Self {
         let expires = limit(config.max_expires).map(|nanos| Duration::from_nanos(nanos as u64));
         Self {
             max_units: limit(config.max_batch).unwrap_or(usize::MAX),
@@ -73,7 +75,11 @@ impl Pulls {
             max_expires: expires.unwrap_or(LONG),
             largest: max_payload + ENVELOPE,
             awaited: 0,
-            size: 1,
+            size: if may_redeliver {
+                max_payload + ENVELOPE
+            } else {
+                1
+            },
             is_blocked: false,
             flowed: None,
             next_id: 0,
@@ -128,6 +134,8 @@ impl Pulls {
         let units = units.min(fitting(bytes)).min(self.max_units);
         let (units, bytes) = if self.is_blocked {
             (units.min(1), 0)
+        } else if bytes < self.largest {
+            (units, 0)
         } else {
             (units, bytes)
         };
@@ -153,7 +161,8 @@ impl Pulls {
     pub fn came(&mut self, now: Instant, units: usize, size: usize) {
         if units > 0 {
             self.awaited = self.awaited.saturating_sub(units);
-            self.size = size.max(self.size - self.size / 8).max(1);
+            let before = self.flowed.map_or(1, |_| self.size - self.size / 8);
+            self.size = size.max(before);
             self.flowed = Some(now);
         }
     }
@@ -199,7 +208,7 @@ mod tests {
     #[test]
     fn the_next_pull_goes_out_when_half_of_the_last_has_come() {
         let (mut pulls, now) = (
-            Pulls::new(&ConsumerConfig::default(), 1 << 20),
+            Pulls::new(&ConsumerConfig::default(), 1 << 20, false),
             Instant::now(),
         );
         assert_eq!(send(&mut pulls, now), Some((0, 100)));
@@ -212,7 +221,7 @@ mod tests {
     #[test]
     fn a_lost_pull_is_written_off_when_a_later_one_expires() {
         let (mut pulls, now) = (
-            Pulls::new(&ConsumerConfig::default(), 1 << 20),
+            Pulls::new(&ConsumerConfig::default(), 1 << 20, false),
             Instant::now(),
         );
         send(&mut pulls, now);

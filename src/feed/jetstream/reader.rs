@@ -60,7 +60,11 @@ impl Tap {
         let mut newest = consumer.delivered;
         newest.stream_seq = newest.stream_seq.max(stream.offsets().start - 1);
         Ok(Self {
-            pulls: Pulls::new(&consumer.config, link.client.max_payload()),
+            pulls: Pulls::new(
+                &consumer.config,
+                link.client.max_payload(),
+                consumer.num_ack_pending > 0,
+            ),
             link,
             subject: subject.into(),
             inbox,
@@ -369,9 +373,15 @@ impl Reader for Puller {
             while let Some(message) = self.tap.as_mut()?.messages.next().await {
                 self.take(Some(message)).ok();
             }
-            Some(())
+            // A look at the consumer clears our dead pulls. If a unit given back met one, 2.9
+            // would hide that unit for a lease and deliver the newest entry again in its place.
+            let api = Api {
+                link: Arc::clone(&self.tap.as_ref()?.link),
+                stream: &self.session.broker.options.stream,
+            };
+            api.consumer(&self.session.durable).await.ok()
         };
-        timeout(DEADLINE / 5, drain).await.ok();
+        timeout(DEADLINE / 2, drain).await.ok();
         Ok(std::mem::take(&mut self.taken))
     }
 }
