@@ -13,6 +13,8 @@ mod fleet;
 mod handlers;
 mod library;
 mod limits;
+#[cfg(feature = "jetstream")]
+mod jetstream;
 mod local;
 mod operator;
 mod pipeline;
