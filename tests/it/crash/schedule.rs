@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use futures_util::future::OptionFuture;
 use tokio::sync::Mutex;
 
 use super::crew::{Crew, Handler};
@@ -101,20 +102,30 @@ impl<'a> Trial<'a> {
             crew.finish().await;
         }
 
-        let mut by_kind = BTreeMap::<_, usize>::new();
-        for fault in &faults {
-            *by_kind.entry(fault).or_default() += 1;
-        }
-        let ledger = crew.ledger();
-        println!(
-            "{kind:?}: {} faults {by_kind:?}; {} units, {} lost, {} repeated; {} true verdicts",
-            faults.len(),
-            ledger.confirmed(),
-            ledger.owed().len(),
-            ledger.repeated(),
-            crew.completions,
-        );
+        report(&crew, &faults);
+
+        // Deleting the feed needs the broker, which another trial may have killed just now.
+        let _running = OptionFuture::from(self.broker.map(Mutex::lock)).await;
+        drop(crew);
+        drop(site);
     }
+}
+
+fn report(crew: &Crew<'_>, faults: &[Fault]) {
+    let mut by_kind = BTreeMap::<_, usize>::new();
+    for fault in faults {
+        *by_kind.entry(fault).or_default() += 1;
+    }
+    let ledger = crew.ledger();
+    println!(
+        "{:?}: {} faults {by_kind:?}; {} units, {} lost, {} repeated; {} true verdicts",
+        crew.site.kind,
+        faults.len(),
+        ledger.confirmed(),
+        ledger.owed().len(),
+        ledger.repeated(),
+        crew.completions,
+    );
 }
 
 fn variable<T: std::str::FromStr>(name: &str) -> Option<T> {
