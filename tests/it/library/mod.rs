@@ -1,6 +1,7 @@
 //! The crate as a Rust program uses it. A TOML config with Rust handlers is in `daemon::library`.
 
 mod closures;
+mod examples;
 mod lifecycle;
 mod own_feed;
 
