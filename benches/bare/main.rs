@@ -23,6 +23,9 @@ const FLIGHT_BYTES: usize = 8 << 20;
 struct Cli {
     kind: Kind,
     url: String,
+    /// Replaces the tuned prefetch, pull size or number of pollers
+    #[arg(long, global = true, env = "BARE_WINDOW")]
+    window: Option<u16>,
     #[command(subcommand)]
     command: Command,
 }
@@ -48,13 +51,7 @@ enum Command {
     /// Remove the positions that readers have left in a log
     Rewind { name: String },
     /// Receive and acknowledge this many units, and print how many bytes they had
-    Drain {
-        name: String,
-        units: u64,
-        /// Replaces the tuned prefetch, pull size or number of pollers
-        #[arg(long, env = "BARE_WINDOW")]
-        window: Option<u16>,
-    },
+    Drain { name: String, units: u64 },
     /// Write each unit to stdout as it arrives, for ever
     Relay { name: String },
     /// Publish 1,000 units a second, read them back on stdin, and print the delays
@@ -94,14 +91,15 @@ fn main() -> Result {
         .block_on(run(Cli::parse()))
 }
 
-async fn run(Cli { kind, url, command }: Cli) -> Result {
-    let broker: Box<dyn Broker> = match kind {
+async fn run(cli: Cli) -> Result {
+    let (url, window) = (cli.url, cli.window);
+    let broker: Box<dyn Broker> = match cli.kind {
         Kind::AmqpStream => Box::new(amqp::Amqp::connect(&url, true).await?),
         Kind::AmqpQueue => Box::new(amqp::Amqp::connect(&url, false).await?),
         Kind::Jetstream => Box::new(jetstream::JetStream::connect(&url).await?),
         Kind::Sqs => Box::new(sqs::Sqs::new(&url)),
     };
-    match command {
+    match cli.command {
         Command::Create { names } => {
             for name in names {
                 broker.create(&name).await?;
@@ -115,11 +113,7 @@ async fn run(Cli { kind, url, command }: Cli) -> Result {
         Command::Fill { name, file } => fill(&*broker, &name, std::fs::read(file)?.into()).await?,
         Command::Left { name } => println!("{}", serde_json::json!(broker.left(&name).await?)),
         Command::Rewind { name } => broker.rewind(&name).await?,
-        Command::Drain {
-            name,
-            units,
-            window,
-        } => {
+        Command::Drain { name, units } => {
             let mut bytes = 0;
             let mut count = |body: &[u8]| {
                 bytes += body.len();
@@ -130,7 +124,7 @@ async fn run(Cli { kind, url, command }: Cli) -> Result {
         }
         Command::Relay { name } => {
             let mut print = |body: &[u8]| io::stdout().write_all(&[body, b"\n"].concat());
-            broker.consume(&name, u64::MAX, None, &mut print).await?;
+            broker.consume(&name, u64::MAX, window, &mut print).await?;
         }
         Command::Probe { name, units } => probe::run(&*broker, &name, units).await?,
     }

@@ -12,7 +12,9 @@ from .site import Site
 def delays(site: Site, count: int, is_bare: bool) -> Figures:
     with site.empty() as [feed]:
         if is_bare:
-            command = site.bare("relay", feed.name)
+            # Each unit wakes every open poll of the emulator, so more polls would only add delay.
+            window = ["--window", "2"] if site.kind == "sqs" else []
+            command = site.bare("relay", feed.name, *window)
         else:
             settings = {**worker.TO_STDOUT, "batch": {"wait": "0s"}}
             command = worker.daemon(site, [feed], settings)

@@ -52,7 +52,7 @@ def _ours_first(trial: str) -> tuple[bool, str]:
 def _verdicts(run: Run) -> Iterable[Sequence[str]]:
     last = ""
     for target, feed, (figure, is_met) in targets.judge(run):
-        verdict = "met" if is_met else "**missed**"
+        verdict = {True: "met", False: "**missed**", None: "not judged"}[is_met]
         yield ["" if target == last else target, f"`{feed}`", figure, verdict]
         last = target
 

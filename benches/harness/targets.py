@@ -9,10 +9,12 @@ from . import trials
 from .resting import HOLD, PIPELINES
 from .results import Run, number
 
-# The figure in words, and whether it meets the target.
-Finding = tuple[str, bool]
+# The figure in words, and whether it meets the target. None if the run cannot tell.
+Finding = tuple[str, bool | None]
 
 STUCK_MB = HOLD / 1e6 + 50
+# A bare client this late is behind a growing queue: the machine cannot keep up with the publisher.
+SATURATED_MS = 20
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,10 @@ def local(m: Medians) -> Finding:
 
 def latency(m: Medians) -> Finding:
     ours, bare = (m.of("median_ms", t) for t in (trials.LATENCY, trials.BARE_LATENCY))
-    return f"{ours:.2f} ms against {bare:.2f} ms", ours - bare <= 1
+    figure = f"{number(ours)} ms against {number(bare)} ms"
+    if bare > SATURATED_MS:
+        return f"{figure}; the broker fell behind", None
+    return figure, ours - bare <= 1
 
 
 def idle(m: Medians) -> Finding:
