@@ -56,18 +56,16 @@ def _measure(
     if site.kind == "sqs":
         site.tally(feed)
     before = cpu_seconds(site.broker.pid) if site.broker else 0
-    began = time.time()
-    with Process(command, stdout=stdout) as process:
-        if site.profile:
-            process.profile(site.profile)
+    with Process(command, stdout=stdout, profile=site.profile) as process:
         usage = process.wait()
+        ended = time.time()
     seen = {}
     if site.broker:
         seen["broker_us"] = (cpu_seconds(site.broker.pid) - before) * 1e6 / feed.units
     if site.kind == "sqs":
         tally = site.tally(feed)
         seen["requests"] = tally["requests"] / feed.units
-        seen["ending_s"] = began + usage.seconds - tally["last_delete"]
+        seen["ending_s"] = ended - tally["last_delete"]
     return usage, seen
 
 

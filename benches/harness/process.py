@@ -63,12 +63,17 @@ class Process:
         command: Command,
         stdin: IO[bytes] | int | None = subprocess.DEVNULL,
         stdout: int | None = None,
+        profile: Path | None = None,
     ) -> None:
         self.name = Path(command[0]).name
         self.output, self.log = _scratch_file(), _scratch_file()
         self.megabytes = 0.0
         self.profiler: subprocess.Popen[bytes] | None = None
         self.began = time.monotonic()
+        if profile:
+            # perf misses the threads that start while it attaches, so the program waits for it.
+            command = ["sh", "-c", 'sleep 1; exec "$@"', "sh", *command]
+            self.began += 1
         self.child = subprocess.Popen(
             command,
             stdin=stdin,
@@ -78,6 +83,9 @@ class Process:
         )
         self.pid = self.child.pid
         self.pidfd = os.pidfd_open(self.pid)
+        if profile:
+            perf = ["perf", "record", "-q", "-F", "2999", "-p", str(self.pid)]
+            self.profiler = subprocess.Popen([*perf, "-o", profile])
 
     def __enter__(self) -> Self:
         return self
@@ -93,10 +101,6 @@ class Process:
         os.close(self.pidfd)
         for file in filter(None, (self.output, self.log, self.child.stdout)):
             file.close()
-
-    def profile(self, into: Path) -> None:
-        perf = ["perf", "record", "-q", "-F", "2999"]
-        self.profiler = subprocess.Popen([*perf, "-o", into, "-p", str(self.pid)])
 
     def logged(self) -> str:
         return _read(self.log)
