@@ -334,7 +334,9 @@ impl Engine {
         if self.lanes.len() > 0 {
             self.left.extend(self.lanes.drain());
         }
-        if self.phase == Phase::GivingBack {
+        // JetStream redelivers in the order of giving back, and a running batch may yet come back.
+        let would_overtake = self.lanes.is_ordered() && !self.running.is_empty();
+        if self.phase == Phase::GivingBack && !would_overtake {
             let mut slots = std::mem::take(&mut self.left);
             self.ledger.sort(&mut slots);
             self.give_back(&slots, Duration::ZERO);
