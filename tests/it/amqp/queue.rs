@@ -115,6 +115,8 @@ async fn units_keep_their_order_while_the_window_widens_and_narrows(broker: Brok
             let unwanted = subscription.reader.receive(credit(0));
             _ = tokio::time::timeout(Duration::from_millis(1), unwanted).await;
         }
+        let unwanted = subscription.reader.receive(credit(0));
+        _ = tokio::time::timeout(Duration::from_millis(100), unwanted).await;
         all.extend(numbers(&taken));
     }
     assert_eq!(all, (0..1000).collect::<Vec<_>>());

@@ -16,12 +16,23 @@ use crate::feed::amqp::lock;
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Add(u16),
-    /// Cancels first: a quorum queue requeues what is on its way to a cancelled consumer,
-    /// and a new one would already have taken later units.
+    /// Cancels the others once this one stands, so that an end check always sees one.
     Replace(u16),
-    /// Leaves one consumer with a prefetch of one, and at no moment none.
-    Stop,
+    /// The same, where the queue lets only one consumer be active.
+    Succeed(u16),
     CancelAll,
+}
+
+impl Step {
+    /// The prefetch of the consumer that it starts.
+    pub fn prefetch(self) -> Option<u16> {
+        match self {
+            Self::Add(prefetch) | Self::Replace(prefetch) | Self::Succeed(prefetch) => {
+                Some(prefetch)
+            }
+            Self::CancelAll => None,
+        }
+    }
 }
 
 struct Member {
@@ -94,14 +105,17 @@ impl Consumers {
             Step::Add(_) => Vec::new(),
             _ => std::mem::take(&mut self.0),
         };
-        if let Step::Stop = step {
-            self.0.push(Member::start(shared, 1).await?);
+        if let Some(prefetch) = step.prefetch() {
+            self.0.push(Member::start(shared, prefetch).await?);
         }
         for member in cancelled {
             member.cancel(shared, &mut messages).await?;
         }
-        if let Step::Add(prefetch) | Step::Replace(prefetch) = step {
-            self.0.push(Member::start(shared, prefetch).await?);
+        // A classic queue of RabbitMQ 3 sends its next active consumer nothing until
+        // something else happens, such as another consume.
+        if let Step::Succeed(_) = step {
+            let nudge = Member::start(shared, 1).await?;
+            nudge.cancel(shared, &mut messages).await?;
         }
         lock(&shared.tags).consumer = self.0.last().map(|member| member.consumer.tag());
         Ok((self, messages))

@@ -13,7 +13,9 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lapin::message::Delivery as Message;
+use tokio::sync::OwnedRwLockWriteGuard;
 use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::consumers::{Consumers, Step};
 use super::settler::{QueueSettler, Stopped};
@@ -31,6 +33,8 @@ const STUCK: Duration = Duration::from_millis(25);
 /// An added consumer that gets nothing for this long beside full ones is being passed
 /// over, as on a queue with a single active consumer.
 const PASSED_OVER: Duration = Duration::from_secs(1);
+/// Consumers that have room and get nothing for this long have emptied the queue.
+const QUIET: Duration = Duration::from_secs(2);
 /// Doubling reaches any prefetch with fewer.
 const MOST_CONSUMERS: usize = 24;
 /// How long a job's worker stays subscribed with nothing, and how often it then counts.
@@ -74,6 +78,7 @@ impl QueueReader {
             channel: link.channel().await?,
             queue: broker.queue()?,
             tags: Default::default(),
+            gate: Default::default(),
             closed: Default::default(),
         });
         let window = Window::new(request);
@@ -100,8 +105,9 @@ impl QueueReader {
         })
     }
 
-    fn begin(&mut self, step: Step) {
-        if let Step::Add(prefetch) | Step::Replace(prefetch) = step {
+    /// The step is a task, so that a `pause` ends whether or not anyone is receiving.
+    fn begin(&mut self, step: Step, pause: Option<OwnedRwLockWriteGuard<()>>) {
+        if let Some(prefetch) = step.prefetch() {
             self.filled_tag = self.newest_tag + u64::from(prefetch);
         }
         if !matches!(step, Step::Add(_)) {
@@ -111,8 +117,11 @@ impl QueueReader {
             Arc::clone(&self.shared),
             std::mem::take(&mut self.consumers),
         );
-        let chore = async move { old.step(&shared, step).await };
-        self.chore = Some(within(DEADLINE, chore).boxed());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _pause = pause;
+            within(DEADLINE, old.step(&shared, step)).await
+        }));
+        self.chore = Some(async move { task.await.map_err(Fault::passing)? }.boxed());
     }
 
     /// With no consumer: counts the queue, and consumes if it has messages and they are `wanted`.
@@ -210,17 +219,28 @@ impl QueueReader {
     /// The step that is due, or else when to look again. There is a consumer.
     fn due(&self, load: Load, credit: Credit, now: Instant) -> std::result::Result<Step, Instant> {
         let at = |due: Instant, step| if now < due { Err(due) } else { Ok(step) };
-        let afresh = || Step::Replace(self.window.fresh(load.unsettled));
+        // A quorum queue requeues what is on its way to a cancelled consumer, which would
+        // then come after later units. Nothing is on its way to a full or a quiet one.
+        let replace = |size| {
+            let quiet = if load.own >= load.size {
+                Duration::ZERO
+            } else {
+                QUIET
+            };
+            at(self.last_news + quiet, Step::Replace(size))
+        };
         if let Some(untried) = self.consumers.untried()
             && credit.units > 0
             && load.own + untried >= load.size
         {
             let whole = self.window.within_hold(load.size, load.unsettled);
-            return at(self.last_change + PASSED_OVER, Step::Replace(whole));
+            return at(self.last_change + PASSED_OVER, Step::Succeed(whole));
         }
         match self.window.change(load, credit) {
-            Some(_) if self.consumers.count() >= MOST_CONSUMERS => Ok(afresh()),
-            Some(Change::Replace(size)) => Ok(Step::Replace(size)),
+            Some(_) if self.consumers.count() >= MOST_CONSUMERS => {
+                replace(self.window.fresh(load.unsettled))
+            }
+            Some(Change::Replace(size)) => replace(size),
             Some(Change::Add(size)) => Ok(Step::Add(size)),
             Some(Change::AddIfStuck(size)) => at(self.last_news + STUCK, Step::Add(size)),
             None if !self.is_job => Err(now + DEADLINE),
@@ -234,12 +254,20 @@ impl QueueReader {
         let (now, load) = (Instant::now(), self.load());
         if load.size > 0 {
             match self.due(load, credit, now) {
-                Ok(step) => self.begin(step),
+                Ok(step @ (Step::Replace(_) | Step::Succeed(_))) => {
+                    // A settlement would give the old consumers room again.
+                    let pause = Arc::clone(&self.shared.gate).try_write_owned().ok();
+                    if pause.is_none() || self.load().own != load.own {
+                        return Some(now + STUCK);
+                    }
+                    self.begin(step, pause);
+                }
+                Ok(step) => self.begin(step, None),
                 Err(later) => return Some(later),
             }
         } else if load.unsettled > 0 {
             // A message crossed the cancel on the wire.
-            self.begin(Step::Replace(self.window.fresh(load.unsettled)));
+            self.begin(Step::Add(self.window.fresh(load.unsettled)), None);
         } else if now < self.last_news + IDLE {
             return Some(self.last_news + IDLE);
         } else {
@@ -312,11 +340,11 @@ impl QueueReader {
         }
         let holds = |reader: &Self| !lock(&reader.shared.tags).out.is_empty();
         if !holds(self) && messages.is_empty() {
-            self.begin(Step::CancelAll);
+            self.begin(Step::CancelAll, None);
             messages = self.finish_chore().await?;
         }
         if holds(self) || !messages.is_empty() {
-            self.begin(Step::Stop);
+            self.begin(Step::Replace(1), None);
             messages.append(&mut self.finish_chore().await?);
         }
         let sentinel = std::mem::take(&mut self.consumers).into_newest();

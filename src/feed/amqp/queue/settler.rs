@@ -20,6 +20,8 @@ pub(super) struct QueueSettler {
     pub channel: Channel,
     pub queue: ShortString,
     pub tags: Mutex<Tags>,
+    /// The reader shuts this to hold settlements back while it replaces its consumers.
+    pub gate: Arc<tokio::sync::RwLock<()>>,
     /// Whether the subscription was closed on purpose, and how that went.
     pub closed: tokio::sync::OnceCell<Result<()>>,
 }
@@ -132,12 +134,15 @@ impl Settler for QueueSettler {
         how: &Settlement,
         receipts: &[Receipt],
     ) -> std::result::Result<Failures, FeedError> {
+        let passing = self.gate.read().await;
         let was_open = self.channel.is_open();
         let repeated = || self.closed.initialized() && lock(&self.tags).out.is_empty();
         if !was_open && !repeated() {
             return Err(self.broker.lost(Fault::closed()));
         }
-        if self.send(how, receipts) {
+        let is_done = self.send(how, receipts);
+        drop(passing);
+        if is_done {
             self.close().await?;
         }
         Ok(Failures::new())
