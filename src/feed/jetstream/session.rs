@@ -72,7 +72,7 @@ impl Session {
             Some(None) => Err(Fault::fatal(format!(
                 "the consumer `{name}` of the stream `{stream}` was deleted"
             ))),
-            Some(Some(consumer)) if consumer.created != self.created => Err(Fault::new(
+            Some(Some(consumer)) if is_apart(consumer.created, self.created) => Err(Fault::new(
                 Remedy::Reopen,
                 format!("the consumer `{name}` of the stream `{stream}` was replaced"),
             )),
@@ -128,6 +128,11 @@ impl Session {
         }
         confirmed.map(|_| Failures::new())
     }
+}
+
+/// After a restart, a server gives the time when it stored the consumer, which is a moment later.
+fn is_apart(one: Timestamp, other: Timestamp) -> bool {
+    one.duration_since(other).unsigned_abs() > Duration::from_secs(1)
 }
 
 fn subject(receipt: &Receipt) -> Result<Subject> {

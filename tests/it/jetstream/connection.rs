@@ -77,6 +77,8 @@ async fn a_receipt_never_settles_a_unit_of_a_consumer_made_anew() {
     let receipts = [take(&mut old, 1).await[0].receipt.clone()];
 
     proxy.refuse();
+    // Consumers that were made within a second of each other pass for one.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
     stream.api("CONSUMER.DELETE", ".work", Value::Null).await;
     stream
         .add_consumer("work", json!({"ack_wait": 600 * SECOND}))
