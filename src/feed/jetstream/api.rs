@@ -9,7 +9,6 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fault::{Fault, Refusal, Result, code, optional};
@@ -263,8 +262,8 @@ pub(super) fn limit(value: i64) -> Option<usize> {
 pub(super) struct Entry {
     pub seq: u64,
     pub time: Timestamp,
-    /// Raw, since only its escapes tell that a byte was not UTF-8.
-    pub subject: Box<RawValue>,
+    /// A byte that is not UTF-8 has become U+FFFD.
+    pub subject: String,
     #[serde(default, deserialize_with = "base64")]
     pub hdrs: Vec<u8>,
     #[serde(default, deserialize_with = "base64")]

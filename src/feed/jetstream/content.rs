@@ -111,19 +111,16 @@ impl Decoder {
         Delivery::new(unit, Receipt { number, token })
     }
 
-    /// A stored entry as a unit, and why async-nats could not take its delivery, if so.
+    /// A stored entry as a unit, and the flaw in it that async-nats cannot parse, if one shows.
     pub fn stored(&mut self, entry: Entry) -> (Unit, Option<&'static str>) {
-        let raw = entry.subject.get();
-        let subject: String = serde_json::from_str(raw).unwrap_or_default();
+        let subject = entry.subject;
         let mut unit = Unit::new(entry.data);
         unit.timestamp = Some(entry.time);
         let mut flaw = None;
         if !entry.hdrs.is_empty() && !is_readable(&entry.hdrs) {
             flaw = Some("its headers are malformed or not UTF-8");
         }
-        if raw.contains(r"\ufffd") && subject.contains('\u{fffd}') {
-            flaw = Some("its subject is not UTF-8");
-        } else if !entry.hdrs.is_empty() && subject.contains(char::is_whitespace) {
+        if !entry.hdrs.is_empty() && subject.contains(char::is_whitespace) {
             flaw = Some("its subject holds a blank");
         }
         for (name, value) in header_lines(&entry.hdrs) {

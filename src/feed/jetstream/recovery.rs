@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::api::{Api, Consumer};
+use super::api::{Api, Consumer, Entry};
 use super::content::Decoder;
 use super::fault::{Fault, Result};
 use super::reader::Tap;
@@ -94,7 +94,11 @@ impl Losses {
                 };
                 let (is_oldest, offset) = (next == floor, entry.seq);
                 next = offset + 1;
-                let (unit, Some(flaw)) = decoder.stored(entry) else {
+                let mangled = is_mangled(api, &entry)
+                    .await?
+                    .then_some("its subject is not UTF-8");
+                let (unit, flaw) = decoder.stored(entry);
+                let Some(flaw) = mangled.or(flaw) else {
                     continue;
                 };
                 if is_oldest {
@@ -127,6 +131,17 @@ impl Losses {
             }
         }
     }
+}
+
+/// Whether JSON has changed the entry's subject, which then no longer finds the entry.
+async fn is_mangled(api: &Api<'_>, entry: &Entry) -> Result<bool> {
+    if !entry.subject.contains(char::REPLACEMENT_CHARACTER) {
+        return Ok(false);
+    }
+    let found = api
+        .next_entry(entry.seq, std::slice::from_ref(&entry.subject))
+        .await?;
+    Ok(found.is_none_or(|found| found.seq != entry.seq))
 }
 
 /// The server finds a pending delivery by its stream sequence alone.
