@@ -56,15 +56,18 @@ async fn every_command_and_flag_is_in_the_manual() {
     assert_listed("docs/commands.md", &named);
 }
 
-/// The names after `event =` in the source, and those that a pipeline's journal is given.
-fn events(path: &Path) -> Vec<String> {
-    if let Ok(folder) = fs::read_dir(path) {
-        return folder.flat_map(|it| events(&it.unwrap().path())).collect();
+/// The text of every file under `path` in the repository, without its white space.
+fn squeezed(path: &Path) -> String {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    match fs::read_dir(&path) {
+        Ok(folder) => folder.map(|it| squeezed(&it.unwrap().path())).collect(),
+        Err(_) => String::from_iter(fs::read_to_string(path).unwrap().split_whitespace()),
     }
-    let code: String = fs::read_to_string(path)
-        .unwrap()
-        .split_whitespace()
-        .collect();
+}
+
+/// The names after `event =` in the source, and those that a pipeline's journal is given.
+fn events() -> Vec<String> {
+    let code = squeezed("src".as_ref());
     let leads = ["event=\"", ",self,\"", "journal.warn(\"", "self.unit(\""];
     let starts = leads.iter().flat_map(|lead| code.split(lead).skip(1));
     starts
@@ -74,6 +77,18 @@ fn events(path: &Path) -> Vec<String> {
 
 #[test]
 fn every_log_event_is_in_the_manual() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    assert_listed("docs/operations.md", &events(&source));
+    assert_listed("docs/operations.md", &events());
+}
+
+#[test]
+fn every_test_that_the_guarantees_name_exists() {
+    let code = squeezed("src".as_ref()) + &squeezed("tests/it".as_ref());
+    let page = squeezed("docs/guarantees.md".as_ref());
+    let spans = page.split('`').skip(1).step_by(2);
+    let tests: Vec<_> = spans.filter(|span| span.split('_').count() > 3).collect();
+    assert!(tests.len() > 8, "too few were found: {tests:?}");
+    for test in tests {
+        let is_defined = |as_what| code.contains(&format!("{as_what}{test}"));
+        assert!(is_defined("fn") || is_defined("mod"), "{test}");
+    }
 }
