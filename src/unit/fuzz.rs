@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 
-use super::Unit;
 use super::object::{self, BodyForm};
+use super::{HeaderValue, Unit};
 use crate::fuzz::{config, mutants};
 
 const OBJECTS: &[&str] = &[
@@ -28,6 +28,12 @@ proptest! {
             Ok(unit) => prop_assert_eq!(object::parse(&line(&unit, BodyForm::Text)), Ok(unit)),
             Err(cause) => prop_assert!(!cause.contains(char::is_control), "{cause:?}"),
         }
+    }
+
+    #[test]
+    fn any_finite_float_in_a_header_comes_back(number in prop::num::f64::NORMAL) {
+        let unit = Unit::new("").with_header("n", HeaderValue::Float(number));
+        prop_assert_eq!(object::parse(&line(&unit, BodyForm::Text)), Ok(unit));
     }
 
     #[test]
