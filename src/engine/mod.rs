@@ -9,6 +9,7 @@ mod batcher;
 mod breaker;
 mod dispatch;
 mod end_check;
+mod key;
 mod leases;
 mod ledger;
 mod order;

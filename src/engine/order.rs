@@ -4,30 +4,14 @@
 //! until it is released; meanwhile only the batch that it joined may take more.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
+use std::mem;
 
 use foldhash::HashMap;
-use foldhash::fast::FixedState;
 
-use super::OrderBy;
 use super::ledger::Slot;
-use crate::unit::Unit;
 
-impl OrderBy {
-    /// Two keys with one hash are only ordered needlessly, so the hash can stand for the key.
-    pub(super) fn key(&self, unit: &Unit) -> u64 {
-        let hasher = FixedState::default();
-        match self {
-            Self::Feed => 0,
-            Self::Key => hasher.hash_one(&unit.key),
-            Self::Header(name) => hasher.hash_one(unit.headers.get(name).map(|v| v.to_text())),
-            Self::Json(pointer) => {
-                let body = serde_json::from_slice::<serde_json::Value>(&unit.body).ok();
-                hasher.hash_one(body.as_ref().and_then(|body| body.pointer(pointer)))
-            }
-        }
-    }
-}
+/// Only a queue that has not grown is used again, so that the spare ones take little memory.
+const SMALLEST_QUEUE: usize = 4;
 
 #[derive(Default)]
 struct Lane {
@@ -51,6 +35,8 @@ pub(super) struct Lanes {
     candidates: VecDeque<u64>,
     /// Lanes that were unlocked with a half at their head.
     split: Vec<u64>,
+    /// The queues of lanes that are gone, so that a new key allocates nothing.
+    spare: Vec<VecDeque<Slot>>,
     open_batch: u64,
     len: usize,
 }
@@ -77,9 +63,12 @@ impl Lanes {
         if !self.ordered {
             return self.unordered.push_back(slot);
         }
-        let lane = self.lanes.entry(key).or_default();
+        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
+            waiting: (self.spare.pop()).unwrap_or_else(|| VecDeque::with_capacity(SMALLEST_QUEUE)),
+            ..Lane::default()
+        });
         lane.waiting.push_back(slot);
-        if !std::mem::replace(&mut lane.listed, true) {
+        if !mem::replace(&mut lane.listed, true) {
             self.candidates.push_back(key);
         }
     }
@@ -118,13 +107,16 @@ impl Lanes {
             return;
         }
         if lane.waiting.is_empty() {
+            if lane.waiting.capacity() == SMALLEST_QUEUE {
+                self.spare.push(mem::take(&mut lane.waiting));
+            }
             self.lanes.remove(&key);
             return;
         }
         if !lane.halves.is_empty() {
             self.split.push(key);
         }
-        if !std::mem::replace(&mut lane.listed, true) {
+        if !mem::replace(&mut lane.listed, true) {
             self.candidates.push_back(key);
         }
     }
