@@ -25,10 +25,16 @@ use crate::handler::HandlerError;
 /// After the grace, how long a broker has to take the last settlements, and then to close.
 pub(super) const LAST_CALL: Duration = Duration::from_secs(3);
 
+/// The part of the last call that a reader has to stop in, since until then it may take
+/// again what is given back. It covers a short poll of SQS.
+const LAST_READ: Duration = Duration::from_millis(1500);
+
 pub(super) struct Stop {
     pub conclusion: Conclusion,
     /// The end of the grace, and later of the last call.
     pub deadline: Instant,
+    /// Once the grace is over, when units go back even though the reader has not stopped.
+    pub reader_due: Option<Instant>,
 }
 
 impl Worker {
@@ -48,6 +54,7 @@ impl Worker {
         self.ending = Some(Stop {
             conclusion,
             deadline,
+            reader_due: None,
         });
         self.chores = JoinSet::new();
         self.engine.stop();
@@ -60,7 +67,6 @@ impl Worker {
     /// Ends the grace.
     pub fn abort(&mut self, now: Instant) {
         self.interrupt.cancel();
-        self.engine.reader_stopped();
         let clean_up = if self.engine.running() > 0 {
             CLEAN_UP
         } else {
@@ -68,6 +74,7 @@ impl Worker {
         };
         if let Some(ending) = &mut self.ending {
             ending.deadline = now + clean_up + LAST_CALL;
+            ending.reader_due = Some(now + LAST_READ);
         }
     }
 

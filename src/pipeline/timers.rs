@@ -24,7 +24,10 @@ impl Worker {
         if totals.handled + totals.dead_lettered != self.progressed.1 {
             self.progressed = (now, totals.handled + totals.dead_lettered);
         }
-        if let Some(ending) = &self.ending {
+        if let Some(ending) = &mut self.ending {
+            if ending.reader_due.take_if(|due| *due <= now).is_some() {
+                self.engine.reader_stopped();
+            }
             if ending.deadline <= now && !self.interrupt.is_cancelled() {
                 self.abort(now);
             }
@@ -52,7 +55,7 @@ impl Worker {
     pub fn deadline(&self, now: Instant) -> Instant {
         let settings = &self.pipeline.settings;
         let own = match &self.ending {
-            Some(ending) => [Some(ending.deadline), None, None],
+            Some(ending) => [Some(ending.deadline), ending.reader_due, None],
             None => {
                 let gives_up = self.troubles.deadline(settings.end.unreachable_after);
                 [

@@ -11,10 +11,10 @@ mod daemon;
 mod e2e;
 mod fleet;
 mod handlers;
-mod library;
-mod limits;
 #[cfg(feature = "jetstream")]
 mod jetstream;
+mod library;
+mod limits;
 mod local;
 mod operator;
 mod pipeline;

@@ -20,7 +20,7 @@ use futures_util::FutureExt;
 use plan::Plan;
 use world::World;
 
-const DEFAULT_SEEDS: Range<u64> = 0..400;
+const DEFAULT_SEEDS: Range<u64> = 0..600;
 
 /// What one seed came to.
 #[derive(Debug, PartialEq)]
