@@ -1,4 +1,23 @@
-//! feedmill moves units from a queue through your code.
+//! feedmill moves units from a queue through your code. It batches, keeps leases alive, retries,
+//! dead-letters, and tells a job whether it Completed, Stalled or Failed.
+//!
+//! ```
+#![doc = include_str!("../examples/typed_handler.rs")]
+//! ```
+//!
+//! | to | use |
+//! |---|---|
+//! | Run one feed through one handler | [`Pipeline`], with its settings in [`pipeline`] |
+//! | Write a handler | A closure from [`handler`], or the [`Handler`] trait |
+//! | Read a broker, or plug in your own | [`feed`] |
+//! | Test with no broker | [`memory`] |
+//! | Run a TOML file with Rust handlers | [`Config`] and [`Daemon`] |
+//! | Decide what a log keeps | [`retention`] |
+//! | Borrow one decision for a loop of your own | [`Batcher`], [`StreamPosition`], [`EndCheck`] |
+//!
+//! The features `amqp`, `jetstream` and `sqs` each add a broker's client, and are on by default.
+
+// Imports point one way: cli, daemon, config, pipeline, engine, handler, feed, unit.
 
 #[doc(hidden)]
 pub mod cli;
