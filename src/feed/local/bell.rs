@@ -13,7 +13,10 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-const TICK: Duration = Duration::from_millis(50);
+/// With many bells the tick grows, so that an idle process costs about the same.
+fn tick(bells: usize) -> Duration {
+    Duration::from_millis((2 * bells as u64).clamp(50, 250))
+}
 
 static BELLS: Mutex<Bells> = Mutex::new(Bells {
     open: Vec::new(),
@@ -100,9 +103,9 @@ impl Bell {
 
 /// Runs for as long as any bell has a listener.
 fn watch_all() {
-    let mut heard = Vec::new();
+    let (mut heard, mut count) = (Vec::new(), 1);
     loop {
-        thread::sleep(TICK);
+        thread::sleep(tick(count));
         let mut bells = bells();
         heard.extend(
             bells
@@ -116,6 +119,7 @@ fn watch_all() {
             return;
         }
         drop(bells);
+        count = heard.len();
         heard.drain(..).for_each(|bell| bell.look());
     }
 }

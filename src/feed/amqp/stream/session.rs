@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use jiff::Timestamp;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::progress::{Place, Progress};
@@ -15,8 +16,12 @@ use crate::feed::amqp::fault::{DEADLINE, Fault, Result, within};
 use crate::feed::amqp::lock;
 use crate::feed::{Failures, FeedError, Receipt, Settlement, Settler};
 
-/// A crash repeats about this much work.
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+/// A crash repeats about a second of work. Checkpoints fall on the clock's whole
+/// seconds, so that a process with many idle sessions wakes once for them all.
+fn until_checkpoint() -> Duration {
+    let past = Timestamp::now().subsec_nanosecond().unsigned_abs();
+    Duration::from_secs(1) - Duration::new(0, past)
+}
 
 /// Each subscription has its own, so a late result cannot touch a later subscription.
 pub(super) struct Session {
@@ -40,7 +45,7 @@ impl Session {
     /// Stores the progress whenever it has changed, and once more at the end.
     async fn keep(&self, claim: &Claim, mut stored: Place) -> Result<()> {
         loop {
-            let is_last = tokio::time::timeout(CHECKPOINT_EVERY, self.ended.cancelled())
+            let is_last = tokio::time::timeout(until_checkpoint(), self.ended.cancelled())
                 .await
                 .is_ok();
             let place = lock(&self.progress).place();
