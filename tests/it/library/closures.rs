@@ -54,7 +54,7 @@ async fn batch_json_gets_the_bodies_that_decode_in_one_call() {
             Vec::from_iter(orders.iter().map(|it| it.id))
         ));
     });
-    finish(feeds.job(handler)).await;
+    assert_eq!(finish(feeds.job(handler)).await.handled, 2);
     assert_eq!(calls.all(), ["[1, 2]"]);
     assert_only_the_undecodable_are_dead(&feeds);
 }
@@ -70,7 +70,7 @@ async fn an_error_from_each_retries_that_unit_only() {
         text.parse::<u8>()?;
         Ok(())
     });
-    finish(feeds.job(handler)).await;
+    assert_eq!(finish(feeds.job(handler)).await.handled, 2);
     assert_eq!(calls.all().join(" "), "1:1 x:1 2:1 x:2 x:3 x:4 x:5");
     assert_eq!(feeds.letters(), ["x: invalid digit found in string"]);
 }
@@ -109,7 +109,8 @@ async fn verdicts_go_to_the_units_in_order() {
 #[tokio::test(start_paused = true)]
 async fn too_few_verdicts_acknowledge_nothing() {
     let feeds = Feeds::with(&["a"]);
-    finish(feeds.job(handler::batch(async |_| Vec::<Verdict>::new()))).await;
+    let handler = handler::batch(async |_| Vec::<Verdict>::new());
+    assert_eq!(finish(feeds.job(handler)).await.handled, 0);
     assert_eq!(
         feeds.letters(),
         ["a: the handler gave 0 verdicts for 1 units"]

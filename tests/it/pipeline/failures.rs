@@ -235,11 +235,8 @@ async fn a_panic_a_hang_and_a_wild_index_are_failed_batches() {
     assert_eq!(bench.dead(), [3, 13]);
 
     let bench = Bench::sealed(1);
-    run(bench
-        .job(seconds(3600), |_| Answer::Done)
-        .timeout(seconds(5))
-        .retry(HASTY))
-    .await;
+    let slow = bench.job(seconds(3600), |_| Answer::Done);
+    assert_eq!(run(slow.timeout(seconds(5)).retry(HASTY)).await.handled, 0);
     let letter = &bench.dead.entries()[0];
     assert_eq!(
         letter.headers.text("feedmill-reason"),
