@@ -141,10 +141,12 @@ impl Worker {
                 self.perform(turn, action);
             }
             self.publish(turn);
-            if let Some(ending) = &self.ending
-                && (self.engine.is_stopped() || ending.deadline <= turn)
-            {
-                return ending.conclusion.clone();
+            if let Some(ending) = &self.ending {
+                // A grace of zero is over as it begins, and the last call is still to come.
+                let is_out_of_time = self.interrupt.is_cancelled() && ending.deadline <= turn;
+                if self.engine.is_stopped() || is_out_of_time {
+                    return ending.conclusion.clone();
+                }
             }
             // Moving a timer costs more than waking early once.
             let deadline = self.deadline(turn).into();

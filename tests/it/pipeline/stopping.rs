@@ -1,6 +1,7 @@
 //! A stop finishes what has started, and gives back the rest.
 
 use feedmill::feed::Durable;
+use feedmill::pipeline::End;
 use feedmill::{Feed, Outcome};
 
 use super::*;
@@ -81,4 +82,30 @@ async fn a_stop_gives_back_a_unit_that_waits_for_its_retry() {
             .visible,
         1
     );
+}
+
+/// Never answers, and says when it was told to give up.
+struct Hung(CancellationToken);
+
+#[async_trait]
+impl Handler for Hung {
+    async fn handle(&self, _: &Batch) -> Answer {
+        std::future::pending().await
+    }
+
+    async fn interrupted(&self, _: &Batch) -> Option<String> {
+        self.0.cancel();
+        None
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_ends_itself_with_no_grace_still_interrupts_its_handler() {
+    let (bench, told) = (Bench::sealed(5), CancellationToken::new());
+    let mut end = End::from(Until::Sealed);
+    end.stall_after = Some(seconds(30));
+    let job = Pipeline::new(DURABLE, Arc::new(bench.feed), Hung(told.clone()));
+    let report = run(job.until(end).grace(Duration::ZERO)).await;
+    assert_eq!(report.outcome, Outcome::Stalled);
+    assert!(told.is_cancelled());
 }
