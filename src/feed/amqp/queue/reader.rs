@@ -44,6 +44,9 @@ const GLANCE: Duration = Duration::from_millis(100);
 /// RabbitMQ 4 drops a message after 21 deliveries. This leaves three tries to dead-letter it.
 const LAST_ARRIVAL: u64 = 18;
 
+/// A call on the broker. It gives the consumers back, with the messages that cancelled ones left.
+type Chore = BoxFuture<'static, Result<(Consumers, Vec<Message>)>>;
+
 pub(super) struct QueueReader {
     shared: Arc<QueueSettler>,
     window: Window,
@@ -51,8 +54,8 @@ pub(super) struct QueueReader {
     guards_delivery_limit: bool,
     /// Empty while a chore has them.
     consumers: Consumers,
-    /// A call on the broker, kept here so that it survives a dropped `receive`.
-    chore: Option<BoxFuture<'static, Result<(Consumers, Vec<Message>)>>>,
+    /// Kept here so that it survives a dropped `receive`.
+    chore: Option<Chore>,
     /// Units that have arrived, and wait for credit.
     ready: VecDeque<Delivery>,
     newest_tag: u64,
