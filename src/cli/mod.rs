@@ -14,6 +14,7 @@ mod purge;
 mod reaper;
 mod redrive;
 mod run;
+mod runtime;
 mod schema;
 mod seal;
 mod seek;
@@ -23,12 +24,12 @@ mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
 use crate::config::{Config, ConfigError};
 use exit::{Exit, Failure};
+use runtime::block_on;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -135,21 +136,21 @@ impl Command {
         )
     }
 
-    async fn run(self, global: &Global) -> Result<Exit, Failure> {
+    fn run(self, global: &Global) -> Result<Exit, Failure> {
         match self {
-            Self::Run(args) => args.run(global).await,
-            Self::Publish(args) => args.run(global).await,
-            Self::Seal(args) => args.run(global).await,
-            Self::Unseal(target) => target.unseal(global).await,
-            Self::Health(args) => args.run(global).await,
-            Self::Wait(args) => args.run(global).await,
-            Self::Status(args) => args.run(global).await,
-            Self::Peek(args) => args.run(global).await,
-            Self::Redrive(args) => args.run(global).await,
-            Self::Purge(args) => args.run(global).await,
-            Self::Seek(args) => args.run(global).await,
-            Self::Forget(args) => args.run(global).await,
-            Self::Check(args) => args.run(global).await,
+            Self::Run(args) => args.run(global),
+            Self::Publish(args) => block_on(args.run(global)),
+            Self::Seal(args) => block_on(args.run(global)),
+            Self::Unseal(target) => block_on(target.unseal(global)),
+            Self::Health(args) => block_on(args.run(global)),
+            Self::Wait(args) => block_on(args.run(global)),
+            Self::Status(args) => block_on(args.run(global)),
+            Self::Peek(args) => block_on(args.run(global)),
+            Self::Redrive(args) => block_on(args.run(global)),
+            Self::Purge(args) => block_on(args.run(global)),
+            Self::Seek(args) => block_on(args.run(global)),
+            Self::Forget(args) => block_on(args.run(global)),
+            Self::Check(args) => block_on(args.run(global)),
             Self::Init(args) => args.run(global),
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
@@ -165,18 +166,9 @@ pub fn main() -> ExitCode {
     let result = if rustix::process::getpid().is_init() {
         block_on(reaper::run(matches!(command, Command::Publish(_))))
     } else {
-        block_on(command.run(&global)).map(|exit| exit as u8)
+        command.run(&global).map(|exit| exit as u8)
     };
     let code = result.unwrap_or_else(|failure| failure.report(is_log) as u8);
     log::flush();
     ExitCode::from(code)
-}
-
-fn block_on<T>(command: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Runtime::new()
-        .map_err(|error| Failure::failed(format!("cannot start the runtime: {error}")))?;
-    let result = runtime.block_on(command);
-    // A blocking read of stdin may never return, and must not hold up the exit.
-    runtime.shutdown_timeout(Duration::from_millis(250));
-    result
 }

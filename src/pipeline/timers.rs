@@ -15,7 +15,7 @@ use crate::feed::Feed;
 
 /// How often retention runs while units flow, and while none do.
 const TRIM_BUSY: Duration = Duration::from_secs(1);
-const TRIM_IDLE: Duration = Duration::from_secs(10);
+const TRIM_IDLE: Duration = Duration::from_secs(30);
 
 impl Worker {
     /// Acts on the deadlines that are the pipeline's own.

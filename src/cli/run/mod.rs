@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind};
 
 use super::signals::{self, Signals};
-use super::{Exit, Failure, Global, log, progress, seal};
+use super::{Exit, Failure, Global, log, progress, runtime, seal};
 use crate::config::{Config, ConfigError, Handlers};
 use crate::daemon::systemd::Systemd;
 use crate::daemon::{StartError, Supervisor};
@@ -65,12 +65,29 @@ enum When {
 }
 
 impl Args {
-    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+    pub fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = self.load(global);
+        let pipelines = config.as_ref().map_or(1, |config| config.pipelines.len());
+        runtime::block_on_pipelines(pipelines, self.run_and_report(global, config))
+    }
+
+    /// A wrong config is an ending too, and goes into the report.
+    async fn run_and_report(
+        &self,
+        global: &Global,
+        config: Result<Config, ConfigError>,
+    ) -> Result<Exit, Failure> {
         let signals = Signals::install()?;
         let hangup = signals::listen(SignalKind::hangup())?;
         let file = self.report.as_deref().map(ReportFile::claim).transpose()?;
         let mut reports = Vec::new();
-        let verdict = self.supervise(global, &signals, hangup, &mut reports).await;
+        let verdict = match config {
+            Ok(config) => {
+                self.supervise(global, config, &signals, hangup, &mut reports)
+                    .await
+            }
+            Err(error) => Err(error.into()),
+        };
         if let Some(file) = file
             && let Err(failure) = file.write(&verdict, &reports)
         {
@@ -107,11 +124,11 @@ impl Args {
     async fn supervise(
         &self,
         global: &Global,
+        config: Config,
         signals: &Signals,
         mut hangup: Signal,
         reports: &mut Vec<Report>,
     ) -> Result<Option<Outcome>, Failure> {
-        let config = self.load(global)?;
         log::configure(config.log);
         self.check_run(&config)?;
         let mut supervisor = Supervisor::new(
