@@ -19,8 +19,6 @@ const INERT: &str = "feedmill-nats-";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
 /// JetStream stores no more than 64 KiB of headers.
 const MAX_HEADERS: usize = 60_000;
-/// A smaller body is copied, or holding it would pin the client's whole read buffer.
-const OWN_BUFFER: usize = 32 << 10;
 
 /// What a delivery's reply subject says of it.
 #[derive(Debug, PartialEq, Eq)]
@@ -81,11 +79,8 @@ impl Decoder {
     }
 
     pub fn delivery(&mut self, message: Message, stamp: &Stamp) -> Delivery {
-        let body = match message.payload.len() {
-            ..OWN_BUFFER => Bytes::copy_from_slice(&message.payload),
-            _ => message.payload,
-        };
-        let mut unit = Unit::new(body);
+        // Holding the payload itself would pin the client's whole read buffer.
+        let mut unit = Unit::new(Bytes::copy_from_slice(&message.payload));
         let (seconds, rest) = (
             stamp.nanoseconds / 1_000_000_000,
             stamp.nanoseconds % 1_000_000_000,
