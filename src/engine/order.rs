@@ -146,6 +146,11 @@ impl Lanes {
             lane.waiting.pop_front();
             lane.locks += 1;
             lane.batch = Some(self.open_batch);
+            // If it stayed listed, the key's next unit would overtake those of other keys.
+            if lane.waiting.is_empty() {
+                lane.listed = false;
+                self.candidates.pop_front();
+            }
         } else {
             self.unordered.pop_front();
         }
