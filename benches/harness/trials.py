@@ -10,13 +10,13 @@ from .places import BENCHES, PYTHON
 from .results import Figures
 from .site import Site
 
-# Each takes the bare client a few seconds.
+# Each takes the bare client five to ten seconds. Shorter runs vary by a tenth.
 BACKLOGS = {
-    "amqp-stream": 200_000,
-    "amqp-queue": 120_000,
+    "amqp-stream": 400_000,
+    "amqp-queue": 200_000,
     "jetstream": 500_000,
     "sqs": 100_000,
-    "local": 500_000,
+    "local": 1_000_000,
 }
 FEEDS = list(BACKLOGS)
 BROKER_FEEDS = [feed for feed in FEEDS if feed != "local"]
@@ -24,7 +24,7 @@ BROKER_FEEDS = [feed for feed in FEEDS if feed != "local"]
 # The share of the backlog that each peer gets, on the feeds that it can read.
 PEERS = {
     "mq-bridge": {"amqp-queue": 1, "jetstream": 1, "sqs": 0.2},
-    "faststream": {"amqp-stream": 0.1, "amqp-queue": 0.1, "jetstream": 0.1},
+    "faststream": {"amqp-stream": 0.05, "amqp-queue": 0.05, "jetstream": 0.1},
     "sqs-consumer": {"sqs": 0.2},
 }
 CONTENDERS = ["bare", "feedmill", *PEERS]
