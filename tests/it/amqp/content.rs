@@ -6,7 +6,7 @@ use lapin::BasicProperties;
 use lapin::types::AMQPValue;
 
 use super::fixture::*;
-use crate::support::Broker;
+use crate::support::{Broker, refusals, remedies};
 
 on_both_versions!(
     any_content_comes_back_as_it_was_published,
@@ -244,17 +244,8 @@ async fn rabbitmq4_skips_a_unit_that_is_too_large_and_takes_the_others_once() {
     let scratch = Scratch::new(Broker::RabbitMq4, "classic").await;
     let feed = scratch.queue();
     let units = [Unit::new("0"), Unit::new(vec![0; 17 << 20]), Unit::new("2")];
-    let failures = feed
-        .publisher()
-        .await
-        .unwrap()
-        .publish(&units)
-        .await
-        .unwrap();
-    assert!(
-        matches!(&failures[..], [(1, error)] if error.remedy() == Remedy::Skip),
-        "{failures:?}"
-    );
+    let failures = refusals(&feed, &units).await;
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip)]);
     assert_eq!(
         peek(&feed, None)
             .await

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::fixture::*;
 use super::jobs::job;
-use crate::support::{Broker, PrivateBroker, eventually, free_port};
+use crate::support::{Broker, PrivateBroker, eventually, free_port, refusals, remedies};
 
 on_both_versions!(tls_the_brokers_limits_and_a_restart_lose_nothing);
 
@@ -142,18 +142,8 @@ async fn a_unit_over_the_size_limit_is_skipped_alone(server: &PrivateBroker) {
     let scratch = declared(server, "stream").await;
     let feed = scratch.stream();
     let units = [10, 100_001, 100_000, 400_000, 20].map(|size| Unit::new(vec![0; size]));
-    let failures = feed
-        .publisher()
-        .await
-        .unwrap()
-        .publish(&units)
-        .await
-        .unwrap();
-    let failures: Vec<_> = failures
-        .iter()
-        .map(|(index, error)| (*index, error.remedy()))
-        .collect();
-    assert_eq!(failures, [(1, Remedy::Skip), (3, Remedy::Skip)]);
+    let failures = refusals(&feed, &units).await;
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip), (3, Remedy::Skip)]);
     assert_eq!(
         peek(&feed, None)
             .await

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::fixture::*;
-use crate::support::{Project, within};
+use crate::support::{Project, refusals, remedies, within};
 
 /// Publishes bytes that no well-behaved client would, and waits for the confirm.
 async fn send_raw(stream: &Stream, suffix: &[u8], header: &[u8], body: &str) {
@@ -138,17 +138,8 @@ async fn headers_count_toward_the_largest_message() {
     let body = vec![b'x'; stream.client.max_payload() - "NATS/1.0\r\na: 1\r\n\r\n".len()];
     let units = ["12", "1"].map(|value| Unit::new(body.clone()).with_header("a", value));
     let feed = stream.feed();
-    let failures = feed
-        .publisher()
-        .await
-        .unwrap()
-        .publish(&units)
-        .await
-        .unwrap();
-    assert!(
-        matches!(&failures[..], [(0, error)] if error.remedy() == Remedy::Skip),
-        "{failures:?}"
-    );
+    let failures = refusals(&feed, &units).await;
+    assert_eq!(remedies(&failures), [(0, Remedy::Skip)]);
     assert_eq!(take(&mut work(&feed).await, 1).await[0].unit.body, body);
 }
 
@@ -160,11 +151,7 @@ async fn a_unit_that_the_stream_refuses_fails_alone() {
     let units = ["a", "over ten bytes", "b", "no room"].map(Unit::new);
     let publisher = stream.feed().publisher().await.unwrap();
     let failures = publisher.publish(&units).await.unwrap();
-    let remedies: Vec<_> = failures
-        .iter()
-        .map(|(at, error)| (*at, error.remedy()))
-        .collect();
-    assert_eq!(remedies, [(1, Remedy::Skip), (3, Remedy::Retry)]);
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip), (3, Remedy::Retry)]);
 
     stream.api("STREAM.DELETE", "", Value::Null).await;
     assert_fatal(publisher.publish(&units).await, "does not exist");

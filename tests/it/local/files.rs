@@ -6,6 +6,7 @@ use feedmill::feed::{Marker, Remedy, Shortfall, Start};
 use feedmill::{FeedError, HeaderValue, Headers};
 
 use super::*;
+use crate::support::{refusals, remedies};
 
 fn alter(scratch: &Scratch, sql: &str) {
     fs::create_dir_all(scratch.database().parent().unwrap()).unwrap();
@@ -98,18 +99,8 @@ async fn a_unit_that_cannot_be_stored_is_refused_alone() {
         Unit::new("").with_header("deep", nested),
         Unit::new("").with_key(""),
     ];
-    let failures = feed
-        .publisher()
-        .await
-        .unwrap()
-        .publish(&units)
-        .await
-        .unwrap();
-    let failures: Vec<_> = failures
-        .iter()
-        .map(|(index, error)| (*index, error.remedy()))
-        .collect();
-    assert_eq!(failures, [(1, Remedy::Skip), (2, Remedy::Skip)]);
+    let failures = refusals(&feed, &units).await;
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip), (2, Remedy::Skip)]);
     assert!(
         peek(&feed, None)
             .await

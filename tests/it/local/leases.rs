@@ -5,6 +5,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::*;
+use crate::support::remedies;
 
 #[tokio::test]
 async fn a_dead_workers_units_come_back_in_order_before_newer_ones() {
@@ -37,11 +38,7 @@ async fn a_lapsed_lease_can_be_settled_until_another_worker_takes_it() {
         .settle(&Settlement::Ack, &receipts([2, 0, 1]))
         .await
         .unwrap();
-    let failures: Vec<_> = failures
-        .iter()
-        .map(|(index, error)| (*index, error.remedy()))
-        .collect();
-    assert_eq!(failures, [(1, Remedy::Skip)]);
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip)]);
     assert_eq!(counts(&feed, "d").await, [0, 0, 1]);
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::strict::{Fault, SEND, THROTTLE, When};
 use super::{PLENTY, Queue, entries, number, numbered, receipts, take};
-use crate::support::{unique, within};
+use crate::support::{refusals, remedies, unique, within};
 
 /// Receives and acknowledges `count` units, and returns their content in the order they came.
 async fn drain(queue: &Queue, count: usize) -> Vec<Unit> {
@@ -90,19 +90,8 @@ async fn a_unit_over_the_queues_own_limit_is_skipped_alone() {
         Unit::new(vec![0xff; 1000]),
         Unit::new("x"),
     ];
-    let failures = queue
-        .feed
-        .publisher()
-        .await
-        .unwrap()
-        .publish(&units)
-        .await
-        .unwrap();
-    let failed: Vec<_> = failures
-        .iter()
-        .map(|(index, error)| (*index, error.remedy()))
-        .collect();
-    assert_eq!(failed, [(1, Remedy::Skip), (2, Remedy::Skip)]);
+    let failures = refusals(&*queue.feed, &units).await;
+    assert_eq!(remedies(&failures), [(1, Remedy::Skip), (2, Remedy::Skip)]);
     assert!(
         failures[0].1.to_string().contains("1032 bytes"),
         "{failures:?}"

@@ -2,17 +2,11 @@
 
 use std::time::Duration;
 
-use feedmill::feed::{Failures, Remedy, Settlement};
+use feedmill::feed::{Remedy, Settlement};
 
 use super::strict::{DELETE, Fault, HIDE, RECEIVE, THROTTLE, When};
 use super::{PLENTY, Queue, entries, numbered, receipts, take};
-
-fn remedies(failures: &Failures) -> Vec<(usize, Remedy)> {
-    failures
-        .iter()
-        .map(|(index, error)| (*index, error.remedy()))
-        .collect()
-}
+use crate::support::remedies;
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]

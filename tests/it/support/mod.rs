@@ -2,6 +2,7 @@
 
 mod brokers;
 mod client;
+mod failures;
 mod process;
 mod project;
 mod proxy;
@@ -11,6 +12,7 @@ mod wait;
 mod wrapped;
 
 pub use brokers::{Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, sqs_endpoint};
+pub use failures::{refusals, remedies};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};
