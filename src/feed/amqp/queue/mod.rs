@@ -91,7 +91,8 @@ impl Feed for AmqpQueue {
                 if let consumers @ 1.. = queue.consumer_count() {
                     depth.in_flight = 1;
                     depth.note = Some(format!(
-                        "the queue has {consumers} consumer(s), and RabbitMQ does not say what they hold"
+                        "the queue has {consumers} consumer(s), counting any on a node that is down, \
+                         and RabbitMQ does not say what they hold"
                     ));
                 }
             }
