@@ -4,7 +4,6 @@ use std::fmt;
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -39,35 +38,30 @@ fn hash_json(json: &str) -> u64 {
 
 /// The text of the value at a JSON pointer. It builds no tree, which would cost more than the rest of a unit's way.
 fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
-    let mut json = serde_json::Deserializer::from_slice(body);
-    let found = At(pointer).deserialize(&mut json).ok()?;
+    let mut steps = pointer.split('/').skip(1);
+    let first = match steps.next() {
+        Some(step) => child(body, step)?,
+        None => serde_json::from_slice(body).ok()?,
+    };
+    let found = steps.try_fold(first, |json, step| child(json.get().as_bytes(), step));
+    found.map(RawValue::get)
+}
+
+fn child<'a>(json: &'a [u8], step: &str) -> Option<&'a RawValue> {
+    let mut json = serde_json::Deserializer::from_slice(json);
+    let found = json.deserialize_any(Step(step)).ok()?;
     json.end().ok().and(found)
 }
 
-/// Looks for what is left of a pointer.
-struct At<'p>(&'p str);
-
-/// The first step of a pointer, and the rest.
-struct Step<'p>(&'p str, &'p str);
+/// One step of a pointer.
+struct Step<'p>(&'p str);
 
 /// Whether a member's name is this step of a pointer.
 struct Named<'p>(&'p str);
 
-impl<'de> DeserializeSeed<'de> for At<'_> {
-    type Value = Option<&'de str>;
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Self::Value, D::Error> {
-        let Some(path) = self.0.strip_prefix('/') else {
-            return Ok(Some(<&RawValue>::deserialize(json)?.get()));
-        };
-        let (step, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-        json.deserialize_any(Step(step, rest))
-    }
-}
-
 /// Any other value on the way is an error, and so no key.
 impl<'de> Visitor<'de> for Step<'_> {
-    type Value = Option<&'de str>;
+    type Value = Option<&'de RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object or an array")
@@ -78,7 +72,7 @@ impl<'de> Visitor<'de> for Step<'_> {
         // Of two members with one name, handlers' parsers keep the last.
         while let Some(is_wanted) = members.next_key_seed(Named(self.0))? {
             if is_wanted {
-                found = members.next_value_seed(At(self.1))?;
+                found = Some(members.next_value()?);
             } else {
                 members.next_value::<IgnoredAny>()?;
             }
@@ -92,11 +86,11 @@ impl<'de> Visitor<'de> for Step<'_> {
                 return Ok(None);
             }
         }
-        let Some(found) = items.next_element_seed(At(self.1))? else {
+        let Some(found) = items.next_element()? else {
             return Ok(None);
         };
         while items.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(found)
+        Ok(Some(found))
     }
 }
 
@@ -149,6 +143,12 @@ mod tests {
         assert_eq!(key(r#"{"id":1,"id":2}"#), key(r#"{"id":2}"#));
         assert_ne!(key(r#"{"id":"a"}"#), key(r#"{"id":"b"}"#));
         assert_ne!(key(r#"{"id":1}"#), key(r#"{"id":2}"#));
+    }
+
+    #[test]
+    fn only_the_last_member_of_a_name_is_on_the_way() {
+        assert_eq!(find(br#"{"a":"x","a":{"b":1}}"#, "/a/b"), Some("1"));
+        assert_eq!(find(br#"{"a":{"b":1},"a":"x"}"#, "/a/b"), None);
     }
 
     #[test]
