@@ -9,6 +9,7 @@ pub async fn refusals(feed: &dyn Feed, units: &[Unit]) -> Failures {
     publisher.publish(units).await.unwrap()
 }
 
+/// The index of each failed entry, and what to do about it.
 pub fn remedies(failures: &Failures) -> Vec<(usize, Remedy)> {
     failures
         .iter()
