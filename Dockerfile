@@ -19,7 +19,7 @@ RUN awk '/^\[/ { keep = !/^\[\[(bench|example|test)\]\]/ } keep' Cargo.toml > ma
     && rm -r src
 
 # COPY keeps the files' times, so without `touch` cargo would take the empty library for the newer.
-COPY README.md ./
+COPY examples/typed_handler.rs examples/
 COPY src src
 RUN touch src/lib.rs \
     && cargo build --locked --profile "$PROFILE" --no-default-features --features "$FEATURES" \
