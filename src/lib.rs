@@ -19,6 +19,7 @@
 
 // Imports point one way: cli, daemon, config, pipeline, engine, handler, feed, unit.
 
+mod backoff;
 #[doc(hidden)]
 pub mod cli;
 mod config;
@@ -41,7 +42,7 @@ pub use config::{Config, ConfigError};
 pub use daemon::{Daemon, StartError};
 pub use engine::{BatchLimits, Batcher, CloseReason};
 pub use engine::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
-pub use engine::{StreamPosition, Ticket};
+pub use feed::position::{StreamPosition, Ticket};
 pub use feed::{Depth, Feed, FeedError, memory};
 pub use handler::Handler;
 pub use pipeline::{Outcome, Pipeline, Report};

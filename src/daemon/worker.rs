@@ -94,6 +94,7 @@ pub(super) fn blank(name: &str) -> Report {
         handled: 0,
         retried: 0,
         dead_lettered: 0,
+        skipped: 0,
         seconds: 0.0,
         error: None,
         reason: None,
@@ -106,6 +107,7 @@ pub(super) fn sum(earlier: &Report, later: Report) -> Report {
         handled: earlier.handled + later.handled,
         retried: earlier.retried + later.retried,
         dead_lettered: earlier.dead_lettered + later.dead_lettered,
+        skipped: earlier.skipped + later.skipped,
         seconds: earlier.seconds + later.seconds,
         ..later
     }

@@ -77,6 +77,8 @@ pub(crate) struct Totals {
     pub given_back: u64,
     /// Entries that retention removed before they were settled.
     pub dropped: u64,
+    /// Offsets that the broker passed over.
+    pub skipped: u64,
     pub reconnects: u64,
     /// In the order of [`CloseReason::ALL`].
     pub batches_closed: [u64; CloseReason::ALL.len()],

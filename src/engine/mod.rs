@@ -4,7 +4,6 @@
 mod action;
 mod adaptive;
 mod answer;
-mod backoff;
 mod batcher;
 mod breaker;
 mod dispatch;
@@ -15,7 +14,6 @@ mod ledger;
 mod order;
 mod outbox;
 mod pace;
-mod position;
 mod rules;
 mod settle;
 mod worker;
@@ -23,10 +21,9 @@ mod worker;
 use crate::feed::{Failures, FeedError};
 
 pub(crate) use action::{Action, Activity, Cause, Fate, Notice, Totals};
-pub(crate) use backoff::{Backoff, after};
+pub(crate) use crate::backoff::{self, Backoff, after};
 pub use batcher::{Batcher, CloseReason};
 pub use end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
-pub use position::{StreamPosition, Ticket};
 pub(crate) use rules::Rules;
 pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Retry};
 pub(crate) use worker::{Engine, Setup};

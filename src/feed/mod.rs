@@ -12,6 +12,7 @@ mod marker_file;
 pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
+pub(crate) mod position;
 #[cfg(feature = "sqs")]
 mod sqs;
 mod subscription;
@@ -20,7 +21,7 @@ mod terms;
 use async_trait::async_trait;
 
 #[cfg(feature = "amqp")]
-pub use amqp::{AmqpOptions, AmqpQueue, AmqpStream};
+pub use amqp::{AmqpOptions, AmqpQueue, AmqpStream, Gaps};
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 pub use connection::Connection;
 pub use error::{Failures, FeedError, Remedy};

@@ -110,13 +110,15 @@ pub struct Received {
     pub deliveries: Vec<Delivery>,
     /// Offsets that retention removed before this durable had settled them.
     pub dropped: Option<RangeInclusive<u64>>,
+    /// Offsets that the broker passed over, though they may hold units.
+    pub skipped: Vec<RangeInclusive<u64>>,
 }
 
 impl From<Vec<Delivery>> for Received {
     fn from(deliveries: Vec<Delivery>) -> Self {
         Self {
             deliveries,
-            dropped: None,
+            ..Self::default()
         }
     }
 }

@@ -147,6 +147,10 @@ impl Worker {
             self.engine.totals.dropped += offsets.end().saturating_sub(*offsets.start()) + 1;
             self.dropped = Some(self.journal.dropped(&offsets));
         }
+        for offsets in &received.skipped {
+            self.engine.totals.skipped += offsets.end().saturating_sub(*offsets.start()) + 1;
+            self.journal.skipped(offsets);
+        }
         let mut deliveries = received.deliveries;
         if let Some(redrive) = &mut self.pipeline.redrive {
             let is_passed_over = |delivery: &mut Delivery| {

@@ -72,6 +72,18 @@ impl Journal {
         message
     }
 
+    pub fn skipped(&self, offsets: &RangeInclusive<u64>) {
+        let (first, last) = (*offsets.start(), *offsets.end());
+        entry!(
+            warn,
+            self,
+            "offsets_skipped",
+            first,
+            last,
+            "the broker passed over offsets {first} to {last}, which may hold units that AMQP 0-9-1 cannot carry; see `gaps`"
+        );
+    }
+
     /// Logs an answer unless all went well. An unavailable handler is the breaker's to tell.
     pub fn answered(&self, batch: &Batch, answer: &Answer) {
         let (batch, units) = (batch.number, batch.units.len());

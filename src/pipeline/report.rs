@@ -37,6 +37,9 @@ pub struct Report {
     pub retried: u64,
     /// Units that were dead-lettered or discarded.
     pub dead_lettered: u64,
+    /// Offsets of a stream that the broker passed over, though they may hold units.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub skipped: u64,
     /// How long it ran.
     pub seconds: f64,
     /// Why it Failed.
@@ -44,6 +47,10 @@ pub struct Report {
     /// Why it Stalled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// An outcome and its cause.
@@ -86,6 +93,7 @@ impl Conclusion {
             handled: after.handled - before.handled,
             retried: after.retried - before.retried,
             dead_lettered: after.dead_lettered - before.dead_lettered,
+            skipped: after.skipped - before.skipped,
             seconds: took.as_millis() as f64 / 1000.0,
             error: cause_of(Outcome::Failed),
             reason: cause_of(Outcome::Stalled),

@@ -29,6 +29,21 @@ pub struct AmqpOptions {
     pub queue: String,
     /// Create it if it is missing. Off by default, so that a mistyped name fails.
     pub create: bool,
+    /// What a stream's reader does when the broker passes it over entries. A queue ignores it.
+    pub gaps: Gaps,
+}
+
+/// What to do when a stream's offsets jump by more than a segment change explains.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gaps {
+    /// Log the offsets, count them in the report, and go on.
+    #[default]
+    Warn,
+    /// End the pipeline Failed, with its position before the gap.
+    Fail,
+    /// Go on in silence.
+    Ignore,
 }
 
 impl AmqpOptions {
@@ -38,6 +53,7 @@ impl AmqpOptions {
             connection,
             queue: queue.into(),
             create: false,
+            gaps: Gaps::default(),
         }
     }
 }

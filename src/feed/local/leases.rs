@@ -77,6 +77,7 @@ impl Tx<'_> {
         let received = Received {
             deliveries: reading.deliveries,
             dropped: self.tell_loss(durable)?,
+            ..Received::default()
         };
         Ok(Leased { received, rest })
     }

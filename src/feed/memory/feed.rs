@@ -149,6 +149,7 @@ impl MemoryReader {
         Ok(Received {
             deliveries,
             dropped: progress.and_then(|progress| progress.unreported.take()),
+            ..Received::default()
         })
     }
 }

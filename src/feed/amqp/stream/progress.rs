@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::StreamPosition;
+use crate::feed::position::StreamPosition;
 use crate::unit::Unit;
 
 /// Keeps a checkpoint within its companion's retention. Beyond it, settled units may repeat.

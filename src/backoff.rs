@@ -12,7 +12,7 @@ pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
 
 /// The delay after this many failures. Jitter takes up to a quarter off, so
 /// that workers which failed together do not come back together.
-pub(super) fn delay(
+pub(crate) fn delay(
     first: Duration,
     most: Duration,
     failures: u32,
