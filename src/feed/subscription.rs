@@ -173,6 +173,30 @@ pub trait Settler: Send + Sync {
     /// broker, or will be once [`close`](Self::close) has returned.
     async fn settle(&self, how: &Settlement, receipts: &[Receipt]) -> Result<Failures, FeedError>;
 
+    /// Terminates each delivery for the reason at the same index. Implement it if the
+    /// broker keeps reasons. By default, many different reasons are replaced by one
+    /// that points to the log, so that a batch still costs one call.
+    async fn terminate(
+        &self,
+        receipts: &[Receipt],
+        reasons: &[String],
+    ) -> Result<Failures, FeedError> {
+        const MOST_CALLS: usize = 4;
+        let runs = || reasons.chunk_by(|one, other| one == other);
+        if runs().nth(MOST_CALLS).is_some() {
+            let how = Settlement::Terminate("discarded; feedmill's log has the reason".into());
+            return self.settle(&how, receipts).await;
+        }
+        let (mut failures, mut start) = (Failures::new(), 0);
+        for run in runs() {
+            let how = Settlement::Terminate(run[0].clone());
+            let failed = self.settle(&how, &receipts[start..][..run.len()]).await?;
+            failures.extend(failed.into_iter().map(|(at, error)| (start + at, error)));
+            start += run.len();
+        }
+        Ok(failures)
+    }
+
     /// Starts these leases again. Called only where [`Limits::lease`] is set.
     async fn renew(&self, _receipts: &[Receipt]) -> Result<Failures, FeedError> {
         Ok(Failures::new())
