@@ -20,8 +20,8 @@ mod worker;
 
 use crate::feed::{Failures, FeedError};
 
-pub(crate) use action::{Action, Activity, Cause, Fate, Notice, Totals};
 pub(crate) use crate::backoff::{self, Backoff, after};
+pub(crate) use action::{Action, Activity, Cause, Fate, Notice, Totals};
 pub use batcher::{Batcher, CloseReason};
 pub use end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub(crate) use rules::Rules;

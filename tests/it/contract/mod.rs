@@ -119,6 +119,11 @@ contract!(rabbitmq4_stream, Kind::Stream(RabbitMq4), [log, order]);
 contract!(rabbitmq4_quorum, Kind::Quorum(RabbitMq4), [order]);
 contract!(rabbitmq4_classic, Kind::Classic(RabbitMq4), [order]);
 contract!(jetstream, Kind::JetStream, [lease, log, order]);
+contract!(
+    jetstream_current,
+    Kind::CurrentJetStream,
+    [lease, log, order]
+);
 contract!(sqs, Kind::Sqs, [lease]);
 contract!(sqs_fifo, Kind::Fifo, [lease, keys]);
 

@@ -8,8 +8,9 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::SERVER;
 use super::fixture::{ask, connect, options};
-use crate::support::{Broker, PrivateBroker, Project, bodies, eventually, free_port};
+use crate::support::{PrivateBroker, Project, bodies, eventually, free_port};
 
 /// Holds its fourth batch until the test lets it go.
 const HANDLER: &str = r#"
@@ -32,7 +33,7 @@ async fn start_cluster() -> Vec<PrivateBroker> {
     join_all(
         configs
             .iter()
-            .map(|config| PrivateBroker::start(Broker::Nats, config)),
+            .map(|config| PrivateBroker::start(SERVER, config)),
     )
     .await
 }

@@ -11,7 +11,8 @@ use feedmill::feed::{
 use feedmill::{Feed, FeedError};
 use serde_json::{Value, json};
 
-use crate::support::{Kind, PATIENCE, Site, within};
+use super::KIND;
+use crate::support::{PATIENCE, Site, within};
 
 pub const PLENTY: Credit = Credit {
     units: 200,
@@ -41,7 +42,7 @@ impl Stream {
     }
 
     async fn create(suffix: &str, mut config: Value) -> Self {
-        let site = Site::missing(Kind::JetStream);
+        let site = Site::missing(KIND);
         config["name"] = json!(site.name);
         config["subjects"] = json!([format!("{}{suffix}", site.name)]);
         let client = connect(&site.url).await;

@@ -9,8 +9,9 @@ use nkeys::KeyPair;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa};
 use serde_json::{Value, json};
 
+use super::SERVER;
 use super::fixture::*;
-use crate::support::{Broker, PrivateBroker, Process, Project};
+use crate::support::{PrivateBroker, Process, Project};
 
 fn creating(url: &str) -> JetStreamOptions {
     let mut options = options(url, "orders");
@@ -34,7 +35,7 @@ fn with_login(url: &str, login: &str) -> String {
 #[ignore = "needs brokers: use tests/run"]
 async fn own_broker_takes_a_password_from_the_url_or_the_settings() {
     let config = "authorization { user: worker, password: 'p@ss/w:rd' }";
-    let broker = PrivateBroker::start(Broker::Nats, config).await;
+    let broker = PrivateBroker::start(SERVER, config).await;
     let right = creating(&with_login(&broker.url(), "worker:p%40ss%2Fw%3Ard"));
     assert_eq!(publish(&right).await, Ok(()));
 
@@ -49,7 +50,7 @@ async fn own_broker_takes_a_password_from_the_url_or_the_settings() {
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
 async fn own_broker_gets_a_token_that_is_read_again_at_a_reconnect() {
-    let broker = PrivateBroker::start(Broker::Nats, "authorization { token: first }").await;
+    let broker = PrivateBroker::start(SERVER, "authorization { token: first }").await;
     assert_fatal(publish(&creating(&broker.url())).await, "refused the login");
     assert_eq!(
         publish(&creating(&with_login(&broker.url(), "first"))).await,
@@ -80,7 +81,7 @@ async fn own_broker_lets_a_worker_with_the_documented_permissions_finish_a_job()
             "$JS.API.STREAM.MSG.GET.KV_feedmill"
         ] } }
     ] }"#;
-    let broker = PrivateBroker::start(Broker::Nats, config).await;
+    let broker = PrivateBroker::start(SERVER, config).await;
     let admin = creating(&with_login(&broker.url(), "admin:a"));
     publish(&admin).await.unwrap();
     let url = with_login(&broker.url(), "worker:w");
@@ -156,7 +157,7 @@ async fn own_broker_takes_a_creds_file_of_an_account_with_limits() {
         ),
         system_key = system.public_key(),
     );
-    let broker = PrivateBroker::start(Broker::Nats, &config).await;
+    let broker = PrivateBroker::start(SERVER, &config).await;
     let (folder, mut options) = (Project::empty(), creating(&broker.url()));
     options.creds = Some(folder.write("worker.creds", "nonsense"));
     assert_fatal(publish(&options).await, "worker.creds");
@@ -199,7 +200,7 @@ async fn own_broker_speaks_tls_with_a_private_ca_and_a_client_certificate() {
         folder.path("server.key"),
         folder.path("client-ca.pem"),
     );
-    let broker = PrivateBroker::start(Broker::Nats, &config).await;
+    let broker = PrivateBroker::start(SERVER, &config).await;
     let url = broker.url().replace("nats://", "tls://");
     let (mut options, mut tls) = (creating(&url), Tls::default());
     tls.ca = Some(folder.path("client-ca.pem"));
@@ -234,7 +235,7 @@ async fn a_tls_url_never_falls_back_to_plain_text() {
     certify(&folder, "server");
     let mut tls = Tls::default();
     tls.ca = Some(folder.path("server-ca.pem"));
-    let mut options = options(&Broker::Nats.url().replace("nats://", "tls://"), "orders");
+    let mut options = options(&SERVER.url().replace("nats://", "tls://"), "orders");
     options.connection.tls = Some(tls);
     assert_fatal(publish(&options).await, "does not offer");
 }

@@ -15,8 +15,10 @@ pub enum Broker {
     RabbitMq3,
     /// RabbitMQ 4.
     RabbitMq4,
-    /// nats-server, with JetStream on.
+    /// NATS 2.9, the oldest that feedmill supports, with JetStream on.
     Nats,
+    /// NATS 2.15, with JetStream on.
+    NatsCurrent,
     /// moto, which forgets its queues when it is killed.
     Sqs,
 }
@@ -42,6 +44,7 @@ impl Broker {
             Self::RabbitMq3 => "amqp",
             Self::RabbitMq4 => "amqp4",
             Self::Nats => "nats",
+            Self::NatsCurrent => "nats_current",
             Self::Sqs => "sqs",
         }
     }
@@ -51,6 +54,7 @@ impl Broker {
             Self::RabbitMq3 => "FEEDMILL_TEST_AMQP_URL",
             Self::RabbitMq4 => "FEEDMILL_TEST_AMQP4_URL",
             Self::Nats => "FEEDMILL_TEST_NATS_URL",
+            Self::NatsCurrent => "FEEDMILL_TEST_NATS_CURRENT_URL",
             Self::Sqs => "FEEDMILL_TEST_SQS_ENDPOINT",
         }
     }
@@ -71,7 +75,7 @@ pub fn amqp4_url() -> String {
     Broker::RabbitMq4.url()
 }
 
-/// The shared NATS server, with JetStream on.
+/// The shared NATS 2.9, with JetStream on.
 pub fn nats_url() -> String {
     Broker::Nats.url()
 }
@@ -133,6 +137,13 @@ impl PrivateBroker {
         self.script("start").await;
     }
 
+    /// Runs `rabbitmqctl` on it, and returns what that printed.
+    pub async fn ctl(&self, arguments: &[&str]) -> String {
+        let mut command = self.command("ctl");
+        command.args(arguments);
+        Self::output(command).await
+    }
+
     fn command(&self, action: &str) -> Command {
         let mut command = Command::new(SCRIPT);
         command
@@ -143,7 +154,11 @@ impl PrivateBroker {
     }
 
     async fn script(&self, action: &str) -> String {
-        let mut command = tokio::process::Command::from(self.command(action));
+        Self::output(self.command(action)).await
+    }
+
+    async fn output(command: Command) -> String {
+        let mut command = tokio::process::Command::from(command);
         let output = command.output().await.expect("tests/brokers runs");
         assert!(
             output.status.success(),

@@ -19,7 +19,7 @@ pub(super) async fn create(site: &Site) {
         Kind::Stream(_) => declare(site, "stream").await,
         Kind::Quorum(_) => declare(site, "quorum").await,
         Kind::Classic(_) => declare(site, "classic").await,
-        Kind::JetStream => {
+        Kind::JetStream | Kind::CurrentJetStream => {
             let config = stream::Config {
                 name: name.into(),
                 subjects: vec![name.into()],
@@ -62,7 +62,7 @@ pub(super) async fn publish(site: &Site, bodies: &[String]) {
             }
             connection.close(200, "".into()).await.unwrap();
         }
-        Kind::JetStream => {
+        Kind::JetStream | Kind::CurrentJetStream => {
             let nats = nats(site).await;
             for some in bodies.chunks(AT_ONCE) {
                 let mut acks = Vec::new();
@@ -117,7 +117,7 @@ pub(super) async fn delete(site: &Site) {
             }
             connection.close(200, "".into()).await.unwrap();
         }
-        Kind::JetStream => {
+        Kind::JetStream | Kind::CurrentJetStream => {
             let nats = nats(site).await;
             if nats.get_stream(name).await.is_ok() {
                 nats.delete_stream(name).await.unwrap();

@@ -26,8 +26,10 @@ pub enum Kind {
     Quorum(Broker),
     /// A RabbitMQ classic queue.
     Classic(Broker),
-    /// A JetStream stream.
+    /// A JetStream stream on NATS 2.9.
     JetStream,
+    /// A JetStream stream on NATS 2.15.
+    CurrentJetStream,
     /// A standard SQS queue.
     Sqs,
     /// An SQS FIFO queue.
@@ -40,6 +42,7 @@ impl Kind {
             Self::Local | Self::Memory => None,
             Self::Stream(broker) | Self::Quorum(broker) | Self::Classic(broker) => Some(broker),
             Self::JetStream => Some(Broker::Nats),
+            Self::CurrentJetStream => Some(Broker::NatsCurrent),
             Self::Sqs | Self::Fifo => Some(Broker::Sqs),
         }
     }
@@ -115,7 +118,7 @@ impl Site {
                     _ => Arc::new(AmqpQueue::new(name, options)),
                 }
             }
-            Kind::JetStream => {
+            Kind::JetStream | Kind::CurrentJetStream => {
                 let mut options = JetStreamOptions::new(connection, name);
                 options.create = create;
                 Arc::new(JetStream::new(name, options))
@@ -139,7 +142,9 @@ impl Site {
             Kind::Quorum(_) | Kind::Classic(_) => {
                 format!("kind = 'amqp-queue'\nurl = '{url}'\nqueue = '{name}'")
             }
-            Kind::JetStream => format!("kind = 'jetstream'\nurl = '{url}'\nstream = '{name}'"),
+            Kind::JetStream | Kind::CurrentJetStream => {
+                format!("kind = 'jetstream'\nurl = '{url}'\nstream = '{name}'")
+            }
             Kind::Sqs | Kind::Fifo => format!("kind = 'sqs'\nendpoint = '{url}'\nqueue = '{name}'"),
         };
         format!("[feeds.'{name}']\n{keys}\n")
