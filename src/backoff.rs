@@ -25,9 +25,11 @@ pub(crate) fn delay(
         .mul_f64(1.0 - rng.f64() / 4.0)
 }
 
-/// Paces the retries of a call on a broker.
+/// Paces the retries of something that keeps failing.
 #[derive(Debug)]
 pub(crate) struct Backoff {
+    first: Duration,
+    most: Duration,
     failures: u32,
     rng: fastrand::Rng,
 }
@@ -37,17 +39,28 @@ impl Backoff {
     /// Work resumes within this long of a broker's return.
     const MOST: Duration = Duration::from_secs(5);
 
+    /// For calls on a broker.
     pub fn new(seed: u64) -> Self {
         Self {
+            first: Self::FIRST,
+            most: Self::MOST,
             failures: 0,
             rng: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn between(first: Duration, most: Duration) -> Self {
+        Self {
+            first,
+            most,
+            ..Self::new(fastrand::u64(..))
         }
     }
 
     /// Counts a failure, and says how long to wait.
     pub fn failed(&mut self) -> Duration {
         self.failures = self.failures.saturating_add(1);
-        delay(Self::FIRST, Self::MOST, self.failures, &mut self.rng)
+        delay(self.first, self.most, self.failures, &mut self.rng)
     }
 
     pub fn reset(&mut self) {

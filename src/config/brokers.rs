@@ -19,8 +19,19 @@ impl FeedConfig {
                 Arc::new(feed::LocalFeed::new(name, options))
             }
             #[cfg(feature = "amqp")]
-            FeedKind::AmqpStream { server, stream } => {
-                Arc::new(feed::AmqpStream::new(name, self.amqp(server, stream)))
+            FeedKind::AmqpStream {
+                server,
+                stream,
+                gaps,
+            } => {
+                use super::feeds::GapsConfig;
+                let mut options = self.amqp(server, stream);
+                options.gaps = match gaps {
+                    GapsConfig::Warn => feed::Gaps::Warn,
+                    GapsConfig::Fail => feed::Gaps::Fail,
+                    GapsConfig::Ignore => feed::Gaps::Ignore,
+                };
+                Arc::new(feed::AmqpStream::new(name, options))
             }
             #[cfg(feature = "amqp")]
             FeedKind::AmqpQueue { server, queue } => {

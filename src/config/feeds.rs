@@ -29,6 +29,7 @@ pub(super) enum FeedKind {
     AmqpStream {
         server: Server,
         stream: String,
+        gaps: GapsConfig,
     },
     AmqpQueue {
         server: Server,
@@ -47,6 +48,14 @@ pub(super) enum FeedKind {
         endpoint: Option<String>,
         profile: Option<String>,
     },
+}
+
+/// The `gaps` key, which is read even where the AMQP client is not compiled in.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum GapsConfig {
+    Warn,
+    Fail,
+    Ignore,
 }
 
 /// How to reach an AMQP or NATS server.
@@ -103,6 +112,7 @@ impl FeedConfig {
             FeedKind::AmqpStream {
                 server,
                 stream: name,
+                ..
             }
             | FeedKind::AmqpQueue {
                 server,
@@ -189,6 +199,15 @@ fn amqp_stream(table: &mut Table<'_>) -> FeedKind {
     FeedKind::AmqpStream {
         server: server(table, &["amqp", "amqps"]),
         stream: table.required("stream", amqp_name).unwrap_or_default(),
+        gaps: table
+            .optional("gaps", |gaps| {
+                gaps.choice(&[
+                    ("warn", GapsConfig::Warn),
+                    ("fail", GapsConfig::Fail),
+                    ("ignore", GapsConfig::Ignore),
+                ])
+            })
+            .unwrap_or(GapsConfig::Warn),
     }
 }
 

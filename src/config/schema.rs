@@ -100,7 +100,18 @@ fn feed() -> Value {
         kind(
             "amqp-stream",
             &["url", "stream"],
-            [server(), vec![stream()]].concat(),
+            [
+                server(),
+                vec![
+                    stream(),
+                    (
+                        "gaps",
+                        words(&["warn", "fail", "ignore"]),
+                        "What to do when the broker skips offsets. Default: warn.",
+                    ),
+                ],
+            ]
+            .concat(),
         ),
         kind(
             "amqp-queue",

@@ -1,7 +1,6 @@
 //! Runs a config's pipelines together: supervision, reload, the admin endpoint and systemd's notices.
 
 mod admin;
-mod backoff;
 pub(crate) mod board;
 mod plan;
 mod supervisor;
@@ -18,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{Config, ConfigError, Handlers};
 use crate::handler::Handler;
 use crate::pipeline::Report;
-pub(crate) use backoff::Backoff;
 pub(crate) use supervisor::Supervisor;
 
 /// How long an exit waits for a goodbye to the brokers. Nothing depends on one.

@@ -9,8 +9,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::Backoff;
 use super::board::Entry;
+use crate::backoff::Backoff;
 use crate::pipeline::monitor::State;
 use crate::pipeline::{Outcome, Pipeline, Report};
 
@@ -39,7 +39,7 @@ impl Worker {
     async fn persist(&self) -> Report {
         let name = &*self.entry.name;
         let mut total = blank(name);
-        let mut backoff = Backoff::new(FIRST_RESTART, LONGEST_RESTART);
+        let mut backoff = Backoff::between(FIRST_RESTART, LONGEST_RESTART);
         loop {
             let began = Instant::now();
             total = sum(&total, self.run_once().await);
@@ -51,9 +51,9 @@ impl Worker {
                 return total;
             }
             if began.elapsed() >= LONGEST_RESTART {
-                backoff = Backoff::new(FIRST_RESTART, LONGEST_RESTART);
+                backoff.reset();
             }
-            let delay = backoff.next();
+            let delay = backoff.failed();
             let seconds = delay.as_secs_f64();
             tracing::warn!(
                 event = "pipeline_restarting",

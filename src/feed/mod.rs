@@ -13,6 +13,7 @@ pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
 pub(crate) mod position;
+mod reopening;
 #[cfg(feature = "sqs")]
 mod sqs;
 mod subscription;
@@ -29,6 +30,7 @@ pub use error::{Failures, FeedError, Remedy};
 pub use jetstream::{JetStream, JetStreamOptions};
 pub use local::{LocalFeed, LocalOptions};
 pub use marker_file::FileMarked;
+pub(crate) use reopening::ReopeningPublisher;
 #[cfg(feature = "sqs")]
 pub use sqs::{Sqs, SqsOptions};
 pub use subscription::{

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use super::{Handler, HandlerError};
-use crate::feed::{Failures, Feed, FeedError, Marker, Publisher, Remedy};
+use crate::feed::{Feed, FeedError, Marker, Remedy, ReopeningPublisher};
 use crate::unit::{Answer, Batch, Verdict};
 
 /// Publishes to a feed, keeping body, headers and key.
@@ -15,7 +15,7 @@ pub(crate) struct Forward {
     to: Arc<dyn Feed>,
     seal: bool,
     run: Option<String>,
-    publisher: Mutex<Option<Arc<dyn Publisher>>>,
+    publisher: ReopeningPublisher,
     /// When this job removed the target's marker.
     unsealed: Mutex<Option<Timestamp>>,
 }
@@ -24,10 +24,10 @@ impl Forward {
     /// With `seal`, a job unseals `to` when it starts and seals it when it Completes.
     pub fn new(to: Arc<dyn Feed>, seal: bool) -> Self {
         Self {
+            publisher: ReopeningPublisher::new(Arc::clone(&to)),
             to,
             seal,
             run: None,
-            publisher: Mutex::default(),
             unsealed: Mutex::default(),
         }
     }
@@ -39,39 +39,12 @@ impl Forward {
         self.run = run;
         self
     }
-
-    async fn publisher(&self) -> Result<Arc<dyn Publisher>, FeedError> {
-        let mut open = self.publisher.lock().await;
-        let publisher = match &*open {
-            Some(publisher) => publisher,
-            None => open.insert(self.to.publisher().await?.into()),
-        };
-        Ok(Arc::clone(publisher))
-    }
-
-    async fn publish(&self, batch: &Batch) -> Result<Failures, FeedError> {
-        let publisher = self.publisher().await?;
-        let result = publisher.publish(&batch.units).await;
-        let is_gone = |error: &FeedError| !matches!(error.remedy(), Remedy::Retry | Remedy::Skip);
-        let gone = match &result {
-            Ok(failures) => failures.iter().any(|(_, error)| is_gone(error)),
-            Err(error) => is_gone(error),
-        };
-        if gone {
-            // Another batch may have opened its successor already.
-            self.publisher
-                .lock()
-                .await
-                .take_if(|open| Arc::ptr_eq(open, &publisher));
-        }
-        result
-    }
 }
 
 #[async_trait]
 impl Handler for Forward {
     async fn handle(&self, batch: &Batch) -> Answer {
-        let failures = match self.publish(batch).await {
+        let failures = match self.publisher.publish(&batch.units).await {
             Ok(failures) if failures.is_empty() => return Answer::Done,
             Ok(failures) => failures,
             Err(error) if error.remedy() == Remedy::Skip => {
@@ -79,22 +52,23 @@ impl Handler for Forward {
             }
             Err(error) => return Answer::unavailable(error),
         };
-        // Only a unit that can never be published is at fault. Anything else must charge
-        // no attempt, even though the units that were stored are then published again.
-        if let Some((_, error)) = failures
-            .iter()
-            .find(|(_, error)| error.remedy() != Remedy::Skip)
-        {
-            return Answer::unavailable(error);
-        }
-        let rejected = failures
+        // A unit that is not named was stored. Of the others, only one that can never be
+        // published is at fault, so the rest are not charged an attempt.
+        let verdict = |error: FeedError| match error.remedy() {
+            Remedy::Skip => Verdict::reject(error),
+            _ => Verdict::Unavailable {
+                reason: error.to_string(),
+                after: None,
+            },
+        };
+        let verdicts = failures
             .into_iter()
-            .map(|(index, error)| (index, Verdict::reject(error)));
-        Answer::Each(rejected.collect())
+            .map(|(index, error)| (index, verdict(error)));
+        Answer::Each(verdicts.collect())
     }
 
     async fn start(&self, job: bool) -> Result<(), HandlerError> {
-        self.publisher().await.map_err(classify)?;
+        self.publisher.open().await.map_err(classify)?;
         if self.seal && job {
             self.to.set_marker(None).await.map_err(classify)?;
             *self.unsealed.lock().await = Some(Timestamp::now());
@@ -112,7 +86,7 @@ impl Handler for Forward {
     }
 
     async fn stop(&self) {
-        self.publisher.lock().await.take();
+        self.publisher.close().await;
         self.unsealed.lock().await.take();
     }
 }

@@ -6,15 +6,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::source::Chunk;
+use crate::backoff::Backoff;
 use crate::cli::Failure;
 use crate::cli::signals::Signals;
-use crate::daemon::{Backoff, GOODBYE};
-use crate::feed::{Feed, FeedError, Marker, Publisher, Remedy};
+use crate::daemon::GOODBYE;
+use crate::feed::{Feed, FeedError, Marker, Remedy, ReopeningPublisher};
 
 /// Publishes to one feed and keeps its marker.
 pub(in crate::cli) struct Producer {
     feed: Arc<dyn Feed>,
-    publisher: Option<Box<dyn Publisher>>,
+    publisher: ReopeningPublisher,
     unreachable_after: Duration,
     signals: Signals,
     /// The units that the broker has confirmed.
@@ -30,8 +31,8 @@ struct Outage {
 impl Producer {
     pub fn new(feed: Arc<dyn Feed>, unreachable_after: Duration, signals: &Signals) -> Self {
         Self {
+            publisher: ReopeningPublisher::new(Arc::clone(&feed)),
             feed,
-            publisher: None,
             unreachable_after,
             signals: signals.clone(),
             confirmed: 0,
@@ -47,14 +48,14 @@ impl Producer {
         loop {
             match self.signals.unless_stopped(call(&*self.feed)).await? {
                 Ok(answer) => return Ok(answer),
-                Err(error) => self.endure(error, &mut outage).await?,
+                Err(error) => self.wait_to_retry(error, &mut outage).await?,
             }
         }
     }
 
     /// Opens a run. A feed that cannot be published to keeps its old marker.
-    pub async fn begin(&mut self) -> Result<(), Failure> {
-        self.publisher = Some(self.call(async |feed| feed.publisher().await).await?);
+    pub async fn begin(&self) -> Result<(), Failure> {
+        self.call(async |_| self.publisher.open().await).await?;
         self.unseal().await
     }
 
@@ -69,7 +70,7 @@ impl Producer {
             self.signals.unless_stopped(async {}).await?;
             match self.feed.set_marker(Some(marker)).await {
                 Ok(()) => break,
-                Err(error) => self.endure(error, &mut outage).await?,
+                Err(error) => self.wait_to_retry(error, &mut outage).await?,
             }
         }
         let (feed, run) = (self.feed.name(), &*marker.run);
@@ -82,14 +83,11 @@ impl Producer {
     pub async fn publish(&mut self, mut chunk: Chunk, source: &str) -> Result<(), Failure> {
         let mut outage = None;
         while !chunk.units.is_empty() {
-            let publisher = match self.publisher.take() {
-                Some(publisher) => publisher,
-                None => self.call(async |feed| feed.publisher().await).await?,
-            };
+            self.call(async |_| self.publisher.open().await).await?;
             let answer = self
                 .signals
                 .abort
-                .run_until_cancelled(publisher.publish(&chunk.units))
+                .run_until_cancelled(self.publisher.publish(&chunk.units))
                 .await;
             let errors = match answer.ok_or_else(Signals::failure)? {
                 Ok(mut failures) => {
@@ -111,11 +109,8 @@ impl Producer {
                 }
                 Err(error) => vec![error],
             };
-            if errors.iter().all(|error| error.remedy() != Remedy::Reopen) {
-                self.publisher = Some(publisher);
-            }
             if let Some(error) = errors.into_iter().min_by_key(|error| !is_final(error)) {
-                self.endure(error, &mut outage).await?;
+                self.wait_to_retry(error, &mut outage).await?;
             }
         }
         Ok(())
@@ -126,13 +121,17 @@ impl Producer {
     }
 
     /// Waits before the next try, or gives up.
-    async fn endure(&self, error: FeedError, outage: &mut Option<Outage>) -> Result<(), Failure> {
+    async fn wait_to_retry(
+        &self,
+        error: FeedError,
+        outage: &mut Option<Outage>,
+    ) -> Result<(), Failure> {
         if is_final(&error) {
             return Err(error.into());
         }
         let outage = outage.get_or_insert_with(|| Outage {
             since: Instant::now(),
-            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(5)),
+            backoff: Backoff::new(fastrand::u64(..)),
         });
         let left = self
             .unreachable_after
@@ -147,7 +146,7 @@ impl Producer {
             "{error}; trying again"
         );
         self.signals
-            .unless_stopped(sleep(outage.backoff.next().min(left)))
+            .unless_stopped(sleep(outage.backoff.failed().min(left)))
             .await
     }
 }
@@ -164,7 +163,7 @@ mod tests {
     use async_trait::async_trait;
 
     use super::*;
-    use crate::feed::{Depth, Durable, Failures, Subscribe, Subscription, Terms};
+    use crate::feed::{Depth, Durable, Failures, Publisher, Subscribe, Subscription, Terms};
     use crate::unit::Unit;
 
     /// Answers each publish from a script, and notes what it was asked.
