@@ -4,7 +4,8 @@ use futures_util::future::join_all;
 
 use super::exit::print;
 use super::{Exit, Failure, Global};
-use crate::config::{Feeds, Handlers};
+use crate::config::{Config, Feeds, Handlers};
+use crate::feed::{Feed, FeedError};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -30,7 +31,8 @@ impl Args {
             let mut feeds = Feeds::new(&config);
             let all = config.feeds.keys().map(|name| feeds.get(name));
             let all = all.collect::<Result<Vec<_>, _>>()?;
-            let answers = join_all(all.iter().map(|feed| feed.check())).await;
+            let checks = all.iter().map(|feed| check_feed(&config, &**feed));
+            let answers = join_all(checks).await;
             feeds.close().await;
             for ((name, feed), answer) in config.feeds.iter().zip(answers) {
                 match answer {
@@ -53,6 +55,15 @@ impl Args {
         print(lines.join("\n"))?;
         Ok(Exit::Success)
     }
+}
+
+async fn check_feed(config: &Config, feed: &dyn Feed) -> Result<(), FeedError> {
+    let name = feed.name();
+    let mut targets = config.pipelines.iter().flat_map(|it| it.publishes_to());
+    let is_published_to = targets.any(|target| target == name);
+    let durables = config.durables(name);
+    feed.check().await?;
+    feed.check_use(&durables, is_published_to).await
 }
 
 pub(super) fn count(number: u64, noun: &str) -> String {

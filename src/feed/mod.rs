@@ -90,6 +90,16 @@ pub trait Feed: Send + Sync + 'static {
         self.marker().await.map(drop)
     }
 
+    /// Looks for broker settings under which these durables could not be read or, if
+    /// `is_published_to`, under which units could not be published. It changes nothing.
+    async fn check_use(
+        &self,
+        _durables: &[Durable],
+        _is_published_to: bool,
+    ) -> Result<(), FeedError> {
+        Ok(())
+    }
+
     /// Shows units to `visit`, oldest first, until it returns false or none is
     /// left, and settles none. In a log: those that `durable` has not settled,
     /// or with no durable all that are retained.
