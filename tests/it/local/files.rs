@@ -56,9 +56,9 @@ fn content(unit: &Unit) -> (&[u8], Option<&str>, &Headers) {
 }
 
 #[tokio::test]
-async fn a_version_1_database_opens() {
+async fn a_version_1_database_with_losses_and_every_header_type_opens() {
     let scratch = Scratch::new();
-    alter(&scratch, include_str!("version_1.sql"));
+    alter(&scratch, include_str!("../../fixtures/v1/local-losses.sql"));
     let feed = &scratch.feed;
     let mut marker = Marker::new("nightly");
     marker.started = Some("2026-01-05T09:00:00Z".parse().unwrap());

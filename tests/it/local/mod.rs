@@ -6,6 +6,7 @@ mod marker_file;
 mod model;
 mod processes;
 mod trimming;
+mod version_1;
 
 use std::ops::Range;
 use std::path::PathBuf;
