@@ -1,16 +1,15 @@
 //! Reading a memory stream one delivery at a time.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::MemoryStream;
 use super::log::Log;
-use super::progress::{Claim, Progress};
-use crate::feed::{Credit, Durable, FeedError};
+use super::membership::Membership;
+use super::progress::Progress;
+use crate::feed::{Credit, FeedError};
 use crate::unit::Unit;
 
 /// One entry, delivered to a cursor.
@@ -25,19 +24,19 @@ pub struct Delivery {
     pub deliveries: u32,
 }
 
-/// Reads a [`MemoryStream`] for a durable, which other cursors may share.
+/// Reads a [`MemoryStream`](super::MemoryStream) for a durable, which other cursors may share.
 ///
 /// A cursor has one current delivery. Settling when it has none is an error.
 /// Dropping it makes what it has not settled due again at once.
 pub struct Cursor {
-    holder: Holder,
+    member: Membership,
     current: Option<u64>,
 }
 
 impl Cursor {
-    pub(super) fn new(holder: Holder) -> Self {
+    pub(super) fn new(member: Membership) -> Self {
         Self {
-            holder,
+            member,
             current: None,
         }
     }
@@ -47,7 +46,7 @@ impl Cursor {
     ///
     /// An earlier delivery that was not settled comes again after its ack wait.
     pub async fn next(&mut self) -> Result<Option<Delivery>, FeedError> {
-        let Holder { stream, claim } = &self.holder;
+        let Membership { stream, claim } = &self.member;
         let one = Credit { units: 1, bytes: 1 };
         let attempt = |log: &mut Log| {
             if log.closed {
@@ -61,7 +60,7 @@ impl Cursor {
                     deliveries,
                 });
             });
-            found.map(Some).ok_or_else(|| self.holder.deadline(log))
+            found.map(Some).ok_or_else(|| self.member.deadline(log))
         };
         let delivery = stream.wait(attempt).await;
         self.current = delivery.as_ref().map(|delivery| delivery.offset);
@@ -79,27 +78,27 @@ impl Cursor {
     }
 
     /// The current delivery never comes again, and is not counted as done.
-    /// [`MemoryStream::terminations`] reads the reason back.
+    /// [`MemoryStream::terminations`](super::MemoryStream::terminations) reads the reason back.
     pub async fn term(&mut self, reason: Option<&str>) -> Result<(), FeedError> {
         self.settle(|progress, offset| progress.terminate(offset, reason))
     }
 
     /// Starts the current delivery's ack wait again. It must still be settled.
     pub async fn in_progress(&mut self) -> Result<(), FeedError> {
-        let (offset, holder) = (self.current()?, &self.holder);
-        holder.edit(|progress| progress.renew(offset, &holder.claim, Instant::now()));
+        let (offset, member) = (self.current()?, &self.member);
+        member.edit(|progress| progress.renew(offset, &member.claim, Instant::now()));
         Ok(())
     }
 
     fn settle(&mut self, how: impl FnOnce(&mut Progress, u64)) -> Result<(), FeedError> {
         let offset = self.current()?;
-        self.holder.edit(|progress| how(progress, offset));
+        self.member.edit(|progress| how(progress, offset));
         self.current = None;
         Ok(())
     }
 
     fn current(&self) -> Result<u64, FeedError> {
-        let name = &self.holder.stream.0.name;
+        let name = self.member.stream.name();
         let none = || {
             FeedError::skip(
                 name,
@@ -113,47 +112,8 @@ impl Cursor {
 impl fmt::Debug for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cursor")
-            .field("durable", &self.holder.claim.durable)
+            .field("durable", &self.member.claim.durable)
             .field("current", &self.current)
             .finish()
-    }
-}
-
-/// A cursor's or a subscription's hold on a durable.
-pub(super) struct Holder {
-    pub stream: MemoryStream,
-    pub claim: Claim,
-}
-
-impl Holder {
-    pub fn new(stream: &MemoryStream, durable: &Durable) -> Self {
-        static HOLDERS: AtomicU64 = AtomicU64::new(0);
-        stream.log().join(durable).holders += 1;
-        Self {
-            stream: stream.clone(),
-            claim: Claim {
-                durable: durable.name.clone(),
-                holder: HOLDERS.fetch_add(1, Ordering::Relaxed),
-                ack_wait: durable.lease,
-            },
-        }
-    }
-
-    pub fn edit(&self, edit: impl FnOnce(&mut Progress)) {
-        let durable = &self.claim.durable;
-        self.stream
-            .change(|log| log.durables.get_mut(durable).map(edit));
-    }
-
-    /// When an entry that is out becomes due.
-    pub fn deadline(&self, log: &Log) -> Option<Instant> {
-        let (until, _) = log.durables.get(&self.claim.durable)?.deadline()?;
-        Some(until)
-    }
-}
-
-impl Drop for Holder {
-    fn drop(&mut self) {
-        self.edit(|progress| progress.leave(&self.claim));
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Log {
     first: u64,
     entries: VecDeque<Unit>,
     /// One moment on both clocks, so that timestamps follow Tokio's.
-    born: (Timestamp, Instant),
+    epoch: (Timestamp, Instant),
     pub durables: BTreeMap<String, Progress>,
     pub marker: Option<Marker>,
     pub closed: bool,
@@ -28,7 +28,7 @@ impl Log {
             name,
             first: 1,
             entries: VecDeque::new(),
-            born: (Timestamp::now(), Instant::now()),
+            epoch: (Timestamp::now(), Instant::now()),
             durables: BTreeMap::new(),
             marker: None,
             closed: false,
@@ -36,7 +36,7 @@ impl Log {
     }
 
     pub fn now(&self) -> Timestamp {
-        let (time, instant) = self.born;
+        let (time, instant) = self.epoch;
         time.checked_add(instant.elapsed())
             .unwrap_or(Timestamp::MAX)
     }
@@ -121,7 +121,7 @@ impl Log {
         self.first = end;
         for progress in self.durables.values_mut() {
             progress.skip_to(end);
-            progress.forgive();
+            progress.clear_losses();
         }
         count
     }

@@ -6,22 +6,31 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Termination;
 use crate::feed::Depth;
 
 /// Stands in for any longer wait, which might overflow the clock.
 pub(super) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
+/// An entry that a durable ended without doing it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Termination {
+    /// The entry's offset.
+    pub offset: u64,
+    /// The reason, if one was given.
+    pub reason: Option<String>,
+}
+
 /// Who takes entries, and for how long.
 pub(super) struct Claim {
     pub durable: String,
-    pub holder: u64,
+    pub member: u64,
     pub ack_wait: Duration,
 }
 
 #[derive(Clone, Copy)]
 enum Stage {
-    Held { until: Instant, holder: u64 },
+    Held { until: Instant, member: u64 },
     Delayed { until: Instant },
     Due,
 }
@@ -42,7 +51,7 @@ pub(super) struct Progress {
     delayed: BTreeSet<(Instant, u64)>,
     due: BTreeSet<u64>,
     /// How many cursors and subscriptions are open.
-    pub holders: usize,
+    pub members: usize,
     pub acknowledged: u64,
     pub terminations: Vec<Termination>,
     /// How many entries retention took before they were settled.
@@ -128,9 +137,9 @@ impl Progress {
 
     /// Closes a cursor or subscription, and makes due what is still its own.
     pub fn leave(&mut self, claim: &Claim) {
-        self.holders -= 1;
+        self.members -= 1;
         let is_own =
-            |p: &Pending| matches!(p.stage, Stage::Held { holder, .. } if holder == claim.holder);
+            |p: &Pending| matches!(p.stage, Stage::Held { member, .. } if member == claim.member);
         let own = self.pending.iter().filter(|(_, pending)| is_own(pending));
         for offset in own.map(|(offset, _)| *offset).collect::<Vec<_>>() {
             self.restage(offset, Stage::Due);
@@ -149,7 +158,7 @@ impl Progress {
     }
 
     /// Clears the record of lost entries.
-    pub fn forgive(&mut self) {
+    pub fn clear_losses(&mut self) {
         (self.lost, self.unreported) = (0, None);
     }
 
@@ -183,6 +192,6 @@ impl Progress {
 fn held(claim: &Claim, now: Instant) -> Stage {
     Stage::Held {
         until: now + claim.ack_wait.min(FOREVER),
-        holder: claim.holder,
+        member: claim.member,
     }
 }
