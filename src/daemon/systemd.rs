@@ -1,6 +1,9 @@
 //! Tells systemd what the daemon is doing, and feeds its watchdog while every pipeline's loop turns.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -28,9 +31,9 @@ pub(crate) struct Systemd {
 
 impl Systemd {
     pub fn connect() -> Self {
-        let notices = std::env::var_os("NOTIFY_SOCKET").map(|_| {
+        let notices = std::env::var_os("NOTIFY_SOCKET").map(|socket| {
             let (sender, notices) = mpsc::channel(BACKLOG);
-            tokio::task::spawn_blocking(|| deliver(notices));
+            tokio::task::spawn_blocking(move || deliver(&socket, notices));
             sender
         });
         Self {
@@ -46,7 +49,7 @@ impl Systemd {
         }
         let watchdog = self.watchdog;
         let tick = watchdog.map_or(TICK, |limit| (limit / 4).clamp(STARTING_TICK, TICK));
-        let (began, mut ready, mut said) = (Instant::now(), false, String::new());
+        let (began, mut ready, mut last_status) = (Instant::now(), false, String::new());
         loop {
             let views = views(&board);
             let views = || views.iter().map(|(_, view)| view);
@@ -62,9 +65,9 @@ impl Systemd {
             if ready && watchdog.is_some() && views().all(|view| !view.is_wedged()) {
                 notice.push(NotifyState::Watchdog);
             }
-            if ready && status != said {
+            if ready && status != last_status {
                 notice.push(NotifyState::Status(&status));
-                said.clone_from(&status);
+                last_status.clone_from(&status);
             }
             self.send(&notice);
             sleep(if ready { tick } else { STARTING_TICK }).await;
@@ -102,11 +105,10 @@ impl Systemd {
     }
 }
 
-fn deliver(mut notices: mpsc::Receiver<Vec<String>>) {
+fn deliver(socket: &OsStr, mut notices: mpsc::Receiver<Vec<String>>) {
     let mut warned = false;
     while let Some(lines) = notices.blocking_recv() {
-        let states: Vec<_> = lines.iter().map(|line| NotifyState::Custom(line)).collect();
-        if let (Err(error), false) = (sd_notify::notify(&states), warned) {
+        if let (Err(error), false) = (notify(socket, &lines), warned) {
             tracing::warn!(
                 event = "notify_failed",
                 "cannot send to $NOTIFY_SOCKET: {error}"
@@ -114,6 +116,21 @@ fn deliver(mut notices: mpsc::Receiver<Vec<String>>) {
             warned = true;
         }
     }
+}
+
+/// `sd_notify` takes every address for a path, but one that begins with `@` is abstract.
+fn notify(socket: &OsStr, lines: &[String]) -> io::Result<()> {
+    let address = match socket.as_encoded_bytes() {
+        #[cfg(target_os = "linux")]
+        [b'@', name @ ..] => {
+            use std::os::linux::net::SocketAddrExt;
+            SocketAddr::from_abstract_name(name)?
+        }
+        _ => SocketAddr::from_pathname(socket)?,
+    };
+    let message = lines.join("\n") + "\n";
+    UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address)?;
+    Ok(())
 }
 
 /// One line, such as `2 active, 1 reconnecting (load); 5210 handled, 0 dead-lettered`.

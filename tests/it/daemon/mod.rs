@@ -1,5 +1,6 @@
 //! `feedmill run` as a process: its endings, input, reloads, logs and notices.
 
+mod abstract_socket;
 mod endings;
 mod input;
 mod library;
