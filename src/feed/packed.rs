@@ -10,12 +10,25 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::unit::headers::{DEDUPLICATION_HEADER, TRACE_HEADER};
 use crate::unit::{HeaderValue, Headers, Unit};
 
 /// Marks a packed unit. Its value is the format's version.
 pub(crate) const PACKED_HEADER: &str = "feedmill-packed";
 /// Carries the key on a broker that has no place for one.
 pub(crate) const KEY_HEADER: &str = "feedmill-key";
+
+/// Headers that stand for one broker's own properties. They are not worth packing for,
+/// since that would hide the body from consumers that are not feedmill.
+const OPTIONAL_HEADERS: [&str; 7] = [
+    "amqp-type",
+    "amqp-app-id",
+    "amqp-user-id",
+    "amqp-expiration",
+    "amqp-priority",
+    TRACE_HEADER,
+    DEDUPLICATION_HEADER,
+];
 
 const VERSION: &str = "1";
 /// Lists and tables within a header. At three JSON levels each, this stays
@@ -24,19 +37,57 @@ const MAX_NESTING: usize = 32;
 /// Past this many bytes, fitting the broker matters more than being readable.
 const READABLE_BODY: usize = 32 << 10;
 
+pub(crate) fn is_optional(header: &str) -> bool {
+    OPTIONAL_HEADERS.contains(&header)
+}
+
+/// Converts a unit to a broker's own form, leaving out any optional header that
+/// makes `convert` fail. `None` means that the unit must be packed.
+pub(crate) fn fit<T>(unit: &Unit, mut convert: impl FnMut(&Unit) -> Option<T>) -> Option<T> {
+    let whole = convert(unit);
+    if whole.is_some() || !unit.headers.iter().any(|(name, _)| is_optional(name)) {
+        return whole;
+    }
+    let mut reduced = unit.clone();
+    for name in OPTIONAL_HEADERS {
+        reduced.headers.remove(name);
+    }
+    let mut converted = convert(&reduced)?;
+    for (name, value) in unit.headers.iter().filter(|(name, _)| is_optional(name)) {
+        let mut larger = reduced.clone();
+        larger.headers.push(name, value.clone());
+        match convert(&larger) {
+            Some(with_header) => (reduced, converted) = (larger, with_header),
+            None => warn_of_omission(name),
+        }
+    }
+    Some(converted)
+}
+
+fn warn_of_omission(header: &str) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            event = "header_left_out",
+            "a unit was published without its header `{header}`, which the broker could not \
+             carry unless the unit were packed"
+        );
+    });
+}
+
 /// A unit that any broker can carry: an ASCII body, one header and no key.
 pub(crate) fn pack(unit: &Unit) -> Unit {
     let text = str::from_utf8(&unit.body)
         .ok()
         .filter(|text| suits_json(text));
-    let parcel = Parcel {
+    let form = PackedForm {
         key: unit.key.as_deref().map(str::to_owned),
         headers: pairs(&unit.headers),
         body: text.map(str::to_owned),
         body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&unit.body)),
     };
     let json =
-        serde_json::to_string(&parcel).expect("a parcel holds only strings, integers and lists");
+        serde_json::to_string(&form).expect("the form holds only strings, integers and lists");
     Unit::new(to_ascii(json)).with_header(PACKED_HEADER, VERSION)
 }
 
@@ -74,7 +125,7 @@ fn warn_of_version(version: u32) {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Parcel {
+struct PackedForm {
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<String>,
     headers: Vec<(String, Value)>,
@@ -129,15 +180,15 @@ fn encode(value: &HeaderValue) -> Value {
 }
 
 fn open(json: &[u8]) -> Option<Unit> {
-    let parcel: Parcel = serde_json::from_slice(json).ok()?;
-    let body = match (parcel.body, parcel.body_base64) {
+    let form: PackedForm = serde_json::from_slice(json).ok()?;
+    let body = match (form.body, form.body_base64) {
         (Some(text), None) => Bytes::from(text),
         (None, Some(base64)) => BASE64_STANDARD.decode(base64).ok()?.into(),
         _ => return None,
     };
     let mut unit = Unit::new(body);
-    unit.headers = decode_table(parcel.headers, MAX_NESTING)?;
-    unit.key = parcel.key.map(Into::into);
+    unit.headers = decode_table(form.headers, MAX_NESTING)?;
+    unit.key = form.key.map(Into::into);
     Some(unit)
 }
 
@@ -265,7 +316,7 @@ mod tests {
         }
 
         #[test]
-        fn a_damaged_parcel_is_left_alone_or_opens_to_a_whole_unit(
+        fn a_damaged_form_is_left_alone_or_opens_to_a_whole_unit(
             unit in units(),
             edits in vec(any::<(prop::sample::Index, Option<u8>, bool)>(), 1..4),
         ) {

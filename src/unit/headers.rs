@@ -5,6 +5,11 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+/// Holds SQS's `AWSTraceHeader`.
+pub(crate) const TRACE_HEADER: &str = "x-amzn-trace-id";
+/// Holds the deduplication id that a producer gave a message on an SQS FIFO queue.
+pub(crate) const DEDUPLICATION_HEADER: &str = "sqs-deduplication-id";
+
 /// A unit's headers, in order. A name may repeat, as on NATS.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Headers(Vec<(String, HeaderValue)>);

@@ -2,7 +2,7 @@
 
 #[cfg(test)]
 mod fuzz;
-mod headers;
+pub(crate) mod headers;
 pub(crate) mod letter;
 pub(crate) mod object;
 mod verdict;

@@ -2,9 +2,26 @@
 
 use url::Url;
 
-use super::SqsOptions;
+use super::options::SqsOptions;
 
 const FIFO: &str = ".fifo";
+/// The domains of AWS's partitions, each followed by that of its dual-stack endpoints.
+const AWS_DOMAINS: [&str; 14] = [
+    "amazonaws.com",
+    "api.aws",
+    "amazonaws.com.cn",
+    "api.amazonwebservices.com.cn",
+    "amazonaws.eu",
+    "api.amazonwebservices.eu",
+    "c2s.ic.gov",
+    "api.aws.ic.gov",
+    "sc2s.sgov.gov",
+    "api.aws.scloud",
+    "cloud.adc-e.uk",
+    "api.cloud-aws.adc-e.uk",
+    "csp.hci.ic.gov",
+    "api.aws.hci.ic.gov",
+];
 
 /// A queue's place, as far as the options give it.
 #[derive(Debug, Default, PartialEq)]
@@ -15,7 +32,7 @@ pub(super) struct Address {
     pub owner: Option<String>,
     /// The region that an AWS queue URL names.
     pub region: Option<String>,
-    /// The server of a queue URL that is not AWS's.
+    /// The server of a queue URL, unless it is the region's ordinary endpoint.
     pub origin: Option<String>,
 }
 
@@ -35,16 +52,19 @@ impl Address {
             let path = url.path().trim_end_matches('/');
             address.name = path.rsplit('/').next().unwrap_or_default().to_owned();
             address.url = Some(queue.trim_end_matches('/').to_owned());
-            let labels: Vec<_> = url.host_str().unwrap_or_default().split('.').collect();
-            match labels[..] {
-                ["sqs", region, "amazonaws", ..]
-                | ["sqs", region, "api", "aws"]
-                | [region, "queue", "amazonaws", ..] => {
-                    address.region = Some(region.to_owned());
+            let labels = aws_labels(&url).unwrap_or_default();
+            let (region, is_ordinary) = match labels[..] {
+                ["queue"] => (Some("us-east-1"), true),
+                [region, "queue"] => (Some(region), true),
+                // The SDK derives this one, and may apply AWS_USE_FIPS_ENDPOINT to it.
+                ["sqs", region] => (Some(region), url.authority().contains(".amazonaws.")),
+                ["sqs-fips", region] | [.., "sqs" | "sqs-fips", region, "vpce"] => {
+                    (Some(region), false)
                 }
-                ["queue", "amazonaws", "com"] => address.region = Some("us-east-1".to_owned()),
-                _ => address.origin = Some(url.origin().ascii_serialization()),
-            }
+                _ => (None, false),
+            };
+            address.region = region.map(str::to_owned);
+            address.origin = (!is_ordinary).then(|| url.origin().ascii_serialization());
         } else {
             address.name.clone_from(queue);
         }
@@ -78,8 +98,19 @@ pub(super) fn is_fifo(queue: &str) -> bool {
 
 /// Whether this queue URL is AWS's own, in any partition or through a VPC endpoint.
 pub(super) fn is_aws(url: &str) -> bool {
-    let is_ours = |host: &str| host.contains(".amazonaws.") || host.ends_with(".api.aws");
-    web_url(url).is_some_and(|url| url.host_str().is_some_and(is_ours))
+    web_url(url).is_some_and(|url| aws_labels(&url).is_some())
+}
+
+/// The labels of the host that come before its domain, if that is one of AWS's.
+fn aws_labels(url: &Url) -> Option<Vec<&str>> {
+    let host = url.host_str()?;
+    let before = |domain: &&str| host.strip_suffix(domain)?.strip_suffix('.');
+    Some(AWS_DOMAINS.iter().find_map(before)?.split('.').collect())
+}
+
+/// What may be shown of a URL, whose path or query may hold a token.
+pub(super) fn origin_of(url: &str) -> String {
+    web_url(url).map_or_else(String::new, |url| url.origin().ascii_serialization())
 }
 
 fn web_url(text: &str) -> Option<Url> {
@@ -115,6 +146,31 @@ mod tests {
             (&*own.name, own.region, own.origin.as_deref()),
             ("orders", None, Some("http://127.0.0.1:9324"))
         );
+    }
+
+    #[test]
+    fn fips_vpc_dual_stack_and_iso_urls_give_their_region_and_their_server() {
+        for (host, region) in [
+            ("sqs-fips.us-east-2.amazonaws.com", "us-east-2"),
+            ("sqs-fips.us-west-2.api.aws", "us-west-2"),
+            ("sqs.eu-west-1.api.aws", "eu-west-1"),
+            ("sqs.cn-north-1.api.amazonwebservices.com.cn", "cn-north-1"),
+            ("vpce-0a1-b2.sqs.eu-west-2.vpce.amazonaws.com", "eu-west-2"),
+            (
+                "vpce-0a1-b2.sqs-fips.us-west-1.vpce.amazonaws.com",
+                "us-west-1",
+            ),
+            ("sqs.us-iso-east-1.c2s.ic.gov", "us-iso-east-1"),
+            ("sqs.us-isob-east-1.sc2s.sgov.gov", "us-isob-east-1"),
+            ("sqs.eu-isoe-west-1.cloud.adc-e.uk", "eu-isoe-west-1"),
+            ("sqs.us-isof-south-1.csp.hci.ic.gov", "us-isof-south-1"),
+        ] {
+            let url = format!("https://{host}/123456789012/orders");
+            let address = parse(&url).unwrap();
+            assert_eq!(address.region.as_deref(), Some(region));
+            assert_eq!(address.origin, Some(format!("https://{host}")));
+            assert!(is_aws(&url));
+        }
     }
 
     #[test]

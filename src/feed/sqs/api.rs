@@ -12,19 +12,20 @@ use aws_sdk_sqs::config::{Credentials, SharedHttpClient, StalledStreamProtection
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use aws_smithy_http_client::tls::{Provider, TlsContext, TrustStore};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
-use super::SqsOptions;
-use super::address::Address;
-use super::errors::{self, Fault};
-use super::width::{MAX_CALLS, Width};
+use super::address::{self, Address};
+use super::call_limit::{CallLimit, MAX_CALLS};
+use super::errors::{self, CallError};
+use super::options::SqsOptions;
 use crate::feed::{FeedError, Remedy};
 
 /// How long a call may take beyond its wait. A third of the default lease,
 /// so that a renewal that goes unanswered can still be made again in time.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT: Duration = Duration::from_secs(5);
 /// Long enough to span two reads of an end check, and short enough that a
 /// NAT gateway has not forgotten the connection.
@@ -33,10 +34,14 @@ const KEEP_IDLE: Duration = Duration::from_secs(20);
 const PAUSES_MS: [u64; 4] = [25, 100, 250, 600];
 
 pub(super) struct Api {
-    pub client: Client,
     pub feed: Arc<str>,
-    /// Of batch calls. Polls have their own.
-    pub width: Width,
+    /// For batch calls. Polls have a limit of their own.
+    pub call_limit: CallLimit,
+    /// Replaced when its credentials stop working.
+    client: Mutex<Arc<Client>>,
+    /// What a new client is made from. The region is always set.
+    options: SqsOptions,
+    origin: Option<String>,
     /// The endpoint or the region, for errors.
     place: String,
     /// Credentials that have worked once are worth waiting for.
@@ -49,78 +54,87 @@ impl Api {
         options: &SqsOptions,
         address: &Address,
     ) -> Result<Self, FeedError> {
-        let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .http_client(http_client().map_err(|why| FeedError::fatal(feed, why))?)
-            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT).build())
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        if let Some(region) = options.region.as_ref().or(address.region.as_ref()) {
-            loader = loader.region(Region::new(region.clone()));
-        }
-        if let Some(profile) = &options.profile {
-            loader = loader.profile_name(profile);
-        }
-        if let Some((id, secret)) = &options.access_key {
-            let secret = secret.expose().map_err(|why| FeedError::fatal(feed, why))?;
-            loader =
-                loader.credentials_provider(Credentials::new(id, secret, None, None, "feedmill"));
-        }
-        let Ok(mut shared) = timeout(PATIENCE, unlogged(Box::pin(loader.load()))).await else {
-            return Err(FeedError::retry(
-                feed,
-                "timed out looking for the AWS region; set `region`",
-            ));
-        };
-        let Some(region) = shared.region().cloned() else {
+        let mut options = options.clone();
+        options.region = options.region.or_else(|| address.region.clone());
+        let client = new_client(feed, &options, address.origin.as_deref()).await?;
+        let Some(region) = client.config().region() else {
             return Err(FeedError::fatal(
                 feed,
                 "no AWS region is known; set `region` or AWS_REGION",
             ));
         };
-        if let (None, Some(origin)) = (shared.endpoint_url(), &address.origin) {
-            shared = shared.into_builder().endpoint_url(origin).build();
-        }
-        // Set here and not on the loader, so that STS and SSO keep their own endpoints and retries.
-        let mut config =
-            aws_sdk_sqs::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
-        if let Some(endpoint) = &options.endpoint {
-            config = config.endpoint_url(endpoint);
-        }
+        options.region = Some(region.to_string());
         Ok(Self {
-            client: Client::from_conf(config.build()),
             feed: Arc::clone(feed),
-            width: Width::new(MAX_CALLS / 8, MAX_CALLS),
+            call_limit: CallLimit::new(MAX_CALLS / 8, MAX_CALLS),
             place: match options.endpoint.as_ref().or(address.origin.as_ref()) {
-                Some(endpoint) => format!("at {endpoint}"),
+                Some(endpoint) => format!("at {}", address::origin_of(endpoint)),
                 None => format!("in {region}"),
             },
+            client: Mutex::new(Arc::new(client)),
+            options,
+            origin: address.origin.clone(),
             has_answered: AtomicBool::new(false),
         })
     }
 
-    /// Makes one attempt, and abandons it after `limit`.
-    pub async fn call<T, E>(
+    /// Makes one attempt, and abandons it after `limit`. If it failed for its
+    /// credentials, they are loaded afresh for one more, since they may have been rotated.
+    pub async fn call<T, E, F>(
         &self,
         action: &str,
         limit: Duration,
-        request: impl Future<Output = Result<T, SdkError<E>>>,
-    ) -> Result<T, Fault>
+        request: impl Fn(&Client) -> F,
+    ) -> Result<T, CallError>
     where
+        F: Future<Output = Result<T, SdkError<E>>>,
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let (remedy, why) = match timeout(limit, unlogged(request)).await {
-            Ok(Ok(output)) => {
-                self.has_answered.store(true, Ordering::Relaxed);
-                return Ok(output);
+        let mut may_reload = true;
+        let (remedy, why) = loop {
+            let client = Arc::clone(&*self.client.lock().await);
+            // The SDK's futures are large.
+            let (remedy, why) = match timeout(limit, unlogged(Box::pin(request(&client)))).await {
+                Ok(Ok(output)) => {
+                    self.has_answered.store(true, Ordering::Relaxed);
+                    return Ok(output);
+                }
+                Ok(Err(error)) if errors::is_missing_queue(&error) => {
+                    return Err(CallError::NoQueue);
+                }
+                Ok(Err(error)) => {
+                    let has_answered = self.has_answered.load(Ordering::Relaxed);
+                    let (remedy, why) = errors::of_call(&error, has_answered);
+                    // Credentials that were refused on their first use have only just been read.
+                    may_reload &= errors::is_about_credentials(&error)
+                        && (has_answered || remedy == Remedy::Retry);
+                    (remedy, why)
+                }
+                Err(_) => {
+                    break (
+                        Remedy::Retry,
+                        format!("no answer within {} s", limit.as_secs()),
+                    );
+                }
+            };
+            if !std::mem::take(&mut may_reload) || self.replace(&client).await.is_err() {
+                break (remedy, why);
             }
-            Ok(Err(error)) if errors::is_missing_queue(&error) => return Err(Fault::NoQueue),
-            Ok(Err(error)) => errors::of_call(&error, self.has_answered.load(Ordering::Relaxed)),
-            Err(_) => (
-                Remedy::Retry,
-                format!("no answer within {} s", limit.as_secs()),
-            ),
         };
         let message = format_args!("sqs:{action} failed {}: {why}", self.place);
-        Err(Fault::Other(FeedError::new(remedy, &self.feed, message)))
+        Err(CallError::Other(FeedError::new(
+            remedy, &self.feed, message,
+        )))
+    }
+
+    /// A client reads AWS's config files only once, so new keys need a new client.
+    async fn replace(&self, stale: &Arc<Client>) -> Result<(), FeedError> {
+        let mut client = self.client.lock().await;
+        if Arc::ptr_eq(&client, stale) {
+            *client =
+                Arc::new(new_client(&self.feed, &self.options, self.origin.as_deref()).await?);
+        }
+        Ok(())
     }
 
     pub fn missing(&self, queue: &str) -> FeedError {
@@ -130,6 +144,48 @@ impl Api {
         );
         FeedError::fatal(&self.feed, message)
     }
+}
+
+async fn new_client(
+    feed: &str,
+    options: &SqsOptions,
+    origin: Option<&str>,
+) -> Result<Client, FeedError> {
+    // STS, SSO and sign-in use this HTTP client too.
+    let mut loader = aws_config::defaults(BehaviorVersion::latest())
+        .http_client(http_client().map_err(|why| FeedError::fatal(feed, why))?)
+        .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT).build())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+    if let Some(region) = &options.region {
+        loader = loader.region(Region::new(region.clone()));
+    }
+    if let Some(profile) = &options.profile {
+        loader = loader.profile_name(profile);
+    }
+    if let Some((id, secret)) = &options.access_key {
+        let secret = secret.expose().map_err(|why| FeedError::fatal(feed, why))?;
+        loader = loader.credentials_provider(Credentials::new(id, secret, None, None, "feedmill"));
+    }
+    let Ok(mut shared) = timeout(CALL_TIMEOUT, unlogged(Box::pin(loader.load()))).await else {
+        return Err(FeedError::retry(
+            feed,
+            "timed out looking for the AWS region; set `region`",
+        ));
+    };
+    if let (None, Some(origin)) = (shared.endpoint_url(), origin) {
+        shared = shared.into_builder().endpoint_url(origin).build();
+    }
+    // Set here and not on the loader, so that STS and SSO keep their own endpoints and retries.
+    let mut config =
+        aws_sdk_sqs::config::Builder::from(&shared).retry_config(RetryConfig::disabled());
+    if let Some(endpoint) = &options.endpoint {
+        config = config.endpoint_url(endpoint);
+    }
+    if options.endpoint.is_some() || origin.is_some() {
+        // The SDK refuses these two together with an endpoint that it did not choose.
+        config = config.use_fips(false).use_dual_stack(false);
+    }
+    Ok(Client::from_conf(config.build()))
 }
 
 /// Waits before another try. False once `tries` is enough.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_sdk_sqs::error::BuildError;
+use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::{
     BatchResultErrorEntry, ChangeMessageVisibilityBatchRequestEntry, DeleteMessageBatchRequestEntry,
 };
@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::Instant;
 
-use super::api::{PATIENCE, pause_after};
+use super::api::{CALL_TIMEOUT, pause_after};
 use super::errors;
 use super::queue::{Queue, seconds};
 use crate::feed::{Failures, FeedError, Remedy};
@@ -41,14 +41,14 @@ where
     let mut running = FuturesUnordered::new();
     let mut failures = Failures::new();
     loop {
-        let room = queue.width().get().saturating_sub(running.len());
+        let room = queue.call_limit().get().saturating_sub(running.len());
         for chunk in waiting.by_ref().take(room) {
             let (began, answer) = (Instant::now(), call(chunk));
             running.push(async move { (chunk, began, answer.await) });
         }
         match running.next().await {
             Some((chunk, began, Ok(answer))) => {
-                queue.width().observe(began.elapsed());
+                queue.call_limit().observe(began.elapsed());
                 failures.extend(
                     chunk
                         .iter()
@@ -56,7 +56,7 @@ where
                 );
             }
             Some((chunk, _, Err(error))) => {
-                queue.width().set(queue.width().get() / 2);
+                queue.call_limit().set(queue.call_limit().get() / 2);
                 let unsent = waiting.by_ref().flatten();
                 failures.extend(chunk.iter().chain(unsent).map(|&(i, _)| (i, error.clone())));
             }
@@ -99,10 +99,10 @@ impl Answer {
 /// The result of a bulk call of `total` entries: an error if one is fatal, or
 /// if nothing at all got through, and else the failures in order.
 pub(super) fn outcome(mut failures: Failures, total: usize) -> Result<Failures, FeedError> {
-    let all_wait = failures.len() == total && failures.iter().all(is_passing);
+    let all_transient = failures.len() == total && failures.iter().all(is_transient);
     if let Some((_, error)) = failures
         .iter()
-        .find(|(_, error)| all_wait || error.is_fatal())
+        .find(|(_, error)| all_transient || error.is_fatal())
     {
         return Err(error.clone());
     }
@@ -110,26 +110,16 @@ pub(super) fn outcome(mut failures: Failures, total: usize) -> Result<Failures, 
     Ok(failures)
 }
 
-pub(super) fn is_passing((_, error): &(usize, FeedError)) -> bool {
+pub(super) fn is_transient((_, error): &(usize, FeedError)) -> bool {
     error.remedy() == Remedy::Retry
 }
 
 /// Keeps in `entries` those that are worth another try, and returns the other failures.
-pub(super) fn keep_passing<T>(entries: &mut Vec<(usize, T)>, failures: Failures) -> Failures {
-    let (passing, lasting): (Failures, Failures) = failures.into_iter().partition(is_passing);
-    let again: foldhash::HashSet<_> = passing.iter().map(|(index, _)| *index).collect();
+pub(super) fn keep_transient<T>(entries: &mut Vec<(usize, T)>, failures: Failures) -> Failures {
+    let (transient, permanent): (Failures, Failures) = failures.into_iter().partition(is_transient);
+    let again: foldhash::HashSet<_> = transient.iter().map(|(index, _)| *index).collect();
     entries.retain(|(index, _)| again.contains(index));
-    lasting
-}
-
-pub(super) fn build<T>(
-    queue: &Queue,
-    entries: impl Iterator<Item = Result<T, BuildError>>,
-) -> Result<Option<Vec<T>>, FeedError> {
-    let entries = entries.collect::<Result<_, _>>();
-    entries
-        .map(Some)
-        .map_err(|why| FeedError::fatal(queue.feed(), why))
+    permanent
 }
 
 pub(super) async fn delete(queue: &Queue, handles: &[Handle]) -> Failures {
@@ -140,17 +130,19 @@ pub(super) async fn delete(queue: &Queue, handles: &[Handle]) -> Failures {
 }
 
 async fn delete_ten(queue: &Queue, handles: &[Handle]) -> Result<Answer, FeedError> {
-    let entries = handles.iter().map(|(index, handle)| {
+    let entry = |(index, handle): &Handle| {
         DeleteMessageBatchRequestEntry::builder()
             .id(index.to_string())
             .receipt_handle(handle)
             .build()
-    });
-    let request = queue.client().delete_message_batch().queue_url(&*queue.url);
-    let request = request.set_entries(build(queue, entries)?);
-    let answer = queue
-        .call("DeleteMessage", PATIENCE, request.send())
-        .await?;
+    };
+    let request = |client: &Client| {
+        let request = client.delete_message_batch().queue_url(&*queue.url);
+        request
+            .set_entries(Some(handles.iter().flat_map(entry).collect()))
+            .send()
+    };
+    let answer = queue.call("DeleteMessage", CALL_TIMEOUT, request).await?;
     Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
 }
 
@@ -162,37 +154,40 @@ pub(super) async fn hide(queue: &Queue, handles: &[Handle], time: Duration) -> F
     .await
 }
 
-/// As [`hide`], for messages that no pipeline holds, so that none would try again.
-pub(super) async fn hide_insistently(
+/// As [`hide`], with retries, for messages that no pipeline holds and so none would retry.
+pub(super) async fn hide_with_retries(
     queue: &Queue,
     mut handles: Vec<Handle>,
     time: Duration,
 ) -> Failures {
-    let (mut lasting, mut tries) = (Failures::new(), 0);
+    let (mut permanent, mut tries) = (Failures::new(), 0);
     loop {
         let failures = hide(queue, &handles, time).await;
-        if !failures.iter().any(is_passing) || !pause_after(&mut tries).await {
-            return [lasting, failures].concat();
+        if !failures.iter().any(is_transient) || !pause_after(&mut tries).await {
+            return [permanent, failures].concat();
         }
-        lasting.extend(keep_passing(&mut handles, failures));
+        permanent.extend(keep_transient(&mut handles, failures));
     }
 }
 
 async fn hide_ten(queue: &Queue, handles: &[Handle], time: Duration) -> Result<Answer, FeedError> {
-    let entries = handles.iter().map(|(index, handle)| {
+    let entry = |(index, handle): &Handle| {
         ChangeMessageVisibilityBatchRequestEntry::builder()
             .id(index.to_string())
             .receipt_handle(handle)
             .visibility_timeout(seconds(time))
             .build()
-    });
-    let request = queue
-        .client()
-        .change_message_visibility_batch()
-        .queue_url(&*queue.url);
-    let request = request.set_entries(build(queue, entries)?);
+    };
+    let request = |client: &Client| {
+        let request = client
+            .change_message_visibility_batch()
+            .queue_url(&*queue.url);
+        request
+            .set_entries(Some(handles.iter().flat_map(entry).collect()))
+            .send()
+    };
     let answer = queue
-        .call("ChangeMessageVisibility", PATIENCE, request.send())
+        .call("ChangeMessageVisibility", CALL_TIMEOUT, request)
         .await?;
     Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
 }

@@ -8,8 +8,11 @@ use aws_sdk_sqs::types::BatchResultErrorEntry;
 use crate::feed::{FeedError, Remedy};
 
 /// Parts of the codes that blame the caller, and yet pass with time.
-const PASSING: [&str; 6] = [
+const TRANSIENT: [&str; 9] = [
     "Throttl",
+    "RequestLimitExceeded",
+    "RequestTimeout",
+    "PriorRequestNotComplete",
     "OverLimit",
     "ExpiredToken",
     "RequestExpired",
@@ -24,9 +27,16 @@ const BAD_KEY: [&str; 5] = [
     "InvalidSecurity",
     "MissingAuthenticationToken",
 ];
+/// Parts of the other codes with which STS, SSO and sign-in refuse to give credentials.
+const LOGIN_REFUSED: [&str; 4] = [
+    "AccessDenied",
+    "Unauthorized",
+    "RegionDisabled",
+    "ValidationError",
+];
 
 /// A failed call. Only the caller knows whether a missing queue is an error.
-pub(super) enum Fault {
+pub(super) enum CallError {
     NoQueue,
     Other(FeedError),
 }
@@ -38,6 +48,25 @@ pub(super) fn is_missing_queue(error: &SdkError<impl ProvideErrorMetadata>) -> b
     )
 }
 
+/// Whether other credentials might succeed.
+pub(super) fn is_about_credentials<E>(error: &SdkError<E>) -> bool
+where
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    match error.code() {
+        Some(code) => code.contains("ExpiredToken") || mentions(code, &BAD_KEY),
+        None => causes(error)
+            .iter()
+            .any(|cause| cause.contains("credential")),
+    }
+}
+
+/// The SDK exports no types for these, so they are known by their text.
+fn causes(error: &dyn Error) -> Vec<String> {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.map(ToString::to_string).collect()
+}
+
 pub(super) fn of_call<E>(error: &SdkError<E>, has_answered: bool) -> (Remedy, String)
 where
     E: ProvideErrorMetadata + Error + 'static,
@@ -45,29 +74,36 @@ where
     if let Some(response) = error.raw_response() {
         return of_answer(response.status().as_u16(), error.code(), error.message());
     }
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let causes: Vec<_> = causes.map(ToString::to_string).collect();
+    let causes = causes(error);
     let cause = first_line(
         causes
             .last()
             .map_or("the request timed out", String::as_str),
     );
-    // The SDK exports no types for these, so they are known by their text.
-    let any = |parts| causes.iter().any(|cause| mentions(cause, parts));
+    let any = |parts: &[&str]| causes.iter().any(|cause| mentions(cause, parts));
     if any(&["invalid peer certificate"]) {
         let cure = "install CA certificates, or name a file of them in SSL_CERT_FILE";
         (
             Remedy::GiveUp,
             format!("the server's certificate is not trusted ({cause}); {cure}"),
         )
+    } else if let Some(code) = BAD_KEY.iter().find(|code| any(&[code])) {
+        (Remedy::GiveUp, refused_key(code))
+    } else if any(&LOGIN_REFUSED) {
+        let cure = "check the role's trust policy and the profile, or log in again";
+        (
+            Remedy::GiveUp,
+            format!("AWS refused to give credentials ({cause}); {cure}"),
+        )
     } else if !has_answered
         && any(&[
             "no credentials found",
             "provider was not enabled",
             "not properly configured",
+            "failed to read `",
         ])
     {
-        let cure = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `profile`, or give the machine a role";
+        let cure = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `profile`, or log in, or give the machine a role";
         (
             Remedy::GiveUp,
             format!("there are no usable AWS credentials ({cause}); {cure}"),
@@ -93,22 +129,23 @@ fn of_answer(status: u16, code: Option<&str>, message: Option<&str>) -> (Remedy,
             remedy,
             format!("the answer, with HTTP status {status}, is cut off or is not SQS's"),
         ),
-        Some(code) if mentions(code, &PASSING) => (Remedy::Retry, describe(code, message)),
-        // AWS's message quotes the signed request, with its session token.
-        Some(code) if mentions(code, &BAD_KEY) => (
-            remedy,
-            format!(
-                "the credentials were refused ({}); check the key, the profile and this machine's clock",
-                first_line(code)
-            ),
-        ),
+        Some(code) if mentions(code, &TRANSIENT) => (Remedy::Retry, describe(code, message)),
+        Some(code) if mentions(code, &BAD_KEY) => (remedy, refused_key(code)),
         Some(code) => (remedy, describe(code, message)),
     }
 }
 
+/// Leaves out AWS's message, which quotes the signed request with its session token.
+fn refused_key(code: &str) -> String {
+    format!(
+        "the credentials were refused ({}); check the key, the profile and this machine's clock",
+        first_line(code)
+    )
+}
+
 /// Classes one failed entry of a batch that SQS answered with 200.
 pub(super) fn of_entry(entry: &BatchResultErrorEntry) -> (Remedy, String) {
-    let remedy = if mentions(&entry.code, &PASSING) {
+    let remedy = if mentions(&entry.code, &TRANSIENT) {
         Remedy::Retry
     } else if mentions(&entry.code, &["AccessDenied", "KMS", "Kms"]) {
         Remedy::GiveUp
@@ -154,6 +191,7 @@ mod tests {
             (403, Some("RequestThrottled"), Remedy::Retry),
             (400, Some("KMS.ThrottlingException"), Remedy::Retry),
             (403, Some("ExpiredToken"), Remedy::Retry),
+            (400, Some("RequestTimeout"), Remedy::Retry),
             (500, Some("InternalError"), Remedy::Retry),
             (429, None, Remedy::Retry),
             (200, None, Remedy::Retry),

@@ -3,9 +3,10 @@
 //! feedmill writes `v=1 run=ID started=TIME`. A value that does not begin with
 //! `v=` is a run's id as it stands, so any producer can write one.
 
+use aws_sdk_sqs::Client;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::api::{PATIENCE, pause_after};
+use super::api::{CALL_TIMEOUT, pause_after};
 use super::queue::Queue;
 use crate::feed::{FeedError, Marker, Remedy};
 
@@ -21,9 +22,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'@');
 
 pub(super) async fn read(queue: &Queue) -> Result<Option<Marker>, FeedError> {
-    let request = queue.client().list_queue_tags().queue_url(&*queue.url);
-    let answer =
-        patiently(|| queue.call("ListQueueTags", PATIENCE, request.clone().send())).await?;
+    let request = |client: &Client| client.list_queue_tags().queue_url(&*queue.url).send();
+    let answer = with_retries(|| queue.call("ListQueueTags", CALL_TIMEOUT, request)).await?;
     let value = answer.tags().and_then(|tags| tags.get(TAG));
     value.map(|value| parse(value)).transpose().map_err(|why| {
         let why =
@@ -34,12 +34,14 @@ pub(super) async fn read(queue: &Queue) -> Result<Option<Marker>, FeedError> {
 
 pub(super) async fn write(queue: &Queue, marker: Option<&Marker>) -> Result<(), FeedError> {
     let Some(marker) = marker else {
-        let request = queue
-            .client()
-            .untag_queue()
-            .queue_url(&*queue.url)
-            .tag_keys(TAG);
-        return patiently(|| queue.call("UntagQueue", PATIENCE, request.clone().send()))
+        let request = |client: &Client| {
+            client
+                .untag_queue()
+                .queue_url(&*queue.url)
+                .tag_keys(TAG)
+                .send()
+        };
+        return with_retries(|| queue.call("UntagQueue", CALL_TIMEOUT, request))
             .await
             .map(drop);
     };
@@ -50,25 +52,27 @@ pub(super) async fn write(queue: &Queue, marker: Option<&Marker>) -> Result<(), 
         );
         return Err(FeedError::fatal(queue.feed(), why));
     }
-    let request = queue
-        .client()
-        .tag_queue()
-        .queue_url(&*queue.url)
-        .tags(TAG, value);
-    patiently(|| queue.call("TagQueue", PATIENCE, request.clone().send()))
+    let request = |client: &Client| {
+        client
+            .tag_queue()
+            .queue_url(&*queue.url)
+            .tags(TAG, &value)
+            .send()
+    };
+    with_retries(|| queue.call("TagQueue", CALL_TIMEOUT, request))
         .await
         .map(drop)
 }
 
 /// A whole account shares 30 tagging calls a second, so being throttled is routine.
-async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, FeedError>
+async fn with_retries<T, F>(call: impl Fn() -> F) -> Result<T, FeedError>
 where
     F: Future<Output = Result<T, FeedError>>,
 {
     let (began, mut tries) = (tokio::time::Instant::now(), 0);
     loop {
         match call().await {
-            Err(error) if error.remedy() == Remedy::Retry && began.elapsed() < PATIENCE / 2 => {
+            Err(error) if error.remedy() == Remedy::Retry && began.elapsed() < CALL_TIMEOUT / 2 => {
                 if !pause_after(&mut tries).await {
                     return Err(error);
                 }

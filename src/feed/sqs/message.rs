@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use crate::feed::packed::{self, KEY_HEADER};
+use crate::unit::headers::{DEDUPLICATION_HEADER, TRACE_HEADER};
 use crate::unit::{HeaderValue, Unit, UnitId};
 
 /// The most bytes in a message, and in a batch of them.
@@ -16,14 +17,25 @@ pub(super) const MAX_BYTES: usize = 1 << 20;
 const MAX_ATTRIBUTES: usize = 10;
 /// A FIFO queue wants a group even for a unit that has no key.
 const NO_KEY: &str = "feedmill-no-key";
+/// Begins the deduplication ids that feedmill makes, which are no part of a unit.
+pub(super) const OWN_ID_PREFIX: &str = "feedmill-";
+/// What a receive asks for.
+pub(super) const SYSTEM_ATTRIBUTES: [MessageSystemAttributeName; 4] = [
+    MessageSystemAttributeName::SentTimestamp,
+    MessageSystemAttributeName::MessageGroupId,
+    MessageSystemAttributeName::MessageDeduplicationId,
+    MessageSystemAttributeName::AwsTraceHeader,
+];
 
 /// A unit in a form that SQS takes, if it is small enough.
 #[derive(Debug)]
 pub(super) struct Outgoing {
     pub body: String,
     pub attributes: HashMap<String, MessageAttributeValue>,
-    /// Set on a FIFO queue.
+    /// Always set on a FIFO queue.
     pub group: Option<String>,
+    /// The system attribute `AWSTraceHeader`.
+    pub trace: Option<String>,
 }
 
 /// A message that SQS delivered.
@@ -31,6 +43,8 @@ pub(super) struct Arrival {
     pub id: String,
     pub handle: String,
     pub unit: Unit,
+    /// Why it must be dead-lettered without a try.
+    pub refused: Option<&'static str>,
 }
 
 impl Outgoing {
@@ -45,26 +59,47 @@ impl Outgoing {
     }
 }
 
-/// The unit as it is if SQS can carry that, and else packed.
-pub(super) fn encode(unit: &Unit, fifo: bool) -> Option<Outgoing> {
+/// The unit as it is if SQS can carry that, and else packed. It may be over `max_bytes`,
+/// but not because of anything that could be left out.
+pub(super) fn encode(unit: &Unit, fifo: bool, max_bytes: usize) -> Option<Outgoing> {
     let key = unit.key.as_deref();
-    let group = fifo.then(|| group_of(key));
-    let plain = (!packed::looks_packed(unit) && unit.headers.get(KEY_HEADER).is_none())
-        .then(|| carry(unit, key.filter(|&key| group.as_deref() != Some(key))));
-    let (body, attributes) = plain
-        .flatten()
-        .or_else(|| carry(&packed::pack(unit), None))?;
-    Some(Outgoing {
-        body,
-        attributes,
-        group,
-    })
+    let group = group_of(key);
+    let key_is_group = key == Some(&group);
+    let trace = unit
+        .headers
+        .text(TRACE_HEADER)
+        .filter(|text| is_trace_header(text));
+    let fits = |message: &Outgoing| message.size() <= max_bytes;
+    let plain = |unit: &Unit| {
+        let message = to_message(unit, key.filter(|_| !key_is_group), trace)?;
+        let has_optional = message
+            .attributes
+            .keys()
+            .any(|name| packed::is_optional(name));
+        (!has_optional || fits(&message)).then_some(message)
+    };
+    let may_be_plain = !packed::looks_packed(unit) && unit.headers.get(KEY_HEADER).is_none();
+    let mut message = match may_be_plain.then(|| packed::fit(unit, plain)).flatten() {
+        // Consumers of a standard queue may look for the key in its attribute.
+        Some(mut message) if key_is_group && !fifo && message.attributes.len() < MAX_ATTRIBUTES => {
+            message
+                .attributes
+                .insert(KEY_HEADER.into(), attribute(&group.as_str().into())?);
+            if !fits(&message) {
+                message.attributes.remove(KEY_HEADER);
+            }
+            message
+        }
+        Some(message) => message,
+        None => to_message(&packed::pack(unit), None, None)?,
+    };
+    message.group = (fifo || key_is_group).then_some(group);
+    message.trace = trace.map(str::to_owned);
+    Some(message)
 }
 
-fn carry(
-    unit: &Unit,
-    key: Option<&str>,
-) -> Option<(String, HashMap<String, MessageAttributeValue>)> {
+/// `None` if SQS would refuse or change anything. `trace` travels outside the attributes.
+fn to_message(unit: &Unit, key: Option<&str>, trace: Option<&str>) -> Option<Outgoing> {
     let body = str::from_utf8(&unit.body)
         .ok()
         .filter(|body| is_text(body))?;
@@ -73,6 +108,7 @@ fn carry(
     for (name, value) in unit
         .headers
         .iter()
+        .filter(|(name, _)| trace.is_none() || *name != TRACE_HEADER)
         .chain(key.iter().map(|key| (KEY_HEADER, key)))
     {
         let fits = attributes.len() < MAX_ATTRIBUTES && is_name(name);
@@ -84,7 +120,29 @@ fn carry(
             return None;
         }
     }
-    Some((body.to_owned(), attributes))
+    Some(Outgoing {
+        body: body.to_owned(),
+        attributes,
+        group: None,
+        trace: None,
+    })
+}
+
+/// SQS refuses a message whose `AWSTraceHeader` is not in X-Ray's form,
+/// so any other text travels as an ordinary attribute.
+fn is_trace_header(text: &str) -> bool {
+    let is_hex =
+        |text: &str, length| text.len() == length && text.bytes().all(|b| b.is_ascii_hexdigit());
+    let is_field = |field: &str| match field.split_once('=') {
+        Some(("Root", id)) => {
+            let parts = id.strip_prefix("1-").and_then(|id| id.split_once('-'));
+            parts.is_some_and(|(time, random)| is_hex(time, 8) && is_hex(random, 24))
+        }
+        Some(("Parent", id)) => is_hex(id, 16),
+        Some((_, value)) => !value.is_empty() && field.bytes().all(|b| b.is_ascii_graphic()),
+        None => false,
+    };
+    text.len() <= 256 && text.contains("Root=") && text.split(';').all(is_field)
 }
 
 fn attribute(value: &HeaderValue) -> Option<MessageAttributeValue> {
@@ -143,13 +201,27 @@ pub(super) fn decode(message: Message, fifo: bool) -> Option<Arrival> {
         .and_then(|ms| ms.parse().ok());
     let group = system.remove(&MessageSystemAttributeName::MessageGroupId);
 
-    let mut attributes: Vec<_> = message.message_attributes.into_iter().flatten().collect();
-    attributes.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut unit = Unit::new(message.body.unwrap_or_default());
-    unit.headers = attributes
-        .into_iter()
+    let attributes = message.message_attributes.into_iter().flatten();
+    let mut headers: Vec<_> = attributes
         .map(|(name, value)| (name, header(value)))
         .collect();
+    let trace = system.remove(&MessageSystemAttributeName::AwsTraceHeader);
+    let deduplication_id = system
+        .remove(&MessageSystemAttributeName::MessageDeduplicationId)
+        .filter(|id| !id.starts_with(OWN_ID_PREFIX));
+    for (name, text) in [
+        (TRACE_HEADER, trace),
+        (DEDUPLICATION_HEADER, deduplication_id),
+    ] {
+        if let Some(text) = text
+            && !headers.iter().any(|(other, _)| other == name)
+        {
+            headers.push((name.into(), text.into()));
+        }
+    }
+    headers.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let mut unit = Unit::new(message.body.unwrap_or_default());
+    unit.headers = headers.into_iter().collect();
     unit.id = Some(UnitId::new(id.as_str()));
     unit.timestamp = sent.and_then(|ms| Timestamp::from_millisecond(ms).ok());
 
@@ -162,7 +234,12 @@ pub(super) fn decode(message: Message, fifo: bool) -> Option<Arrival> {
         unit.key = group.filter(|group| group != NO_KEY).map(Into::into);
     }
     packed::unpack(&mut unit);
-    Some(Arrival { id, handle, unit })
+    Some(Arrival {
+        id,
+        handle,
+        unit,
+        refused: None,
+    })
 }
 
 /// A number stays text unless it is an integer that would be written the same again.
@@ -185,8 +262,7 @@ mod tests {
     use super::*;
     use crate::feed::packed::PACKED_HEADER;
 
-    fn deliver(sent: Outgoing) -> Unit {
-        let fifo = sent.group.is_some();
+    fn deliver(sent: Outgoing, fifo: bool) -> Unit {
         let group = sent
             .group
             .map(|group| [(MessageSystemAttributeName::MessageGroupId, group)].into());
@@ -204,7 +280,7 @@ mod tests {
     }
 
     fn is_packed(unit: &Unit) -> bool {
-        encode(unit, false)
+        encode(unit, false, MAX_BYTES)
             .unwrap()
             .attributes
             .contains_key(PACKED_HEADER)
@@ -225,7 +301,7 @@ mod tests {
             Unit::new("\0"),
             Unit::new("\u{FFFE}"),
             Unit::new(&b"\xff"[..]),
-            ten.with_key("k"),
+            ten.with_key("no group"),
         ] {
             assert!(is_packed(&unit));
         }
@@ -254,10 +330,10 @@ mod tests {
 
     #[test]
     fn on_a_fifo_queue_an_attribute_cannot_take_a_unit_out_of_its_group() {
-        let mut sent = encode(&Unit::new("x").with_key("other"), false).unwrap();
+        let mut sent = encode(&Unit::new("x").with_key("other"), false, MAX_BYTES).unwrap();
         sent.group = Some("group".into());
         assert_eq!(
-            deliver(sent),
+            deliver(sent, true),
             Unit::new("x")
                 .with_key("group")
                 .with_header(KEY_HEADER, "other")
@@ -282,7 +358,7 @@ mod tests {
                 key: key.map(Into::into),
                 ..Unit::new(body)
             };
-            prop_assert_eq!(deliver(encode(&unit, fifo).unwrap()), unit);
+            prop_assert_eq!(deliver(encode(&unit, fifo, MAX_BYTES).unwrap(), fifo), unit);
         }
     }
 }

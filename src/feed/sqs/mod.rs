@@ -5,16 +5,18 @@
 mod address;
 mod api;
 mod batch;
+mod call_limit;
 mod errors;
 mod held;
 mod marker;
 mod message;
+mod options;
 mod peek;
 mod publisher;
 mod queue;
 mod reader;
 mod settler;
-mod width;
+mod undecodable;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -35,7 +37,9 @@ use super::{
     Depth, Durable, Feed, FeedError, Lag, Limits, Marker, Publisher, Shortfall, Subscribe,
     Subscription, Terms,
 };
-use crate::{Secret, Unit};
+use crate::Unit;
+
+pub use self::options::SqsOptions;
 
 /// SQS hides a message for 12 hours in all and refuses a request for more,
 /// so a lease must leave room to be renewed.
@@ -43,39 +47,6 @@ const MAX_LEASE: Duration = Duration::from_hours(6);
 /// The rest of the 12 hours is for the time that the unit has been held.
 const MAX_DELAY: Duration = Duration::from_hours(11);
 const MAX_IN_FLIGHT: usize = 120_000;
-
-/// Which queue an [`Sqs`] feed uses, and how to reach it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct SqsOptions {
-    /// The queue's name or URL. A name that ends in `.fifo` is a FIFO queue.
-    pub queue: String,
-    /// Overrides the region of the queue's URL, the environment and the profile.
-    pub region: Option<String>,
-    /// Where to send requests, in place of AWS's public endpoint.
-    pub endpoint: Option<String>,
-    /// The profile to read in AWS's config files.
-    pub profile: Option<String>,
-    /// Create the queue if it is missing.
-    pub create: bool,
-    /// An access key's id and secret, in place of the AWS SDK's usual chain.
-    /// The secret is read once.
-    pub access_key: Option<(String, Secret)>,
-}
-
-impl SqsOptions {
-    /// An existing queue, reached the way the environment says.
-    pub fn new(queue: impl Into<String>) -> Self {
-        Self {
-            queue: queue.into(),
-            region: None,
-            endpoint: None,
-            profile: None,
-            create: false,
-            access_key: None,
-        }
-    }
-}
 
 /// An SQS queue, standard or FIFO.
 ///
@@ -130,7 +101,7 @@ impl Sqs {
 
     /// The queue, for a call that only reads and so creates nothing.
     async fn existing(&self) -> Result<Option<Queue>, FeedError> {
-        let seen = lock(&self.seen).clone();
+        let seen = self.seen().clone();
         if seen.is_some() {
             Ok(seen)
         } else {
@@ -140,14 +111,19 @@ impl Sqs {
 
     async fn open(&self) -> Result<Queue, FeedError> {
         if let Some(queue) = self.find().await? {
+            queue.validate()?;
             return Ok(queue);
         }
         let (api, address) = self.locate().await?;
         Ok(self.remember(Queue::create(api, &address).await?))
     }
 
+    fn seen(&self) -> MutexGuard<'_, Option<Queue>> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn remember(&self, queue: Queue) -> Queue {
-        lock(&self.seen).insert(queue).clone()
+        self.seen().insert(queue).clone()
     }
 }
 
@@ -171,6 +147,7 @@ impl Feed for Sqs {
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         let queue = self.open().await?;
+        queue.warn_of_low_receive_count();
         let lease = request
             .durable
             .lease
@@ -178,8 +155,12 @@ impl Feed for Sqs {
         let lease = Duration::from_secs(queue::seconds(lease).unsigned_abs().into());
         let held = Arc::new(Held::new(lease));
         Ok(Some(Subscription {
-            reader: Box::new(SqsReader::new(queue.clone(), Arc::clone(&held))),
-            settler: Arc::new(SqsSettler { queue, held }),
+            reader: Box::new(SqsReader::new(
+                queue.clone(),
+                Arc::clone(&held),
+                request.hold,
+            )),
+            settler: Arc::new(SqsSettler::new(queue, held)),
             limits: Limits {
                 lease: Some(lease),
                 max_out: Some(MAX_IN_FLIGHT),
@@ -244,7 +225,7 @@ impl Feed for Sqs {
     }
 
     async fn check(&self) -> Result<(), FeedError> {
-        self.find().await.map(drop)
+        self.find().await?.map_or(Ok(()), |queue| queue.validate())
     }
 
     async fn peek(
@@ -264,8 +245,4 @@ impl Feed for Sqs {
             None => Ok(Some(0)),
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::batch::{self, Handle, MAX_ENTRIES};
-use super::message;
 use super::queue::Queue;
 use super::reader::SHORT_WAIT;
 use crate::Unit;
@@ -23,8 +22,8 @@ type Taken = HashMap<String, String>;
 pub(super) async fn peek(queue: &Queue, visit: &mut Visit<'_>) -> Result<(), FeedError> {
     let mut taken = Taken::default();
     let shown = show(queue, visit, &mut taken).await;
-    let mut failures = batch::hide_insistently(queue, handles(&taken), Duration::ZERO).await;
-    failures.retain(|failure| batch::is_passing(failure) || failure.1.is_fatal());
+    let mut failures = batch::hide_with_retries(queue, handles(&taken), Duration::ZERO).await;
+    failures.retain(|failure| batch::is_transient(failure) || failure.1.is_fatal());
     shown.and(failures.pop().map_or(Ok(()), |(_, error)| Err(error)))
 }
 
@@ -37,12 +36,9 @@ async fn show(queue: &Queue, visit: &mut Visit<'_>, taken: &mut Taken) -> Result
             // A message whose renewal fails only comes again, and is recognised.
             batch::hide(queue, &handles(taken), LEASE).await;
         }
-        let messages = queue.receive(MAX_ENTRIES, SHORT_WAIT, LEASE).await?;
-        wanted = !messages.is_empty();
-        for arrival in messages
-            .into_iter()
-            .filter_map(|m| message::decode(m, queue.is_fifo()))
-        {
+        let arrivals = queue.receive(MAX_ENTRIES, SHORT_WAIT, LEASE).await?;
+        wanted = !arrivals.is_empty();
+        for arrival in arrivals {
             if taken.insert(arrival.id, arrival.handle).is_none() && wanted {
                 wanted = visit(arrival.unit);
             }

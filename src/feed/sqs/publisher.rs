@@ -4,20 +4,23 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::{
+    MessageSystemAttributeNameForSends, MessageSystemAttributeValue, SendMessageBatchRequestEntry,
+};
 use foldhash::HashMap;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::api::pause_after;
 use super::batch::{self, Answer, MAX_ENTRIES};
-use super::message::{self, Outgoing};
+use super::message::{self, OWN_ID_PREFIX, Outgoing};
 use super::queue::Queue;
 use crate::Unit;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
 
 /// Longer than for other calls, since each may have a mebibyte to upload.
-const SEND_LIMIT: Duration = Duration::from_secs(20);
+const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 /// Some servers that speak SQS's protocol cap a batch where AWS once did.
 const SAFE_BATCH_BYTES: usize = 256 << 10;
 
@@ -27,28 +30,28 @@ type Entry = (usize, Outgoing);
 pub(super) struct SqsPublisher {
     queue: Queue,
     /// Makes overlapping calls on a FIFO queue take effect in the order they began.
-    turn: Mutex<()>,
+    order: Mutex<()>,
 }
 
 #[async_trait]
 impl Publisher for SqsPublisher {
     async fn publish(&self, units: &[Unit]) -> Result<Failures, FeedError> {
-        let _turn = if self.queue.is_fifo() {
-            Some(self.turn.lock().await)
+        let _guard = if self.queue.is_fifo() {
+            Some(self.order.lock().await)
         } else {
             None
         };
         let (waves, mut failures) = self.plan(units);
         let call = unique();
-        let mut halt: Option<FeedError> = None;
+        let mut blocking_error: Option<FeedError> = None;
         for wave in waves {
-            if let Some(error) = &halt {
+            if let Some(error) = &blocking_error {
                 failures.extend(wave.iter().map(|(index, _)| (*index, error.clone())));
                 continue;
             }
             let failed = self.send(wave, call).await;
             // A later unit must not overtake one that the caller will publish again.
-            halt = failed
+            blocking_error = failed
                 .iter()
                 .map(|(_, error)| error)
                 .find(|e| e.remedy() != Remedy::Skip)
@@ -63,7 +66,7 @@ impl SqsPublisher {
     pub fn new(queue: Queue) -> Self {
         Self {
             queue,
-            turn: Mutex::new(()),
+            order: Mutex::new(()),
         }
     }
 
@@ -81,7 +84,7 @@ impl SqsPublisher {
                 }
             };
             let mut wave = 0;
-            if message.group.is_some() {
+            if self.queue.is_fifo() {
                 let count = counts.entry(unit.key.as_deref()).or_default();
                 wave = std::mem::replace(count, *count + 1);
             }
@@ -96,7 +99,7 @@ impl SqsPublisher {
     fn encode(&self, unit: &Unit) -> Result<Outgoing, FeedError> {
         let limit = self.queue.max_bytes;
         let message =
-            (unit.body.len() <= limit).then(|| message::encode(unit, self.queue.is_fifo()));
+            (unit.body.len() <= limit).then(|| message::encode(unit, self.queue.is_fifo(), limit));
         match message.flatten() {
             Some(message) if message.size() <= limit => Ok(message),
             message => {
@@ -111,18 +114,18 @@ impl SqsPublisher {
 
     /// Tries again here, because only within this call do deduplication ids stay the same.
     async fn send(&self, mut wave: Vec<Entry>, call: u128) -> Failures {
-        let (mut lasting, mut tries, began) = (Failures::new(), 0, Instant::now());
+        let (mut permanent, mut tries, began) = (Failures::new(), 0, Instant::now());
         loop {
             let failures = batch::run(&self.queue, self.chunks(&wave), |chunk| {
                 self.send_ten(chunk, call)
             })
             .await;
-            let worth_it =
-                failures.iter().any(batch::is_passing) && began.elapsed() < SEND_LIMIT * 3 / 2;
-            if !worth_it || !pause_after(&mut tries).await {
-                return [lasting, failures].concat();
+            let should_retry =
+                failures.iter().any(batch::is_transient) && began.elapsed() < SEND_TIMEOUT * 3 / 2;
+            if !should_retry || !pause_after(&mut tries).await {
+                return [permanent, failures].concat();
             }
-            lasting.extend(batch::keep_passing(&mut wave, failures));
+            permanent.extend(batch::keep_transient(&mut wave, failures));
         }
     }
 
@@ -143,31 +146,38 @@ impl SqsPublisher {
     }
 
     async fn send_ten(&self, chunk: &[Entry], call: u128) -> Result<Answer, FeedError> {
-        let entries = chunk.iter().map(|(index, message)| {
-            SendMessageBatchRequestEntry::builder()
+        let entry = |(index, message): &Entry| {
+            // Never the id that the unit came with. SQS drops a message whose id it has seen in
+            // the last five minutes, and units of different queues or groups may share one.
+            let deduplication_id = || format!("{OWN_ID_PREFIX}{call:032x}-{index}");
+            let mut entry = SendMessageBatchRequestEntry::builder()
                 .id(index.to_string())
                 .message_body(&message.body)
                 .set_message_attributes(
                     Some(message.attributes.clone()).filter(|all| !all.is_empty()),
                 )
                 .set_message_group_id(message.group.clone())
-                .set_message_deduplication_id(
-                    message
-                        .group
-                        .as_ref()
-                        .map(|_| format!("{call:032x}-{index}")),
-                )
-                .build()
-        });
-        let request = self
-            .queue
-            .client()
-            .send_message_batch()
-            .queue_url(&*self.queue.url);
-        let request = request.set_entries(batch::build(&self.queue, entries)?);
+                .set_message_deduplication_id(self.queue.is_fifo().then(deduplication_id));
+            if let Some(trace) = &message.trace {
+                let value = MessageSystemAttributeValue::builder()
+                    .data_type("String")
+                    .string_value(trace);
+                entry = entry.message_system_attributes(
+                    MessageSystemAttributeNameForSends::AwsTraceHeader,
+                    value.build()?,
+                );
+            }
+            entry.build()
+        };
+        let request = |client: &Client| {
+            let request = client.send_message_batch().queue_url(&*self.queue.url);
+            request
+                .set_entries(Some(chunk.iter().flat_map(entry).collect()))
+                .send()
+        };
         let answer = self
             .queue
-            .call("SendMessage", SEND_LIMIT, request.send())
+            .call("SendMessage", SEND_TIMEOUT, request)
             .await?;
         Ok(Answer::new(answer.successful, |ok| ok.id, answer.failed))
     }

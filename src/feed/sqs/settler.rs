@@ -6,13 +6,19 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 
 use super::batch;
-use super::held::{Aim, Held};
+use super::held::{Held, Intent};
 use super::queue::Queue;
 use crate::feed::{Failures, FeedError, Receipt, Remedy, Settlement, Settler};
 
 pub(super) struct SqsSettler {
-    pub queue: Queue,
-    pub held: Arc<Held>,
+    queue: Queue,
+    held: Arc<Held>,
+}
+
+impl SqsSettler {
+    pub fn new(queue: Queue, held: Arc<Held>) -> Self {
+        Self { queue, held }
+    }
 }
 
 #[async_trait]
@@ -21,11 +27,11 @@ impl Settler for SqsSettler {
         let handles;
         let failures = match how {
             Settlement::Ack | Settlement::Terminate(_) => {
-                handles = self.held.begin(receipts, Aim::Delete);
+                handles = self.held.begin(receipts, Intent::Delete);
                 batch::delete(&self.queue, &handles).await
             }
             Settlement::GiveBack(delay) => {
-                handles = self.held.begin(receipts, Aim::GiveBack);
+                handles = self.held.begin(receipts, Intent::GiveBack);
                 batch::hide(&self.queue, &handles, *delay).await
             }
         };
@@ -44,8 +50,8 @@ impl Settler for SqsSettler {
     }
 
     async fn renew(&self, receipts: &[Receipt]) -> Result<Failures, FeedError> {
-        let handles = self.held.begin(receipts, Aim::Keep);
-        let mut failures = batch::hide(&self.queue, &handles, self.held.lease).await;
+        let handles = self.held.begin(receipts, Intent::Keep);
+        let mut failures = batch::hide(&self.queue, &handles, self.held.lease()).await;
         // A renewal that a delete or a new delivery overtook has lost no lease.
         failures.retain(|(index, error)| {
             let handle = handles.binary_search_by_key(index, |(index, _)| *index);

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::handler::{encode, reply, text};
+use crate::unit::headers::{DEDUPLICATION_HEADER, TRACE_HEADER};
 use crate::unit::{Answer, Batch, HeaderValue, Unit, Verdict, object};
 
 /// Stand-ins, since the feed need not be SQS. Event parsers want the fields to be there.
@@ -72,6 +73,16 @@ fn attributes(unit: &Unit, now: Timestamp) -> BTreeMap<&'static str, String> {
         unit.offset
             .map(|offset| ("SequenceNumber", offset.to_string())),
     );
+    for (attribute, header) in [
+        ("AWSTraceHeader", TRACE_HEADER),
+        ("MessageDeduplicationId", DEDUPLICATION_HEADER),
+    ] {
+        attributes.extend(
+            unit.headers
+                .text(header)
+                .map(|text| (attribute, text.into())),
+        );
+    }
     attributes
 }
 

@@ -1,7 +1,9 @@
 //! The SQS feed against moto, through a proxy with AWS's limits and faults.
 
 mod binary;
+mod credentials;
 mod jobs;
+mod properties;
 mod publishing;
 mod queues;
 mod reading;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::strict::{ANY, DELETE, Fault, RECEIVE, SEND, THROTTLE, When, moto};
 use super::{Queue, durable, numbered, options};
-use crate::support::{closed_port, unique};
+use crate::support::{Project, Signal, closed_port, unique};
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
@@ -55,6 +55,11 @@ async fn refused_credentials_are_fatal_and_an_outage_is_not() {
             Fault::Refuse(400, "AccessDeniedException"),
             Remedy::GiveUp,
             "sqs:GetQueueUrl",
+        ),
+        (
+            Fault::Refuse(400, "RequestTimeout"),
+            Remedy::Retry,
+            "RequestTimeout",
         ),
         (
             Fault::Refuse(503, "ServiceUnavailable"),
@@ -194,4 +199,45 @@ async fn the_proxy_refuses_what_aws_refuses_and_moto_takes() {
             "{request}"
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_queue_whose_messages_expire_during_their_delay_is_refused() {
+    let settings = json!({"DelaySeconds": "120", "MessageRetentionPeriod": "60"});
+    let queue = Queue::with(unique("sqs"), settings).await;
+    let request = feedmill::feed::Subscribe::new(durable());
+    for error in [
+        queue.feed.check().await.err(),
+        queue.feed.publisher().await.err(),
+        queue.feed.subscribe(&request).await.err(),
+    ] {
+        let error = error.unwrap();
+        assert!(
+            error.is_fatal() && error.to_string().contains("MessageRetentionPeriod (60)"),
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_redrive_policy_that_a_restart_would_trigger_is_warned_of() {
+    let target = Queue::standard().await;
+    let policy =
+        json!({"deadLetterTargetArn": target.attribute("QueueArn").await, "maxReceiveCount": 2});
+    let queue = Queue::with(unique("sqs"), json!({"RedrivePolicy": policy.to_string()})).await;
+    let project = Project::new(&format!(
+        "[feeds.orders]\nkind = 'sqs'\nqueue = '{}'\nendpoint = '{}'
+        [pipelines.load]
+        feed = 'orders'
+        dead_letters = 'discard'
+        handler = {{ kind = 'file', path = 'handled' }}",
+        queue.name,
+        queue.proxy.url()
+    ));
+    let mut worker = project.spawn(&["run"]);
+    let line = worker.event("low_receive_count").await.to_string();
+    assert!(line.contains("maxReceiveCount of 2"), "{line}");
+    worker.stop(Signal::TERM).await.exited(0);
 }

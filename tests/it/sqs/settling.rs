@@ -137,3 +137,23 @@ async fn the_longest_delay_is_one_that_sqs_accepts() {
         11 * 3600
     );
 }
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_copy_that_arrives_after_the_delete_is_deleted_and_not_handed_over() {
+    let queue = Queue::standard().await;
+    queue.publish(&numbered(1)).await;
+    let mut subscription = queue.subscribe().await;
+    let held = receipts(&take(&mut subscription, 1).await);
+    // A newer receipt exists by the time of the delete, which therefore does nothing.
+    queue.proxy.inject(RECEIVE, Fault::Duplicate, When::Always);
+    take(&mut queue.subscribe().await, 1).await;
+    let acked = subscription.settler.settle(&Settlement::Ack, &held).await;
+    assert_eq!((acked, queue.counts().await), (Ok(vec![]), (0, 1)));
+
+    let received = subscription.reader.try_receive(PLENTY).await.unwrap();
+    assert_eq!(
+        (received.deliveries.len(), queue.counts().await),
+        (0, (0, 0))
+    );
+}

@@ -13,7 +13,7 @@ use crate::support::{Finished, Process, Project};
 
 /// Puts TLS in front of `plain`. Returns its URL, and the certificate to trust.
 #[allow(deprecated, reason = "it only lacks post-quantum key exchange")]
-async fn behind_tls(plain: String) -> (String, String, AbortOnDropHandle<()>) {
+pub async fn behind_tls(plain: String) -> (String, String, AbortOnDropHandle<()>) {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
     let config =

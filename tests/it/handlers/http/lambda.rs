@@ -58,6 +58,20 @@ async fn the_event_has_the_fields_of_an_sqs_trigger() {
 }
 
 #[tokio::test]
+async fn a_trace_header_and_a_deduplication_id_are_among_a_records_attributes() {
+    let server = Server::new(|_| ok("null")).await;
+    let job = server.job(LAMBDA, "");
+    let unit = Unit::new("hello")
+        .with_header("x-amzn-trace-id", "Root=1-a-b")
+        .with_header("sqs-deduplication-id", "order-7");
+    job.publish_units(&[unit]).await;
+    job.ends(0).await;
+    let attributes = &records(&server.requests()[0])[0]["attributes"];
+    assert_eq!(attributes["AWSTraceHeader"], "Root=1-a-b");
+    assert_eq!(attributes["MessageDeduplicationId"], "order-7");
+}
+
+#[tokio::test]
 async fn only_the_records_in_batch_item_failures_come_again() {
     let server = Server::new(|request| {
         let bad = records(request)

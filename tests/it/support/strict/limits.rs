@@ -89,10 +89,19 @@ fn message(entry: &Value, fifo: bool) -> Checked<usize> {
             r##"!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~"##,
         );
         require(
-            valid || !fifo,
+            valid || (!fifo && entry[id].is_null()),
             "a FIFO message has a group and a deduplication id",
         )?;
     }
+    require(
+        fifo || entry["MessageDeduplicationId"].is_null(),
+        "only a FIFO message has a deduplication id",
+    )?;
+    let trace = &entry["MessageSystemAttributes"]["AWSTraceHeader"];
+    require(
+        trace.is_null() || text(&trace["StringValue"]).contains("Root=1-"),
+        "a trace header is in X-Ray's form",
+    )?;
     let mut size = content(text(&entry["MessageBody"]))?;
     for (count, (name, value)) in entry["MessageAttributes"]
         .as_object()

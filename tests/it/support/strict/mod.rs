@@ -6,6 +6,7 @@ mod limits;
 mod messages;
 pub mod moto;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -74,6 +75,11 @@ pub struct Strict {
 struct State {
     faults: Vec<(&'static str, Fault, When)>,
     calls: Vec<(String, Value)>,
+    /// The credential scope of each request: `KEY/DATE/REGION/sqs/aws4_request`.
+    scopes: Vec<String>,
+    /// Access keys, and the code with which each is refused.
+    revoked: HashMap<String, &'static str>,
+    rewrites: Vec<(&'static str, &'static [u8])>,
     violations: Vec<String>,
     messages: Messages,
     lag: Duration,
@@ -110,6 +116,23 @@ impl Strict {
 
     pub fn inject(&self, action: &'static str, fault: Fault, when: When) {
         self.state().faults.push((action, fault, when));
+    }
+
+    /// Refuses from now on every request that this access key has signed.
+    pub fn revoke(&self, key: &str, code: &'static str) {
+        self.state().revoked.insert(key.into(), code);
+    }
+
+    /// The access key and the region with which the last request was signed.
+    pub fn last_signature(&self) -> (String, String) {
+        let state = self.state();
+        let scope: Vec<_> = state.scopes.last().unwrap().split('/').collect();
+        (scope[0].into(), scope[2].into())
+    }
+
+    /// Replaces text in every answer with bytes that need not be JSON.
+    pub fn rewrite(&self, text: &'static str, with: &'static [u8]) {
+        self.state().rewrites.push((text, with));
     }
 
     pub fn heal(&self) {
@@ -179,7 +202,16 @@ async fn respond(
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let target = request.headers()["x-amz-target"].to_str().unwrap();
     let action = target.trim_start_matches("AmazonSQS.").to_owned();
+    let authorization = request.headers()["authorization"].to_str().unwrap();
+    let scope = authorization.split(['=', ',']).nth(1).unwrap().to_owned();
+    let (refusal, rewrites) = {
+        let mut state = state.lock().unwrap();
+        let refusal = state.revoked.get(scope.split('/').next().unwrap()).copied();
+        state.scopes.push(scope);
+        (refusal, state.rewrites.clone())
+    };
     let reply = match request.collect().await {
+        Ok(_) if let Some(code) = refusal => Reply::error(403, code, "revoked"),
         Ok(body) => {
             let request = serde_json::from_slice(&body.to_bytes()).unwrap();
             // A call goes on after its caller has hung up, as on AWS.
@@ -190,7 +222,13 @@ async fn respond(
     let response = Response::builder()
         .status(reply.status)
         .header("content-type", moto::JSON);
-    Ok(response.body(reply.body.to_string().into()).unwrap())
+    let mut body = reply.body.to_string().into_bytes();
+    for (text, with) in rewrites {
+        while let Some(at) = memchr::memmem::find(&body, text.as_bytes()) {
+            body.splice(at..at + text.len(), with.iter().copied());
+        }
+    }
+    Ok(response.body(body.into()).unwrap())
 }
 
 async fn answer(shared: Arc<Mutex<State>>, action: String, mut request: Value) -> Reply {

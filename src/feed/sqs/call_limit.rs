@@ -11,12 +11,12 @@ pub(super) const MAX_CALLS: usize = 32;
 /// A call that takes this long is queueing, on the link or at the server.
 const SLOW: Duration = Duration::from_secs(1);
 
-pub(super) struct Width {
+pub(super) struct CallLimit {
     now: AtomicUsize,
     max: usize,
 }
 
-impl Width {
+impl CallLimit {
     pub fn new(start: usize, max: usize) -> Self {
         Self {
             now: start.into(),
@@ -37,8 +37,8 @@ impl Width {
         });
     }
 
-    pub fn set(&self, width: usize) {
-        self.now.store(width.clamp(1, self.max), Relaxed);
+    pub fn set(&self, limit: usize) {
+        self.now.store(limit.clamp(1, self.max), Relaxed);
     }
 }
 
@@ -47,11 +47,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quick_calls_widen_to_the_limit_and_slow_ones_narrow_to_one() {
-        let width = Width::new(1, 8);
+    fn quick_calls_raise_the_limit_and_slow_ones_lower_it_to_one() {
+        let limit = CallLimit::new(1, 8);
         let mut after = |took| {
-            width.observe(took);
-            width.get()
+            limit.observe(took);
+            limit.get()
         };
         assert_eq!([SLOW / 50; 8].map(&mut after), [2, 3, 4, 5, 6, 7, 8, 8]);
         assert_eq!([SLOW; 4].map(&mut after), [4, 2, 1, 1]);
