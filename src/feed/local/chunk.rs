@@ -41,12 +41,12 @@ pub(super) struct Chunk {
 
 /// Packs units into chunks, in order.
 #[derive(Default)]
-pub(super) struct Packer {
+pub(super) struct ChunkWriter {
     pub chunks: Vec<Chunk>,
     details: Vec<u8>,
 }
 
-impl Packer {
+impl ChunkWriter {
     /// Adds a unit, or says why it can never be stored.
     pub fn push(&mut self, unit: &Unit) -> Result<(), String> {
         self.details.clear();
@@ -143,14 +143,14 @@ fn put_value(out: &mut Vec<u8>, value: &HeaderValue, depth: usize) -> Option<()>
 pub(super) struct Budget {
     left: Credit,
     /// The first unit is taken whatever its size.
-    untouched: bool,
+    is_first: bool,
 }
 
 impl Budget {
     pub fn new(credit: Credit) -> Self {
         Self {
             left: credit,
-            untouched: true,
+            is_first: true,
         }
     }
 
@@ -158,22 +158,22 @@ impl Budget {
         self.left.units
     }
 
-    pub fn is_spent(&self) -> bool {
+    pub fn is_exhausted(&self) -> bool {
         self.left.units == 0
     }
 
-    pub fn spend_all(&mut self) {
+    pub fn exhaust(&mut self) {
         self.left.units = 0;
     }
 
     fn admit(&mut self, size: usize) -> bool {
-        if self.is_spent() || (size > self.left.bytes && !self.untouched) {
-            self.spend_all();
+        if self.is_exhausted() || (size > self.left.bytes && !self.is_first) {
+            self.exhaust();
             return false;
         }
         self.left.units -= 1;
         self.left.bytes = self.left.bytes.saturating_sub(size);
-        self.untouched = false;
+        self.is_first = false;
         true
     }
 }

@@ -13,11 +13,13 @@ use rusqlite::{
     Connection, OpenFlags, OptionalExtension, Params, Row, Transaction, TransactionBehavior,
 };
 
-use super::bell::Bell;
-use super::fault::{Fault, Result};
+use super::change_signal::ChangeSignal;
+use super::error::{Result, StoreError};
+use super::space::Space;
 
 const FILE: &str = "log.sqlite";
 const WAL_FILE: &str = "log.sqlite-wal";
+const SIGNAL_FILE: &str = "bell";
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"fdml");
 const VERSION: i32 = 1;
 
@@ -42,17 +44,17 @@ const SHRINK_TIME: Duration = Duration::from_millis(50);
 
 /// What a commit must survive.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Survive {
+pub(super) enum Durability {
     /// Enough for leases and settlements, whose loss only repeats work.
-    Crash,
+    ProcessCrash,
     PowerLoss,
 }
 
 pub(super) struct Database {
     connection: Connection,
-    survive: Option<Survive>,
+    durability: Option<Durability>,
     folder: PathBuf,
-    bell: Arc<Bell>,
+    signal: Arc<ChangeSignal>,
 }
 
 impl Database {
@@ -62,7 +64,7 @@ impl Database {
         let has_wal = folder.join(WAL_FILE).try_exists()?;
         if !folder.join(FILE).try_exists()? {
             return if has_wal {
-                Err(Fault::Damaged(format!("{FILE} is missing")))
+                Err(StoreError::Damaged(format!("{FILE} is missing")))
             } else {
                 Ok(None)
             };
@@ -71,13 +73,13 @@ impl Database {
         connection.busy_handler(Some(pause))?;
         connection.set_prepared_statement_cache_capacity(48);
         if pragma(&connection, "application_id")? != i64::from(APPLICATION_ID) {
-            return Err(Fault::Damaged(format!(
+            return Err(StoreError::Damaged(format!(
                 "{FILE} is empty or is not a feed's log"
             )));
         }
         let version = pragma(&connection, "user_version")?;
         if version != i64::from(VERSION) {
-            return Err(Fault::Refused(format!(
+            return Err(StoreError::Refused(format!(
                 "{} has format version {version}, and this feedmill reads only {VERSION}; use a newer feedmill",
                 folder.display()
             )));
@@ -85,9 +87,9 @@ impl Database {
         connection.execute_batch(SETTINGS)?;
         Ok(Some(Self {
             connection,
-            survive: None,
+            durability: None,
             folder: folder.to_owned(),
-            bell: Bell::open(&folder.join("bell"))?,
+            signal: ChangeSignal::open(&folder.join(SIGNAL_FILE))?,
         }))
     }
 
@@ -99,11 +101,11 @@ impl Database {
             .take_while(|folder| !folder.exists())
             .count();
         fs::create_dir_all(folder)?;
-        let draft = tempfile::Builder::new()
+        let temporary = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?
             .into_temp_path();
-        let connection = connect(&draft)?;
+        let connection = connect(&temporary)?;
         connection.execute_batch(&format!(
             "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA auto_vacuum = INCREMENTAL;
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};
@@ -111,8 +113,8 @@ impl Database {
             include_str!("schema.sql")
         ))?;
         connection.close().map_err(|(_, error)| error)?;
-        File::open(&draft)?.sync_all()?;
-        if let Err(lost) = draft.persist_noclobber(folder.join(FILE))
+        File::open(&temporary)?.sync_all()?;
+        if let Err(lost) = temporary.persist_noclobber(folder.join(FILE))
             && lost.error.kind() != ErrorKind::AlreadyExists
         {
             return Err(lost.error.into());
@@ -120,7 +122,7 @@ impl Database {
         for changed in folder.ancestors().take(missing + 1) {
             File::open(changed)?.sync_all()?;
         }
-        Self::open(folder)?.ok_or_else(|| Fault::Damaged(format!("{FILE} is missing")))
+        Self::open(folder)?.ok_or_else(|| StoreError::Damaged(format!("{FILE} is missing")))
     }
 
     /// Runs `work` on one snapshot, and blocks no writer.
@@ -131,15 +133,15 @@ impl Database {
     /// Runs `work` under the write lock, and commits if it succeeds.
     pub fn write<T>(
         &mut self,
-        survive: Survive,
+        durability: Durability,
         work: impl FnOnce(&Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        if self.survive != Some(survive) {
-            self.connection.execute_batch(match survive {
-                Survive::Crash => "PRAGMA synchronous = NORMAL",
-                Survive::PowerLoss => "PRAGMA synchronous = FULL",
+        if self.durability != Some(durability) {
+            self.connection.execute_batch(match durability {
+                Durability::ProcessCrash => "PRAGMA synchronous = NORMAL",
+                Durability::PowerLoss => "PRAGMA synchronous = FULL",
             })?;
-            self.survive = Some(survive);
+            self.durability = Some(durability);
         }
         self.transact(TransactionBehavior::Immediate, work)
     }
@@ -153,49 +155,60 @@ impl Database {
             sql: self.connection.transaction_with_behavior(behavior)?,
             now: nanoseconds(Timestamp::now()),
             folder: &self.folder,
-            bell: &self.bell,
+            signal: &self.signal,
         };
         let value = work(&tx)?;
         tx.sql.commit()?;
         Ok(value)
     }
 
-    /// Gives free pages back to the file system once they are most of the file.
-    /// Doing so sooner would copy a backlog while it is being drained.
-    pub fn shrink(&mut self) -> Result<()> {
+    /// Gives free pages back to the file system once they are most of the file, or the
+    /// disk is short of space. Doing so sooner would copy a backlog while it is being drained.
+    /// Returns whether another call should follow at once.
+    pub fn shrink(&mut self) -> Result<bool> {
         let page = pragma(&self.connection, "page_size")?;
         let free = pragma(&self.connection, "freelist_count")? * page;
         let used = pragma(&self.connection, "page_count")? * page - free;
-        if free <= used.max(SLACK_BYTES) {
-            return Ok(());
+        if free == 0 {
+            return Ok(false);
         }
-        if used <= COMPACT_BYTES {
+        let space = Space::of(&self.folder)?;
+        if free <= used.max(SLACK_BYTES) && !space.is_low() {
+            return Ok(false);
+        }
+        // Each page that moves passes through the write-ahead log, with the pages that point to it.
+        let movable = i64::try_from(space.free() / 4).unwrap_or(i64::MAX);
+        if used.min(free) <= movable && used <= COMPACT_BYTES {
             // A commit in this mode takes one pass, where an incremental vacuum
             // searches the whole free list for each page.
             self.connection
                 .execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA auto_vacuum = INCREMENTAL;")?;
         } else {
-            self.write(Survive::Crash, |tx| {
+            self.write(Durability::ProcessCrash, |tx| {
                 let deadline = Instant::now() + SHRINK_TIME;
                 let mut vacuum = tx.sql.prepare("PRAGMA incremental_vacuum")?;
                 let mut pages = vacuum.query([])?;
-                while pages.next()?.is_some() && Instant::now() < deadline {}
+                for _ in 0..movable / page {
+                    if pages.next()?.is_none() || Instant::now() >= deadline {
+                        break;
+                    }
+                }
                 Ok(())
             })?;
         }
         // The file is cut only at a checkpoint. This kind waits for nobody.
-        Ok(self
-            .connection
-            .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?)
+        self.connection
+            .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        Ok(space.is_low() && Space::of(&self.folder)?.free() > space.free())
     }
 }
 
-/// One transaction. The other modules add their queries to it.
+/// One transaction.
 pub(super) struct Tx<'a> {
     pub sql: Transaction<'a>,
     pub now: i64,
     pub folder: &'a Path,
-    pub bell: &'a Arc<Bell>,
+    pub signal: &'a Arc<ChangeSignal>,
 }
 
 impl Tx<'_> {

@@ -1,8 +1,9 @@
 //! Durables: where each stands, and moving or removing one.
 
 use super::database::Tx;
-use super::fault::{Fault, Result};
-use super::log::Reading;
+use super::error::{Result, StoreError};
+use super::log::{Log, Reading};
+use super::subscribers::Subscribers;
 use crate::feed::{Depth, Durable, Start};
 
 /// Where a durable stands.
@@ -14,22 +15,31 @@ pub(super) struct Cursor {
     pub fresh: i64,
 }
 
-impl Tx<'_> {
+/// The durables, within one transaction.
+pub(super) struct Durables<'a> {
+    tx: &'a Tx<'a>,
+}
+
+impl<'a> Durables<'a> {
+    pub fn of(tx: &'a Tx<'a>) -> Self {
+        Self { tx }
+    }
+
     /// Where the durable stands, or would start.
     pub fn cursor(&self, durable: &Durable) -> Result<Cursor> {
-        let (id, fresh) = match self.row(
+        let (id, fresh) = match self.tx.row(
             "SELECT id, fresh FROM durables WHERE name = ?",
             [&durable.name],
         )? {
             Some(stored) => stored,
-            None => (None, self.locate(durable.start)?),
+            None => (None, Log::of(self.tx).locate(durable.start)?),
         };
         Ok(Cursor { id, fresh })
     }
 
     /// Every durable that exists, by name.
     pub fn cursors(&self) -> Result<Vec<(String, Cursor)>> {
-        let rows = self.rows("SELECT name, id, fresh FROM durables", [])?;
+        let rows = self.tx.rows("SELECT name, id, fresh FROM durables", [])?;
         Ok(rows
             .into_iter()
             .map(|(name, id, fresh)| (name, Cursor { id, fresh }))
@@ -43,16 +53,16 @@ impl Tx<'_> {
     }
 
     fn insert_durable(&self, name: &str, fresh: i64) -> Result<i64> {
-        self.run(
+        self.tx.run(
             "INSERT INTO durables (name, fresh) VALUES (?, ?)",
             (name, fresh),
         )?;
-        Ok(self.sql.last_insert_rowid())
+        Ok(self.tx.sql.last_insert_rowid())
     }
 
     /// The oldest offset that is not settled.
     pub fn position(&self, cursor: Cursor) -> Result<i64> {
-        let oldest = self.number(
+        let oldest = self.tx.number(
             "SELECT start FROM spans WHERE durable = ? ORDER BY stop LIMIT 1",
             [cursor.id],
         )?;
@@ -65,7 +75,7 @@ impl Tx<'_> {
             return Ok(0);
         }
         let sql = "SELECT sum(min(stop, ?2) - start) FROM spans WHERE durable = ?1 AND start < ?2";
-        let out = self.number(sql, (cursor.id, stop))?.unwrap_or(0);
+        let out = self.tx.number(sql, (cursor.id, stop))?.unwrap_or(0);
         Ok((out + (stop - cursor.fresh).max(0)).cast_unsigned())
     }
 
@@ -73,15 +83,20 @@ impl Tx<'_> {
         let cursor = self.cursor(durable)?;
         let mut depth = Depth::new(feed, false);
         depth.position = Some(self.position(cursor)?.cast_unsigned());
-        depth.visible = (self.offsets()?.end - cursor.fresh).max(0).cast_unsigned();
+        depth.visible = (Log::of(self.tx).offsets()?.end - cursor.fresh)
+            .max(0)
+            .cast_unsigned();
         let sql =
             "SELECT worker, due > ?, sum(stop - start) FROM spans WHERE durable = ? GROUP BY 1, 2";
-        for (worker, running, entries) in
-            self.rows::<(Option<i64>, bool, i64)>(sql, (self.now, cursor.id))?
+        for (worker, running, entries) in self
+            .tx
+            .rows::<(Option<i64>, bool, i64)>(sql, (self.tx.now, cursor.id))?
         {
             let count = match worker {
                 None if running => &mut depth.delayed,
-                Some(worker) if running && self.is_alive(worker)? => &mut depth.in_flight,
+                Some(worker) if running && Subscribers::of(self.tx).is_alive(worker)? => {
+                    &mut depth.in_flight
+                }
                 _ => &mut depth.visible,
             };
             *count += entries.cast_unsigned();
@@ -91,7 +106,7 @@ impl Tx<'_> {
 
     /// Reads from `from` on what the durable has not settled, or with no durable what is retained.
     pub fn peek(&self, durable: Option<&Durable>, from: i64, into: &mut Reading) -> Result<()> {
-        let offsets = self.offsets()?;
+        let offsets = Log::of(self.tx).offsets()?;
         let everything = Cursor {
             id: None,
             fresh: offsets.start,
@@ -99,18 +114,21 @@ impl Tx<'_> {
         let cursor = durable.map_or(Ok(everything), |durable| self.cursor(durable))?;
         let sql =
             "SELECT start, stop FROM spans WHERE durable = ? AND stop > ? ORDER BY stop LIMIT ?";
-        let mut ranges = self.rows(sql, (cursor.id, from, into.span_limit()))?;
+        let mut ranges = self.tx.rows(sql, (cursor.id, from, into.span_limit()))?;
         ranges.push((cursor.fresh, offsets.end));
         for (start, stop) in ranges {
-            self.read(from.max(start)..stop, into)?;
+            Log::of(self.tx).read(from.max(start)..stop, into)?;
         }
         Ok(())
     }
 
     pub fn seek(&self, name: &str, to: Start) -> Result<()> {
-        let (fresh, end) = (self.locate(to)?, self.offsets()?.end);
+        let (fresh, end) = (
+            Log::of(self.tx).locate(to)?,
+            Log::of(self.tx).offsets()?.end,
+        );
         if fresh > end {
-            return Err(Fault::Refused(format!(
+            return Err(StoreError::Refused(format!(
                 "offset {fresh} is past the end of the log, whose next entry is {end}"
             )));
         }
@@ -119,17 +137,21 @@ impl Tx<'_> {
     }
 
     pub fn forget(&self, name: &str) -> Result<()> {
-        let Some(id) = self.number("SELECT id FROM durables WHERE name = ?", [name])? else {
+        let Some(id) = self
+            .tx
+            .number("SELECT id FROM durables WHERE name = ?", [name])?
+        else {
             return Ok(());
         };
-        if self.reap(id, None)? > 0 {
-            return Err(Fault::Refused(format!(
+        if Subscribers::of(self.tx).remove_dead(id, None)? > 0 {
+            return Err(StoreError::Refused(format!(
                 "a worker holds the durable `{name}`; stop it first"
             )));
         }
-        self.run("DELETE FROM spans WHERE durable = ?", [id])?;
-        self.run("DELETE FROM losses WHERE durable = ?", [id])?;
-        self.run("DELETE FROM durables WHERE id = ?", [id])
+        self.tx.run("DELETE FROM spans WHERE durable = ?", [id])?;
+        self.tx.run("DELETE FROM losses WHERE durable = ?", [id])?;
+        self.tx
+            .run("DELETE FROM durables WHERE id = ?", [id])
             .map(drop)
     }
 }

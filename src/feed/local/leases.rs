@@ -4,22 +4,23 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::database::Tx;
-use super::fault::{Fault, Result};
-use super::log::Reading;
-use super::workers::Worker;
+use super::error::{Result, StoreError};
+use super::log::{Log, Reading};
+use super::subscribers::{Subscriber, Subscribers};
+use super::trim::Trimmer;
 use crate::feed::Received;
 
-/// A worker that dies rings no bell, so the others look this often while it holds units.
+/// A worker that dies signals nothing, so the others look this often while it holds units.
 const WATCH_OTHERS: Duration = Duration::from_millis(200);
 
 /// An idle reader looks this often regardless, in case the clock was set.
-const LONGEST_REST: Duration = Duration::from_secs(30);
+const LONGEST_IDLE: Duration = Duration::from_secs(30);
 
 /// What one attempt to lease found.
 pub(super) struct Leased {
     pub received: Received,
-    /// Unless the bell rings, there is nothing more for this long.
-    pub rest: Duration,
+    /// Unless a change is signalled, there is nothing more for this long.
+    pub idle_for: Duration,
 }
 
 /// What becomes of leased entries.
@@ -30,67 +31,87 @@ pub(super) enum Change {
     Renew(Duration),
 }
 
-impl Tx<'_> {
+/// The spans, within one transaction.
+pub(super) struct Leases<'a> {
+    tx: &'a Tx<'a>,
+}
+
+impl<'a> Leases<'a> {
+    pub fn of(tx: &'a Tx<'a>) -> Self {
+        Self { tx }
+    }
+
     /// Leases what is due, oldest first.
-    pub fn lease(&self, worker: &Worker, lease: Duration, mut reading: Reading) -> Result<Leased> {
-        let (durable, me) = (worker.durable, Some(worker.id));
-        self.require(worker)?;
-        let others = self.reap(durable, me)?;
-        let due = self.after(lease);
+    pub fn lease(
+        &self,
+        subscriber: &Subscriber,
+        lease: Duration,
+        mut reading: Reading,
+    ) -> Result<Leased> {
+        let (durable, me) = (subscriber.durable, Some(subscriber.id));
+        Subscribers::of(self.tx).require(subscriber)?;
+        let others = Subscribers::of(self.tx).remove_dead(durable, me)?;
+        let due = self.tx.after(lease);
 
         // The worker stays on a lapsed span, so it can still settle what nobody else has taken.
-        self.run(
+        self.tx.run(
             "UPDATE spans INDEXED BY spans_by_due SET due = 0 WHERE durable = ? AND due BETWEEN 1 AND ?",
-            [durable, self.now],
+            [durable, self.tx.now],
         )?;
-        let again = "SELECT start, stop FROM spans INDEXED BY spans_by_due
+        let due_spans = "SELECT start, stop FROM spans INDEXED BY spans_by_due
                      WHERE durable = ? AND due = 0 ORDER BY stop LIMIT ?";
-        for (start, stop) in self.rows(again, [durable, reading.span_limit()])? {
-            let reached = self.read(start..stop, &mut reading)?;
+        for (start, stop) in self.tx.rows(due_spans, [durable, reading.span_limit()])? {
+            let reached = Log::of(self.tx).read(start..stop, &mut reading)?;
             if reached == start {
                 break;
             }
             self.put_span(durable, start..reached, me, due)?;
-            self.run(
+            self.tx.run(
                 "UPDATE spans SET start = ?1 WHERE durable = ?2 AND stop = ?3 AND stop > ?1",
                 [reached, durable, stop],
             )?;
         }
 
         let fresh = self
+            .tx
             .number("SELECT fresh FROM durables WHERE id = ?", [durable])?
-            .ok_or(Fault::Unsubscribed)?;
-        let reached = self.read(fresh..self.offsets()?.end, &mut reading)?;
+            .ok_or(StoreError::Unsubscribed)?;
+        let reached =
+            Log::of(self.tx).read(fresh..Log::of(self.tx).offsets()?.end, &mut reading)?;
         if reached > fresh {
             self.put_span(durable, fresh..reached, me, due)?;
-            self.run(
+            self.tx.run(
                 "UPDATE durables SET fresh = ? WHERE id = ?",
                 [reached, durable],
             )?;
         }
 
-        let rest = if reading.budget.is_spent() {
+        let idle_for = if reading.budget.is_exhausted() {
             Duration::ZERO
         } else {
-            self.rest(worker, others)?
+            self.idle_time(subscriber, others)?
         };
         let received = Received {
             deliveries: reading.deliveries,
-            dropped: self.tell_loss(durable)?,
+            dropped: Trimmer::of(self.tx).take_unreported_loss(durable)?,
             ..Received::default()
         };
-        Ok(Leased { received, rest })
+        Ok(Leased { received, idle_for })
     }
 
-    fn rest(&self, worker: &Worker, others: usize) -> Result<Duration> {
+    fn idle_time(&self, subscriber: &Subscriber, others: usize) -> Result<Duration> {
         let held = "SELECT 1 FROM spans WHERE durable = ? AND worker <> ? LIMIT 1";
-        let watching = others > 0 && self.number(held, [worker.durable, worker.id])?.is_some();
-        let longest = if watching { WATCH_OTHERS } else { LONGEST_REST };
-        let due = self.number(
+        let watching = others > 0
+            && self
+                .tx
+                .number(held, [subscriber.durable, subscriber.id])?
+                .is_some();
+        let longest = if watching { WATCH_OTHERS } else { LONGEST_IDLE };
+        let due = self.tx.number(
             "SELECT min(due) FROM spans WHERE durable = ?",
-            [worker.durable],
+            [subscriber.durable],
         )?;
-        let wait = due.unwrap_or(i64::MAX).saturating_sub(self.now).max(0);
+        let wait = due.unwrap_or(i64::MAX).saturating_sub(self.tx.now).max(0);
         Ok(longest.min(Duration::from_nanos(wait.cast_unsigned())))
     }
 
@@ -98,19 +119,20 @@ impl Tx<'_> {
     /// An entry that is already settled is left alone, so a call can be repeated.
     pub fn change(
         &self,
-        worker: &Worker,
+        subscriber: &Subscriber,
         runs: &[Range<i64>],
         change: Change,
     ) -> Result<Vec<Range<i64>>> {
-        let (durable, me) = (worker.durable, Some(worker.id));
-        self.require(worker)?;
+        let (durable, me) = (subscriber.durable, Some(subscriber.id));
+        Subscribers::of(self.tx).require(subscriber)?;
         let next = "SELECT start, stop, worker, due FROM spans WHERE durable = ? AND stop > ? ORDER BY stop LIMIT 1";
         let mut lost = Vec::new();
         for run in runs {
             let mut from = run.start;
             while from < run.end
-                && let Some((start, stop, holder, due)) =
-                    self.row::<(i64, i64, Option<i64>, i64)>(next, [durable, from])?
+                && let Some((start, stop, holder, due)) = self
+                    .tx
+                    .row::<(i64, i64, Option<i64>, i64)>(next, [durable, from])?
                 && start < run.end
             {
                 let part = start.max(from)..stop.min(run.end);
@@ -121,7 +143,7 @@ impl Tx<'_> {
                     }
                     continue;
                 }
-                self.run(
+                self.tx.run(
                     "DELETE FROM spans WHERE durable = ? AND stop = ?",
                     [durable, stop],
                 )?;
@@ -131,14 +153,16 @@ impl Tx<'_> {
                     Change::Settle => {}
                     Change::GiveBack(Duration::ZERO) => self.put_span(durable, part, None, 0)?,
                     Change::GiveBack(delay) => {
-                        self.put_span(durable, part, None, self.after(delay))?
+                        self.put_span(durable, part, None, self.tx.after(delay))?
                     }
-                    Change::Renew(lease) => self.put_span(durable, part, me, self.after(lease))?,
+                    Change::Renew(lease) => {
+                        self.put_span(durable, part, me, self.tx.after(lease))?
+                    }
                 }
             }
         }
         if matches!(change, Change::GiveBack(_)) {
-            self.bell.ring()?;
+            self.tx.signal.notify()?;
         }
         Ok(lost)
     }
@@ -152,7 +176,7 @@ impl Tx<'_> {
         due: i64,
     ) -> Result<()> {
         if !span.is_empty() {
-            self.run(
+            self.tx.run(
                 "REPLACE INTO spans VALUES (?, ?, ?, ?, ?)",
                 (durable, span.end, span.start, worker, due),
             )?;

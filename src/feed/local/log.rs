@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::chunk::{self, Budget, Chunk};
 use super::database::{Tx, nanoseconds, timestamp};
-use super::fault::{Fault, Result};
+use super::error::{Result, StoreError};
 use crate::feed::{Delivery, Marker, Start};
 use crate::unit::UnitId;
 
@@ -33,21 +33,33 @@ impl Reading {
     }
 }
 
-impl Tx<'_> {
+/// The entries and the marker, within one transaction.
+pub(super) struct Log<'a> {
+    tx: &'a Tx<'a>,
+}
+
+impl<'a> Log<'a> {
+    pub fn of(tx: &'a Tx<'a>) -> Self {
+        Self { tx }
+    }
+
     /// From the oldest entry retained to one past the newest.
     pub fn offsets(&self) -> Result<Range<i64>> {
-        match self.row("SELECT start, stop FROM log", [])? {
+        match self.tx.row("SELECT start, stop FROM log", [])? {
             Some((start, stop)) if 0 <= start && start <= stop => Ok(start..stop),
-            _ => Err(Fault::Damaged("the log's offsets make no sense".into())),
+            _ => Err(StoreError::Damaged(
+                "the log's offsets make no sense".into(),
+            )),
         }
     }
 
     pub fn append(&self, chunks: &[Chunk]) -> Result<()> {
         let mut start = self.offsets()?.end;
         let published = self
+            .tx
             .number("SELECT published FROM log", [])?
             .unwrap_or(0)
-            .max(self.now);
+            .max(self.tx.now);
         for Chunk { entries, data } in chunks {
             let row = (
                 start + entries,
@@ -56,11 +68,13 @@ impl Tx<'_> {
                 crc32fast::hash(data),
                 data,
             );
-            self.run("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", row)?;
+            self.tx
+                .run("INSERT INTO chunks VALUES (?, ?, ?, ?, ?)", row)?;
             start += entries;
         }
-        self.run("UPDATE log SET stop = ?, published = ?", [start, published])?;
-        Ok(self.bell.ring()?)
+        self.tx
+            .run("UPDATE log SET stop = ?, published = ?", [start, published])?;
+        Ok(self.tx.signal.notify()?)
     }
 
     /// Reads `wanted` as far as the budget goes, and returns the first offset not read.
@@ -81,9 +95,9 @@ impl Tx<'_> {
         );
         let sql =
             "SELECT start, stop, published, crc, data FROM chunks WHERE stop > ? ORDER BY stop";
-        let mut statement = self.sql.prepare_cached(sql)?;
+        let mut statement = self.tx.sql.prepare_cached(sql)?;
         let mut rows = statement.query([next])?;
-        while next < wanted.end && !budget.is_spent() {
+        while next < wanted.end && !budget.is_exhausted() {
             let row = rows.next()?.ok_or_else(|| missing(next))?;
             let (start, stop, published, crc): (i64, i64, i64, u32) = row.try_into()?;
             if !(0..=next).contains(&start) {
@@ -108,21 +122,21 @@ impl Tx<'_> {
             });
             if unpacked.is_none() {
                 if deliveries.is_empty() {
-                    return Err(Fault::Refused(format!(
+                    return Err(StoreError::Refused(format!(
                         "entries {next} to {} in {} are damaged; restore the folder, or give them up by seeking to {stop}",
                         stop - 1,
-                        self.folder.display(),
+                        self.tx.folder.display(),
                     )));
                 }
                 // The sound entries before the damage go out first.
-                budget.spend_all();
+                budget.exhaust();
             }
         }
         Ok(next)
     }
 
     pub fn published(&self, offset: i64) -> Result<Timestamp> {
-        let published = self.number(
+        let published = self.tx.number(
             "SELECT published FROM chunks WHERE stop > ? ORDER BY stop LIMIT 1",
             [offset],
         )?;
@@ -151,21 +165,22 @@ impl Tx<'_> {
     }
 
     pub fn marker(&self) -> Result<Option<Marker>> {
-        let Some((run, started)) =
-            self.row::<(String, Option<String>)>("SELECT run, started FROM marker", [])?
+        let Some((run, started)) = self
+            .tx
+            .row::<(String, Option<String>)>("SELECT run, started FROM marker", [])?
         else {
             return Ok(None);
         };
         let started = started.map(|time| time.parse()).transpose();
         let started =
-            started.map_err(|_| Fault::Damaged("the marker's time makes no sense".into()))?;
+            started.map_err(|_| StoreError::Damaged("the marker's time makes no sense".into()))?;
         Ok(Some(Marker { run, started }))
     }
 
     pub fn set_marker(&self, marker: Option<&Marker>) -> Result<()> {
-        self.run("DELETE FROM marker", [])?;
+        self.tx.run("DELETE FROM marker", [])?;
         if let Some(Marker { run, started }) = marker {
-            self.run(
+            self.tx.run(
                 "INSERT INTO marker VALUES (?, ?)",
                 (run, started.map(|time| time.to_string())),
             )?;
@@ -174,6 +189,6 @@ impl Tx<'_> {
     }
 }
 
-fn missing(offset: i64) -> Fault {
-    Fault::Damaged(format!("entry {offset} is missing"))
+fn missing(offset: i64) -> StoreError {
+    StoreError::Damaged(format!("entry {offset} is missing"))
 }

@@ -1,18 +1,21 @@
 //! The embedded feed: a log with durables and leases, in one SQLite database on the local disk.
 
-mod bell;
+mod change_signal;
 mod chunk;
 mod database;
 mod durables;
-mod fault;
+mod error;
+mod held;
 mod leases;
 mod log;
+mod publisher;
+mod space;
 mod store;
+mod subscribers;
 mod subscription;
 #[cfg(test)]
 mod tests;
 mod trim;
-mod workers;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -20,16 +23,18 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 
 use super::{
-    Credit, Depth, Durable, Failures, Feed, FeedError, Marker, Publisher, Shortfall, Start,
-    Subscribe, Subscription, Terms,
+    Credit, Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe,
+    Subscription, Terms,
 };
 use crate::retention::Keep;
 use crate::unit::Unit;
-use chunk::{Budget, Packer};
-use database::{Database, Survive};
-use log::Reading;
+use chunk::Budget;
+use database::{Database, Durability};
+use durables::Durables;
+use log::{Log, Reading};
+use publisher::LocalPublisher;
 use store::{Store, lock};
-use trim::Loss;
+use trim::{Loss, Trimmer};
 
 /// How much a peek reads at a time.
 const PEEK_PAGE: Credit = Credit {
@@ -94,9 +99,14 @@ impl LocalFeed {
 
     /// Frees the space of dropped entries, in steps between which other calls run.
     async fn reclaim(&self) -> Result<(), FeedError> {
-        let sweep = |database: &mut Database| database.write(Survive::Crash, |tx| tx.sweep());
-        while self.store.existing(sweep).await? == Some(true) {}
-        self.store.existing(Database::shrink).await.map(drop)
+        let delete_chunks = |database: &mut Database| {
+            database.write(Durability::ProcessCrash, |tx| {
+                Trimmer::of(tx).delete_chunks()
+            })
+        };
+        while self.store.existing(delete_chunks).await? == Some(true) {}
+        while self.store.existing(Database::shrink).await? == Some(true) {}
+        Ok(())
     }
 }
 
@@ -123,7 +133,7 @@ impl Feed for LocalFeed {
         let (name, durable) = (Arc::clone(&self.store.name), durable.clone());
         let depth = self
             .store
-            .existing(move |database| database.read(|tx| tx.depth(&name, &durable)));
+            .existing(move |database| database.read(|tx| Durables::of(tx).depth(&name, &durable)));
         Ok(depth
             .await?
             .unwrap_or_else(|| Depth::new(self.name(), false)))
@@ -132,7 +142,7 @@ impl Feed for LocalFeed {
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
         Ok(self
             .store
-            .existing(|database| database.read(|tx| tx.marker()))
+            .existing(|database| database.read(|tx| Log::of(tx).marker()))
             .await?
             .flatten())
     }
@@ -140,7 +150,9 @@ impl Feed for LocalFeed {
     async fn set_marker(&self, marker: Option<&Marker>) -> Result<(), FeedError> {
         let (sealing, marker) = (marker.is_some(), marker.cloned());
         let write = move |database: &mut Database| {
-            database.write(Survive::PowerLoss, |tx| tx.set_marker(marker.as_ref()))
+            database.write(Durability::PowerLoss, |tx| {
+                Log::of(tx).set_marker(marker.as_ref())
+            })
         };
         if sealing {
             self.store.creating(write).answer().await
@@ -160,9 +172,9 @@ impl Feed for LocalFeed {
         marker: Option<&Marker>,
     ) -> Result<Option<Shortfall>, FeedError> {
         let (durable, marker) = (durable.clone(), marker.cloned());
-        let audit = self
-            .store
-            .existing(move |database| database.read(|tx| tx.audit(&durable, marker.as_ref())));
+        let audit = self.store.existing(move |database| {
+            database.read(|tx| Trimmer::of(tx).audit(&durable, marker.as_ref()))
+        });
         Ok(audit.await?.flatten())
     }
 
@@ -174,7 +186,9 @@ impl Feed for LocalFeed {
         );
         let trimmed = self.store.existing(move |database| {
             let mut next = lock(&keep).clone();
-            let losses = database.write(Survive::Crash, |tx| tx.trim(&mut next, &durables))?;
+            let losses = database.write(Durability::ProcessCrash, |tx| {
+                Trimmer::of(tx).trim(&mut next, &durables)
+            })?;
             *lock(&keep) = next;
             for Loss { durable, entries } in losses {
                 tracing::error!(
@@ -201,7 +215,7 @@ impl Feed for LocalFeed {
             let durable = durable.cloned();
             let mut reading = Reading::new(&self.store.name, Budget::new(PEEK_PAGE));
             let page = self.store.existing(move |database| {
-                database.read(|tx| tx.peek(durable.as_ref(), from, &mut reading))?;
+                database.read(|tx| Durables::of(tx).peek(durable.as_ref(), from, &mut reading))?;
                 Ok(reading.deliveries)
             });
             let page = page.await?.unwrap_or_default();
@@ -217,25 +231,25 @@ impl Feed for LocalFeed {
 
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {
         let name = durable.name.clone();
-        let mut call = self
-            .store
-            .creating(move |database| database.write(Survive::PowerLoss, |tx| tx.seek(&name, to)));
+        let mut call = self.store.creating(move |database| {
+            database.write(Durability::PowerLoss, |tx| Durables::of(tx).seek(&name, to))
+        });
         call.answer().await
     }
 
     async fn forget(&self, durable: &Durable) -> Result<(), FeedError> {
         let name = durable.name.clone();
-        let forgotten = self
-            .store
-            .existing(move |database| database.write(Survive::PowerLoss, |tx| tx.forget(&name)));
+        let forgotten = self.store.existing(move |database| {
+            database.write(Durability::PowerLoss, |tx| Durables::of(tx).forget(&name))
+        });
         forgotten.await.map(drop)
     }
 
     async fn purge(&self, durables: &[Durable]) -> Result<Option<u64>, FeedError> {
         let durables = durables.to_vec();
-        let purged = self
-            .store
-            .existing(move |database| database.write(Survive::PowerLoss, |tx| tx.purge(&durables)));
+        let purged = self.store.existing(move |database| {
+            database.write(Durability::PowerLoss, |tx| Trimmer::of(tx).purge(&durables))
+        });
         let waiting = purged.await?.unwrap_or(0);
         self.reclaim().await?;
         Ok(Some(waiting))
@@ -244,28 +258,5 @@ impl Feed for LocalFeed {
     async fn close(&self) {
         // Everything is committed, so a close that fails loses nothing.
         drop(self.store.close().await);
-    }
-}
-
-struct LocalPublisher(Arc<Store>);
-
-#[async_trait]
-impl Publisher for LocalPublisher {
-    async fn publish(&self, units: &[Unit]) -> Result<Failures, FeedError> {
-        let mut packer = Packer::default();
-        let mut failures = Failures::new();
-        for (index, unit) in units.iter().enumerate() {
-            if let Err(cause) = packer.push(unit) {
-                failures.push((index, FeedError::skip(&self.0.name, cause)));
-            }
-        }
-        let chunks = packer.chunks;
-        if !chunks.is_empty() {
-            let mut call = self.0.creating(move |database| {
-                database.write(Survive::PowerLoss, |tx| tx.append(&chunks))
-            });
-            call.answer().await?;
-        }
-        Ok(failures)
     }
 }

@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
 use super::database::Database;
-use super::fault::Result;
+use super::error::{Result, StoreError};
 use crate::feed::FeedError;
 
 /// Above the wait for another process's lock, which has the better message.
@@ -75,6 +75,10 @@ impl Store {
         call.answer().await
     }
 
+    pub fn explain(&self, error: &StoreError) -> FeedError {
+        error.explain(&self.name, &self.folder)
+    }
+
     fn open<'a>(&self, slot: &'a mut Option<Database>) -> Result<Option<&'a mut Database>> {
         if slot.is_none() {
             *slot = Database::open(&self.folder)?;
@@ -91,8 +95,7 @@ impl Store {
         let mut queue = lock(&self.queue);
         queue.jobs.push_back(Box::new(|store, slot| {
             if !reply.is_closed() {
-                let result =
-                    work(store, slot).map_err(|fault| fault.explain(&store.name, &store.folder));
+                let result = work(store, slot).map_err(|error| store.explain(&error));
                 drop(reply.send(result));
             }
         }));
@@ -133,7 +136,11 @@ pub(super) struct Call<T> {
 }
 
 impl<T> Call<T> {
-    /// Cancel-safe.
+    pub fn is_answered(&self) -> bool {
+        self.answer.is_terminated()
+    }
+
+    /// Cancel-safe. After a timeout it may be called again, to wait some more.
     pub async fn answer(&mut self) -> Result<T, FeedError> {
         let Store { name, folder, .. } = &*self.store;
         let folder = folder.display();
@@ -143,12 +150,13 @@ impl<T> Call<T> {
                 name,
                 format!("a call on {folder} panicked"),
             )),
-            Err(_) => Err(FeedError::retry(
-                name,
-                format!(
+            Err(_) => {
+                self.deadline = Instant::now() + DEADLINE;
+                let why = format!(
                     "{folder} did not answer in {DEADLINE:?}; the disk or another process is stuck"
-                ),
-            )),
+                );
+                Err(FeedError::retry(name, why))
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
-//! One worker's reader and settler.
+//! One subscription's reader and settler.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +8,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::chunk::Budget;
-use super::database::Survive;
-use super::leases::{Change, Leased};
+use super::database::Durability;
+use super::durables::Durables;
+use super::held::runs;
+use super::leases::{Change, Leased, Leases};
 use super::log::Reading;
-use super::store::{Call, Store};
-use super::workers::Worker;
+use super::store::{Call, Store, lock};
+use super::subscribers::{Subscriber, Subscribers};
 use crate::feed::{
     Credit, Durable, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler,
     Subscription,
@@ -32,23 +33,26 @@ pub(super) async fn subscribe(
     let (durable, lease) = (durable.clone(), durable.lease);
     let mut call = store.creating(move |database| {
         // Synced, because a durable that starts at `next` must not start anew after a power cut.
-        database.write(Survive::PowerLoss, |tx| {
-            Ok((tx.enrol(tx.ensure(&durable)?)?, tx.bell.listen()?))
+        database.write(Durability::PowerLoss, |tx| {
+            Ok((
+                Subscribers::of(tx).register(Durables::of(tx).ensure(&durable)?)?,
+                tx.signal.subscribe()?,
+            ))
         })
     });
-    let (worker, bell) = call.answer().await?;
-    let holder = Holder {
+    let (subscriber, changes) = call.answer().await?;
+    let settler = LocalSettler {
         store: Arc::clone(store),
-        worker: Arc::new(worker),
+        subscriber: Arc::new(subscriber),
         lease,
     };
     Ok(Subscription {
-        settler: Arc::new(holder.clone()),
+        settler: Arc::new(settler.clone()),
         reader: Box::new(LocalReader {
-            holder,
-            bell,
-            asked: None,
-            rest_until: None,
+            settler,
+            changes,
+            request: None,
+            idle_until: None,
             failing: false,
             stopped: false,
         }),
@@ -61,19 +65,24 @@ pub(super) async fn subscribe(
 }
 
 #[derive(Clone)]
-struct Holder {
+struct LocalSettler {
     store: Arc<Store>,
-    worker: Arc<Worker>,
+    subscriber: Arc<Subscriber>,
     lease: Duration,
 }
 
-impl Holder {
+impl LocalSettler {
     async fn change(&self, receipts: &[Receipt], change: Change) -> Result<Failures, FeedError> {
-        let (worker, runs) = (Arc::downgrade(&self.worker), runs(receipts));
+        let (subscriber, runs) = (Arc::downgrade(&self.subscriber), runs(receipts));
         let mut call = self.store.creating(move |database| {
-            database.write(Survive::Crash, |tx| {
-                tx.change(&*Worker::upgrade(&worker)?, &runs, change)
-            })
+            let subscriber = Subscriber::upgrade(&subscriber)?;
+            let lost = database.write(Durability::ProcessCrash, |tx| {
+                Leases::of(tx).change(&subscriber, &runs, change)
+            })?;
+            if !matches!(change, Change::Renew(_)) {
+                lock(&subscriber.held).release(&runs);
+            }
+            Ok(lost)
         });
         let lost = call.answer().await?;
         if lost.is_empty() {
@@ -95,20 +104,8 @@ impl Holder {
     }
 }
 
-/// The receipts' offsets as ascending runs.
-fn runs(receipts: &[Receipt]) -> Vec<Range<i64>> {
-    let mut offsets: Vec<_> = receipts
-        .iter()
-        .map(|receipt| receipt.number.cast_signed())
-        .collect();
-    offsets.sort_unstable();
-    let runs = offsets.chunk_by(|a, b| a.abs_diff(*b) <= 1);
-    runs.map(|run| run[0]..run[run.len() - 1].saturating_add(1))
-        .collect()
-}
-
 #[async_trait]
-impl Settler for Holder {
+impl Settler for LocalSettler {
     async fn settle(&self, how: &Settlement, receipts: &[Receipt]) -> Result<Failures, FeedError> {
         let change = match how {
             Settlement::Ack | Settlement::Terminate(_) => Change::Settle,
@@ -122,60 +119,67 @@ impl Settler for Holder {
     }
 
     async fn close(&self) -> Result<(), FeedError> {
-        let Worker { id, durable, .. } = *self.worker;
+        let Subscriber { id, durable, .. } = *self.subscriber;
         let closed = self.store.existing(move |database| {
-            database.write(Survive::PowerLoss, |tx| tx.dismiss(durable, id))
+            database.write(Durability::PowerLoss, |tx| {
+                Subscribers::of(tx).unregister(durable, id)
+            })
         });
         closed.await.map(drop)
     }
 }
 
 struct LocalReader {
-    holder: Holder,
-    bell: watch::Receiver<[u8; 8]>,
+    settler: LocalSettler,
+    changes: watch::Receiver<[u8; 8]>,
     /// Kept here so that a dropped `receive` loses nothing.
-    asked: Option<Call<Leased>>,
-    rest_until: Option<Instant>,
+    request: Option<Call<Leased>>,
+    idle_until: Option<Instant>,
     /// The last answer was an error, so the next is reported even if it is empty.
     failing: bool,
     stopped: bool,
 }
 
 impl LocalReader {
-    fn may_ask(&self, credit: Credit) -> bool {
+    fn may_request(&self, credit: Credit) -> bool {
         !self.stopped && credit.units > 0 && credit.bytes > 0
     }
 
-    fn ask(&mut self, credit: Credit) {
-        self.bell.mark_unchanged();
-        self.rest_until = None;
-        let Holder {
+    fn start_request(&mut self, credit: Credit) {
+        self.changes.mark_unchanged();
+        self.idle_until = None;
+        let LocalSettler {
             store,
-            worker,
+            subscriber,
             lease,
-        } = &self.holder;
+        } = &self.settler;
         let credit = Credit {
             units: credit.units.min(MAX_TAKE.units),
             bytes: credit.bytes.min(MAX_TAKE.bytes),
         };
-        let (worker, lease) = (Arc::downgrade(worker), *lease);
+        let (subscriber, lease) = (Arc::downgrade(subscriber), *lease);
         let reading = Reading::new(&store.name, Budget::new(credit));
-        self.asked = Some(store.creating(move |database| {
-            database.write(Survive::Crash, |tx| {
-                tx.lease(&*Worker::upgrade(&worker)?, lease, reading)
-            })
+        self.request = Some(store.creating(move |database| {
+            let subscriber = Subscriber::upgrade(&subscriber)?;
+            let mut leased = database.write(Durability::ProcessCrash, |tx| {
+                Leases::of(tx).lease(&subscriber, lease, reading)
+            })?;
+            // A unit that comes back after its lease lapsed has its lease again, and must not run twice.
+            lock(&subscriber.held).admit(&mut leased.received.deliveries);
+            Ok(leased)
         }));
     }
 
-    /// What was asked for, unless that turns out to be nothing.
+    /// What was requested, unless that turns out to be nothing.
     async fn collect(&mut self) -> Result<Option<Received>, FeedError> {
-        let Some(call) = &mut self.asked else {
+        let Some(call) = &mut self.request else {
             return Ok(None);
         };
         let answer = call.answer().await;
-        self.asked = None;
-        let Leased { received, rest } = answer?;
-        self.rest_until = (!rest.is_zero()).then(|| Instant::now() + rest);
+        // A call that timed out may yet lease units, which would then count as held.
+        self.request.take_if(|call| call.is_answered());
+        let Leased { received, idle_for } = answer?;
+        self.idle_until = (!idle_for.is_zero()).then(|| Instant::now() + idle_for);
         Ok((!received.deliveries.is_empty() || received.dropped.is_some()).then_some(received))
     }
 }
@@ -184,7 +188,7 @@ impl LocalReader {
 impl Reader for LocalReader {
     async fn receive(&mut self, credit: Credit) -> Result<Received, FeedError> {
         loop {
-            let answering = self.asked.is_some();
+            let answering = self.request.is_some();
             let collected = self.collect().await;
             let recovered = answering && std::mem::replace(&mut self.failing, collected.is_err());
             match collected? {
@@ -192,13 +196,13 @@ impl Reader for LocalReader {
                 None if recovered => return Ok(Received::default()),
                 None => {}
             }
-            if !self.may_ask(credit) {
+            if !self.may_request(credit) {
                 return std::future::pending().await;
             }
-            if let Some(deadline) = self.rest_until {
-                drop(timeout_at(deadline, self.bell.changed()).await);
+            if let Some(deadline) = self.idle_until {
+                drop(timeout_at(deadline, self.changes.changed()).await);
             }
-            self.ask(credit);
+            self.start_request(credit);
         }
     }
 
@@ -206,8 +210,8 @@ impl Reader for LocalReader {
         if let Some(received) = self.collect().await? {
             return Ok(received);
         }
-        if self.may_ask(credit) {
-            self.ask(credit);
+        if self.may_request(credit) {
+            self.start_request(credit);
         }
         Ok(self.collect().await?.unwrap_or_default())
     }

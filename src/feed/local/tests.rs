@@ -4,8 +4,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::chunk::ChunkWriter;
 use super::*;
-use crate::feed::Remedy;
+use crate::feed::{Failures, Remedy};
 use crate::unit::{HeaderValue, Headers};
 
 fn values() -> impl Strategy<Value = HeaderValue> {
@@ -46,9 +47,9 @@ fn units() -> impl Strategy<Value = Vec<Unit>> {
 }
 
 fn pack(units: &[Unit]) -> Vec<u8> {
-    let mut packer = Packer::default();
-    units.iter().for_each(|unit| packer.push(unit).unwrap());
-    packer.chunks.remove(0).data
+    let mut writer = ChunkWriter::default();
+    units.iter().for_each(|unit| writer.push(unit).unwrap());
+    writer.chunks.remove(0).data
 }
 
 fn unpack(data: &[u8], wanted: std::ops::Range<usize>) -> Option<Vec<Unit>> {

@@ -1,6 +1,9 @@
 //! Going past a stated limit gives a clear refusal, within a cap on memory and CPU time.
 
+mod descriptors;
+mod disk;
 mod files;
+mod memory;
 mod replies;
 mod units;
 

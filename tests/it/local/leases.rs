@@ -185,3 +185,23 @@ async fn a_durable_moves_to_any_place_once_no_worker_holds_it() {
     let beyond = feed.seek(&durable("d"), Start::Offset(10)).await;
     assert!(beyond.unwrap_err().to_string().contains("past the end"));
 }
+
+#[tokio::test]
+async fn a_unit_whose_lease_lapsed_is_not_given_again_to_the_worker_that_holds_it() {
+    let Scratch { feed, dir: _dir } = Scratch::new();
+    publish(&feed, 0..6).await;
+    let mut lapsing = durable("d");
+    lapsing.lease = Duration::from_nanos(1);
+    let mut slow = Worker::of(&feed, lapsing).await;
+    assert_eq!(slow.take(3).await, [0, 1, 2]);
+    assert_eq!(slow.take(4).await, [3]);
+
+    // Nor after another worker has had it in between.
+    let mut other = Worker::of(&feed, durable("d")).await;
+    assert_eq!(other.take(2).await, [0, 1]);
+    drop(other);
+    slow.settle(Settlement::GiveBack(Duration::ZERO), [2]).await;
+    assert_eq!(slow.take(9).await, [2, 4, 5]);
+    slow.ack(0..6).await;
+    assert_eq!(counts(&feed, "d").await, [0, 0, 0]);
+}

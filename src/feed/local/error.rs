@@ -3,14 +3,18 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use bytesize::ByteSize;
 use rusqlite::ErrorCode;
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 
 use crate::feed::{FeedError, Remedy};
 
-pub(super) type Result<T, E = Fault> = std::result::Result<T, E>;
+pub(super) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum StoreError {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -20,20 +24,22 @@ pub(super) enum Fault {
     /// A whole sentence for the user. Trying again cannot help.
     #[error("{0}")]
     Refused(String),
+    #[error("{} is free, and {} is kept so that workers can drain the feeds", ByteSize(*.free), ByteSize(*.reserve))]
+    NearlyFull { free: u64, reserve: u64 },
     #[error("the subscription has ended")]
     Unsubscribed,
 }
 
-impl Fault {
+impl StoreError {
     pub fn explain(&self, feed: &str, folder: &Path) -> FeedError {
-        let folder = folder.display();
+        let (path, folder) = (folder, folder.display());
         let full = || {
             (
                 Remedy::Retry,
                 format!("the disk that holds {folder} is full; free some space"),
             )
         };
-        let passing = || {
+        let transient = || {
             (
                 Remedy::Retry,
                 format!("cannot read or write {folder}: {self}"),
@@ -64,12 +70,24 @@ impl Fault {
                     Remedy::Retry,
                     format!("cannot read or write {folder}: {self}; is the disk full or failing?"),
                 ),
-                Some(ErrorCode::OutOfMemory | ErrorCode::FileLockingProtocolFailed) => passing(),
+                Some(ErrorCode::OutOfMemory | ErrorCode::FileLockingProtocolFailed) => transient(),
+                // SQLite does not say why, and falls back to reading only if the first try fails.
+                Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) if is_writable(path) => (
+                    Remedy::GiveUp,
+                    format!(
+                        "cannot open {folder}, most likely because {}",
+                        too_many_files()
+                    ),
+                ),
                 Some(ErrorCode::CannotOpen | ErrorCode::PermissionDenied | ErrorCode::ReadOnly) => {
                     unusable()
                 }
                 _ => damaged(),
             },
+            Self::Io(error) if Errno::from_io_error(error) == Some(Errno::MFILE) => (
+                Remedy::Retry,
+                format!("cannot open {folder}, because {}", too_many_files()),
+            ),
             Self::Io(error) => match error.kind() {
                 ErrorKind::StorageFull | ErrorKind::QuotaExceeded => full(),
                 ErrorKind::AlreadyExists
@@ -80,12 +98,42 @@ impl Fault {
                 | ErrorKind::NotFound
                 | ErrorKind::PermissionDenied
                 | ErrorKind::ReadOnlyFilesystem => unusable(),
-                _ => passing(),
+                _ => transient(),
             },
+            Self::NearlyFull { .. } => (
+                Remedy::Retry,
+                format!(
+                    "the disk that holds {folder} is too full to publish to: {self}; run a worker, purge the feed, or free some space"
+                ),
+            ),
             Self::Damaged(_) => damaged(),
             Self::Refused(_) => (Remedy::GiveUp, self.to_string()),
             Self::Unsubscribed => (Remedy::Reopen, self.to_string()),
         };
         FeedError::new(remedy, feed, message)
     }
+}
+
+/// Whether the folder and the database's files allow what SQLite needs. It opens nothing.
+fn is_writable(folder: &Path) -> bool {
+    let allows = |path: &Path| access(path, Access::READ_OK | Access::WRITE_OK).is_ok();
+    let files = ["log.sqlite", "log.sqlite-wal", "log.sqlite-shm"].map(|name| folder.join(name));
+    allows(folder)
+        && files
+            .iter()
+            .all(|file| !file.exists() || (file.is_file() && allows(file)))
+}
+
+fn too_many_files() -> String {
+    let limit = getrlimit(Resource::Nofile);
+    let kind = if limit.current == limit.maximum {
+        "hard"
+    } else {
+        "soft"
+    };
+    format!(
+        "the process has reached its {kind} limit of {} open files; raise it with `ulimit -n`, \
+         or with LimitNOFILE in a systemd unit",
+        limit.current.unwrap_or(u64::MAX)
+    )
 }
