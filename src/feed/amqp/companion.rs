@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::{Cause, Fault, Result};
 use super::link::{Channel, Link};
-use super::tap::{self, Entry};
+use super::stream_consumer::{self, Entry};
 use super::{broker, publisher};
 
 const VERSION: u64 = 1;
@@ -44,7 +44,7 @@ pub(super) async fn ensure(link: &Arc<Link>, name: &ShortString) -> Result<()> {
 
 /// The newest record, or `None` if the companion is missing or empty.
 pub(super) async fn newest(link: &Arc<Link>, name: &ShortString) -> Result<Option<Entry>> {
-    match tap::newest(link, name).await {
+    match stream_consumer::newest(link, name).await {
         Err(fault) if fault.cause == Cause::Missing => Ok(None),
         newest => newest,
     }

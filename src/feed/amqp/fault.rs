@@ -22,10 +22,14 @@ pub(super) enum Cause {
     Missing,
     /// Another connection owns this exclusive queue.
     Locked,
+    /// The broker's own process for the channel crashed, and it closed the connection.
+    Crashed,
     /// A body is over `max_message_size`.
     TooLarge,
     /// A delivery was held past `consumer_timeout`.
     HeldTooLong,
+    /// The broker cancelled a consumer.
+    Cancelled,
     /// lapin cannot parse a frame, and has dropped the connection.
     Unreadable,
 }
@@ -57,7 +61,10 @@ impl Fault {
     }
 
     pub fn cancelled() -> Self {
-        Self::passing("RabbitMQ cancelled the consumer; the queue was deleted or its node is down")
+        Self::new(
+            Cause::Cancelled,
+            "RabbitMQ cancelled the consumer; the queue was deleted or its node is down",
+        )
     }
 
     pub fn is_fatal(&self) -> bool {
@@ -102,6 +109,7 @@ impl Fault {
                 Cause::Fatal,
                 "; check that the feed's `kind` fits the queue's type",
             ),
+            541 => (Cause::Crashed, ""),
             _ => (Cause::Passing, ""),
         };
         Self::new(cause, format!("RabbitMQ says \"{text}\"{cure}"))

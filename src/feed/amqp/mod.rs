@@ -10,7 +10,7 @@ mod publisher;
 mod queue;
 mod sizes;
 mod stream;
-mod tap;
+mod stream_consumer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

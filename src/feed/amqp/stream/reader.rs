@@ -1,6 +1,9 @@
-//! Takes entries from a stream. An ack there is only credit, so it goes out as
-//! soon as the pipeline has the unit, and the consumer can be replaced at any time.
+//! Hands a stream's entries to the pipeline, and accounts for the offsets between them.
+//!
+//! The checkpoint is what makes a unit safe. An ack only returns credit, so it goes
+//! out as soon as the pipeline has the unit, and the consumer can be replaced at any time.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,235 +11,324 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use lapin::types::ShortString;
-use tokio::time::{Interval, MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, timeout};
 
-use super::progress::{Witness, was_trimmed};
-use super::session::StreamSettler;
-use super::unit_of;
+use super::checkpoint::StreamFingerprint;
+use super::crashes::{self, Crashes};
+use super::gap_finder::GapFinder;
+use super::gaps;
+use super::inspector::Inspector;
+use super::prefetcher::Prefetcher;
+use super::session::Session;
+use super::settler::StreamSettler;
+use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Cause, DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::Link;
-use crate::feed::amqp::lock;
-use crate::feed::amqp::sizes::Sizes;
-use crate::feed::amqp::tap::{self, At, Entry, Tap};
-use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
+use crate::feed::{Credit, Delivery, FeedError, Gaps, Reader, Received, Settler};
 
-/// The prefetch before any unit's size is known.
-const FIRST_PREFETCH: u16 = 8;
-/// A stream reads no faster with more.
-const BEST_PREFETCH: usize = 1000;
-/// What is prefetched comes on top of `hold`, so it gets this share of it.
-const HOLD_SHARE: usize = 4;
-/// Credit that is too little for a bulk ack goes out this often, well before `consumer_timeout`.
-const RETURN_CREDIT_EVERY: Duration = Duration::from_secs(5);
+/// Acks that are too few for a bulk go out this often, well before `consumer_timeout`.
+const TICK: Duration = Duration::from_secs(5);
+/// A reader to which nothing comes looks for a gap at the stream's end after
+/// this many ticks, and then once a minute.
+const FIRST_IDLE_CHECK: u32 = 2;
+const IDLE_CHECK_EVERY: u32 = 12;
 /// How long `try_receive` gives the broker to deliver.
-const GLANCE: Duration = Duration::from_millis(100);
+const TRY_RECEIVE: Duration = Duration::from_millis(100);
+/// Before it fails at an offset, a reader waits for the units before it to be
+/// settled. It gives that up when none has been for this long.
+const SETTLING: Duration = Duration::from_secs(60);
+const SETTLING_POLL: Duration = Duration::from_millis(50);
+
+/// What all the readers of one feed share.
+#[derive(Clone)]
+pub(super) struct Context {
+    pub broker: Arc<Broker>,
+    pub inspector: Arc<Inspector>,
+    pub gap_finder: Arc<GapFinder>,
+    pub crashes: Arc<Crashes>,
+}
+
+/// What a call on the broker found out.
+enum Answer {
+    /// The next entry is at `found`, and retention accounts for the offsets below `oldest`.
+    Jump { found: u64, oldest: u64 },
+    /// The stream whose consumer was cancelled is still the same one.
+    SameStream,
+}
 
 pub(super) struct StreamReader {
-    shared: Arc<StreamSettler>,
+    context: Context,
+    settler: Arc<StreamSettler>,
     link: Arc<Link>,
-    stream: ShortString,
-    hold: Credit,
-    sizes: Sizes,
-    is_stopped: bool,
-    /// One past the last offset taken from a tap.
+    prefetcher: Prefetcher,
+    /// One past the last offset taken from the prefetcher.
     cursor: Option<u64>,
-    tap: Option<Tap>,
-    /// An entry that the tap has given and the pipeline has yet to get.
-    ahead: Option<Entry>,
-    /// Calls on the broker, kept here so that they survive a dropped `receive`.
-    opening: Option<BoxFuture<'static, Result<Tap>>>,
-    finding_oldest: Option<BoxFuture<'static, Result<Entry>>>,
+    /// One past the last offset that was reported as skipped.
+    reported: u64,
+    /// A call that reading waits for. It is kept here, so that it survives a dropped `receive`.
+    asking: Option<BoxFuture<'static, Result<Answer>>>,
+    /// A look for a gap at the stream's end, which any entry makes pointless.
+    idle_check: Option<BoxFuture<'static, Option<RangeInclusive<u64>>>>,
+    idle_ticks: u32,
     ticks: Interval,
+    is_stopped: bool,
+}
+
+/// Waits for the future in `slot`, or for ever if there is none. Cancel-safe.
+async fn finish<T>(slot: &mut Option<BoxFuture<'static, T>>) -> T {
+    let Some(future) = slot else {
+        return std::future::pending().await;
+    };
+    let output = future.await;
+    *slot = None;
+    output
+}
+
+/// Lets the pipeline settle what it holds, so that the position is just before the cause of `fault`.
+async fn fail_once_settled(session: Arc<Session>, fault: Fault) -> Result<Answer> {
+    let in_flight = || session.progress().in_flight();
+    let (mut held, mut changed) = (in_flight(), Instant::now());
+    while held > 0 && changed.elapsed() < SETTLING {
+        sleep(SETTLING_POLL).await;
+        if std::mem::replace(&mut held, in_flight()) != held {
+            changed = Instant::now();
+        }
+    }
+    if held > 0 {
+        let message = format!(
+            "{}; {held} earlier units are not settled yet",
+            fault.message
+        );
+        return Err(Fault::fatal(message));
+    }
+    Err(fault)
 }
 
 impl StreamReader {
-    pub async fn open(shared: Arc<StreamSettler>, link: Arc<Link>, hold: Credit) -> Result<Self> {
-        let stream = shared.broker.queue()?;
-        let cursor = lock(&shared.session.progress).position();
-        let tap = Tap::open(&link, &stream, At::or_first(cursor), FIRST_PREFETCH).await?;
-        let mut ticks = interval(RETURN_CREDIT_EVERY);
+    /// `link` is the connection that holds the lock.
+    pub async fn open(
+        context: Context,
+        settler: Arc<StreamSettler>,
+        link: Arc<Link>,
+        hold: Credit,
+    ) -> Result<Self> {
+        let cursor = settler.session().progress().position();
+        let shared_link = (!context.crashes.any()).then(|| Arc::clone(&link));
+        let mut prefetcher = Prefetcher::new(&context.broker, shared_link, cursor, hold);
+        prefetcher.open().await?;
+        let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
-            shared,
+            context,
+            settler,
             link,
-            stream,
-            hold,
-            sizes: Sizes::default(),
-            is_stopped: false,
+            prefetcher,
             cursor,
-            tap: Some(tap),
-            ahead: None,
-            opening: None,
-            finding_oldest: None,
+            reported: 0,
+            asking: None,
+            idle_check: None,
+            idle_ticks: 0,
             ticks,
+            is_stopped: false,
         })
     }
 
-    fn prefetch(&self) -> u16 {
-        let fitting = self.sizes.fitting(self.hold.bytes / HOLD_SHARE);
-        fitting.map_or(FIRST_PREFETCH, |units| {
-            units.min(self.hold.units).clamp(1, BEST_PREFETCH) as u16
-        })
+    fn session(&self) -> Arc<Session> {
+        Arc::clone(self.settler.session())
     }
 
-    /// Makes sure of a tap whose prefetch suits the units' size. Cancel-safe.
-    async fn fit_tap(&mut self) -> Result<()> {
-        let prefetch = self.prefetch();
-        let suits = |tap: &Tap| tap.prefetch() < 2 * prefetch && prefetch < 2 * tap.prefetch();
-        if self.tap.as_ref().is_some_and(suits) {
-            return Ok(());
-        }
-        let opening = self.opening.get_or_insert_with(|| {
-            let (old, link, stream) =
-                (self.tap.take(), Arc::clone(&self.link), self.stream.clone());
-            let at = At::or_first(self.cursor);
-            let open = async move {
-                if let Some(old) = old {
-                    _ = old.close().await;
-                }
-                Tap::open(&link, &stream, at, prefetch).await
-            };
-            within(DEADLINE, open).boxed()
-        });
-        let opened = opening.await;
-        self.opening = None;
-        self.tap = Some(opened?);
-        Ok(())
-    }
-
-    /// Waits until an entry is `ahead`, and returns its offset. Cancel-safe.
-    async fn look_ahead(&mut self) -> Result<u64> {
-        loop {
-            if let Some(entry) = &self.ahead {
-                return Ok(entry.offset);
-            }
-            self.fit_tap().await?;
-            let Some(tap) = &mut self.tap else { continue };
-            tokio::select! {
-                biased;
-                entry = tap.next() => self.ahead = Some(entry?),
-                _ = self.ticks.tick() => tap.return_credit(),
-            }
-        }
-    }
-
-    /// The oldest offset retained, as far as it bears on a gap. Cancel-safe.
-    async fn oldest(&mut self, cursor: u64, found: u64) -> Result<u64> {
-        if !was_trimmed(cursor, found) {
-            return Ok(cursor);
-        }
-        let finding = self.finding_oldest.get_or_insert_with(|| {
-            let (link, stream) = (Arc::clone(&self.link), self.stream.clone());
-            within(DEADLINE, async move {
-                tap::first(&link, &stream, At::First).await
-            })
-            .boxed()
-        });
-        let oldest = finding.await;
-        self.finding_oldest = None;
-        Ok(oldest?.offset)
-    }
-
-    /// Hands over the entries at hand, up to the credit or a gap in the offsets.
-    fn collect(&mut self, credit: Credit, deliveries: &mut Vec<Delivery>) -> Result<()> {
-        let Some(tap) = &mut self.tap else {
-            return Ok(());
-        };
-        let mut progress = lock(&self.shared.session.progress);
-        let mut bytes = 0;
-        while let Some(entry) = self.ahead.take() {
-            let offset = entry.offset;
-            let is_gap = self.cursor.is_some_and(|cursor| offset > cursor);
-            let overflows =
-                deliveries.len() >= credit.units || bytes + entry.message.data.len() > credit.bytes;
-            if is_gap || (overflows && !deliveries.is_empty()) {
-                self.ahead = Some(entry);
-                break;
-            }
-            tap.spend(&entry);
-            if Some(offset) >= self.cursor && progress.admit(offset) {
-                let unit = unit_of(&self.shared.broker, entry);
-                bytes += unit.size();
-                deliveries.push(Delivery::new(unit, offset));
-            } else {
-                self.sizes.record(1, entry.message.data.len());
-            }
-            self.cursor = self.cursor.max(Some(offset.saturating_add(1)));
-            self.ahead = tap.at_hand()?;
-        }
-        if let Some(last) = deliveries.last() {
-            progress.witness = Some(Witness::of(last.receipt.number, &last.unit));
-            self.sizes.record(deliveries.len(), bytes);
-        }
-        Ok(())
-    }
-
-    async fn take_once(&mut self, credit: Credit, received: &mut Received) -> Result<()> {
-        let found = self.look_ahead().await?;
-        if let Some(cursor) = self.cursor.filter(|&cursor| found > cursor) {
-            let oldest = self.oldest(cursor, found).await?;
-            received.dropped =
-                lock(&self.shared.session.progress).pass(cursor..found, oldest, Timestamp::now());
-            self.cursor = Some(found);
-        }
-        self.collect(credit, &mut received.deliveries)
+    fn policy(&self) -> Gaps {
+        self.context.broker.options.gaps
     }
 
     async fn take(&mut self, credit: Credit) -> Result<Received> {
-        if self.is_stopped || credit.units == 0 {
+        if self.is_stopped {
             return std::future::pending().await;
         }
-        let mut received = Received::default();
-        while received.deliveries.is_empty() && received.dropped.is_none() {
-            match self.take_once(credit, &mut received).await {
-                // The pipeline had no room for that long. The next tap reads the same entries.
-                Err(fault) if fault.cause == Cause::HeldTooLong => {
-                    (self.tap, self.ahead) = (None, None)
-                }
-                taken => taken?,
+        let (session, mut received) = (self.session(), Received::default());
+        loop {
+            if self.asking.is_none() && credit.units > 0 {
+                self.collect(credit, &mut received.deliveries);
+            }
+            if !received.deliveries.is_empty()
+                || received.dropped.is_some()
+                || !received.skipped.is_empty()
+            {
+                return Ok(received);
+            }
+            // Entries are taken in even with no credit, since only here are their bytes counted.
+            // With none ready, filling would open a consumer before the answer allows it.
+            let may_fill = self.asking.is_none() || self.prefetcher.front().is_some();
+            tokio::select! {
+                biased;
+                filled = self.prefetcher.fill(), if may_fill => self.on_filled(filled)?,
+                answer = finish(&mut self.asking) => if let Answer::Jump { found, oldest } = answer? {
+                    self.jump(found, oldest, &mut received);
+                },
+                // The position never passes such a gap, whose length is only an estimate.
+                gap = finish(&mut self.idle_check) => { self.accept(gap, &mut received); }
+                gap = session.take_trailing_gap() => { self.accept(Some(gap), &mut received); }
+                _ = self.ticks.tick() => self.on_tick(),
             }
         }
-        Ok(received)
     }
 
-    /// Any fault ends the session, so that the lock is free for the next one.
-    fn lost(&self, fault: Fault) -> FeedError {
-        let place = format!(
-            "an entry at or soon after offset {}",
-            self.cursor.unwrap_or(0)
-        );
-        self.shared.session.fail(fault.in_reader(place));
-        self.shared.broker.lost(self.shared.session.fault())
+    /// Hands over the entries that are ready, up to the credit or a jump in the offsets.
+    fn collect(&mut self, credit: Credit, deliveries: &mut Vec<Delivery>) {
+        let mut progress = self.settler.session().progress();
+        let (mut bytes, mut jump) = (0, None);
+        while let Some(front) = self.prefetcher.front() {
+            if front.offset > self.cursor.unwrap_or(0) {
+                jump = Some(front.offset);
+                break;
+            }
+            let overflows =
+                deliveries.len() >= credit.units || bytes + front.unit.size() > credit.bytes;
+            if overflows && !deliveries.is_empty() {
+                break;
+            }
+            let Some(entry) = self.prefetcher.pop() else {
+                break;
+            };
+            if Some(entry.offset) >= self.cursor && progress.admit(entry.offset) {
+                bytes += entry.unit.size();
+                deliveries.push(Delivery::new(entry.unit, entry.offset));
+            }
+            self.cursor = self.cursor.max(Some(entry.offset.saturating_add(1)));
+        }
+        if let Some(last) = deliveries.last() {
+            progress.set_fingerprint(StreamFingerprint::of(last.receipt.number, &last.unit));
+        }
+        if let Some(found) = jump {
+            let (finder, link) = (Arc::clone(&self.context.gap_finder), Arc::clone(&self.link));
+            let (cursor, is_new) = (self.cursor, progress.fingerprint().is_none());
+            let ask = async move {
+                let oldest = finder.retained_from(link, cursor, found, is_new).await?;
+                Ok(Answer::Jump { found, oldest })
+            };
+            self.asking = Some(within(DEADLINE, ask).boxed());
+        }
+    }
+
+    /// Moves on to the entry at `found`, unless `gaps` forbids it.
+    fn jump(&mut self, found: u64, oldest: u64, received: &mut Received) {
+        let session = self.session();
+        // An earlier subscription has accounted for all below `next`.
+        let next = session.progress().next().unwrap_or(0);
+        if self.accept(gaps::between(next.max(oldest), found), received) {
+            let passed = self.cursor.unwrap_or(0)..found;
+            received.dropped = session.progress().pass(passed, oldest, Timestamp::now());
+            self.cursor = Some(found);
+        }
+    }
+
+    /// Applies `gaps`, and says whether reading goes on.
+    fn accept(&mut self, gap: Option<RangeInclusive<u64>>, received: &mut Received) -> bool {
+        let Some(gap) = gap else { return true };
+        let end = gap.end().saturating_add(1);
+        let unreported = gaps::between(self.reported.max(*gap.start()), end);
+        self.reported = self.reported.max(end);
+        match self.policy() {
+            Gaps::Warn => received.skipped.extend(unreported),
+            Gaps::Fail => self.fail_here(Fault::fatal(gaps::failure(&gap))),
+            Gaps::Ignore => {}
+        }
+        self.policy() != Gaps::Fail
+    }
+
+    fn fail_here(&mut self, fault: Fault) {
+        self.prefetcher.drop_consumer();
+        self.asking = Some(fail_once_settled(self.session(), fault).boxed());
+    }
+
+    fn on_filled(&mut self, filled: Result<()>) -> Result<()> {
+        (self.idle_check, self.idle_ticks) = (None, 0);
+        let Err(fault) = filled else { return Ok(()) };
+        match (fault.cause, self.prefetcher.unreadable_offset()) {
+            (Cause::Crashed, Some(offset)) => {
+                self.fail_here(crashes::unreadable(format!(
+                    "at or just after offset {offset}"
+                )));
+            }
+            // From RabbitMQ 4.3 this is how `consumer_timeout` shows. It is also how a
+            // deleted stream shows, and a new one of the same name must not be read from here.
+            (Cause::Cancelled, _) => {
+                self.prefetcher.drop_consumer();
+                self.asking = Some(self.check_same_stream());
+            }
+            _ => return Err(fault),
+        }
+        Ok(())
+    }
+
+    fn check_same_stream(&self) -> BoxFuture<'static, Result<Answer>> {
+        let (inspector, link) = (Arc::clone(&self.context.inspector), Arc::clone(&self.link));
+        let checkpoint = self.session().progress().checkpoint();
+        let check = async move {
+            inspector.count(&link).await?;
+            inspector.difference(&link, &checkpoint, None).await
+        };
+        // The next subscription says what exactly has become of the stream.
+        let answer = within(DEADLINE, check).map(|checked| match checked {
+            Ok(None) => Ok(Answer::SameStream),
+            _ => Err(Fault::passing(
+                "RabbitMQ cancelled the consumer; the stream was deleted or its node is down",
+            )),
+        });
+        answer.boxed()
+    }
+
+    fn on_tick(&mut self) {
+        self.prefetcher.send_acks();
+        if self.policy() == Gaps::Ignore
+            || self.asking.is_some()
+            || self.prefetcher.front().is_some()
+        {
+            return;
+        }
+        self.idle_ticks = self.idle_ticks.wrapping_add(1);
+        if self.idle_ticks % IDLE_CHECK_EVERY == FIRST_IDLE_CHECK {
+            let (finder, end) = (
+                Arc::clone(&self.context.gap_finder),
+                self.cursor.unwrap_or(0),
+            );
+            // As a task it runs to its end and closes its channels, even if its answer is not wanted.
+            let check = tokio::spawn(async move { within(DEADLINE, finder.trailing(end)).await });
+            // The consumer reports any trouble with the broker, and the next check tries again.
+            self.idle_check = Some(check.map(|checked| checked.ok()?.ok()?).boxed());
+        }
     }
 }
 
 #[async_trait]
 impl Reader for StreamReader {
     async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
-        let session = Arc::clone(&self.shared.session);
-        let taken = session.ended.run_until_cancelled(self.take(credit)).await;
-        taken
-            .unwrap_or_else(|| Err(session.fault()))
-            .map_err(|fault| self.lost(fault))
+        let session = self.session();
+        match session.ended().run_until_cancelled(self.take(credit)).await {
+            Some(Ok(received)) => return Ok(received),
+            // Any fault ends the session, so that the lock is free for the next one.
+            Some(Err(fault)) => session.fail(fault),
+            None => {}
+        }
+        let fault = session.fault();
+        self.context.crashes.note(&fault);
+        if fault.is_fatal() {
+            // The process may be about to exit, and a rerun should repeat nothing.
+            _ = self.settler.close().await;
+        }
+        Err(self.context.broker.lost(fault))
     }
 
     async fn try_receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
-        if !self.is_stopped && self.ahead.is_none() {
-            self.fit_tap().await.map_err(|fault| self.lost(fault))?;
-        }
-        timeout(GLANCE, self.receive(credit))
+        timeout(TRY_RECEIVE, self.receive(credit))
             .await
             .unwrap_or(Ok(Received::default()))
     }
 
     /// What was on its way is not tracked yet, so it needs no giving back.
     async fn stop(&mut self) -> std::result::Result<Received, FeedError> {
-        self.is_stopped = true;
-        (self.ahead, self.opening, self.finding_oldest) = (None, None, None);
-        if let Some(tap) = self.tap.take() {
-            _ = within(DEADLINE, tap.close()).await;
-        }
+        (self.is_stopped, self.asking, self.idle_check) = (true, None, None);
+        self.prefetcher.close().await;
         Ok(Received::default())
     }
 }

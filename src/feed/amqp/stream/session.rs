@@ -1,20 +1,19 @@
-//! One turn as a durable's active worker: its progress, its settler, and the task that stores it.
+//! One turn as a durable's active worker: the state that its reader and its settler share.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::ops::RangeInclusive;
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use jiff::Timestamp;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::progress::{Place, Progress};
-use super::store::Claim;
-use crate::feed::amqp::broker::Broker;
-use crate::feed::amqp::fault::{DEADLINE, Fault, Result, within};
+use super::checkpoint::CheckpointData;
+use super::claim::{Claim, Saved};
+use super::progress::Progress;
+use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::lock;
-use crate::feed::{Failures, FeedError, Receipt, Settlement, Settler};
 
 /// A crash repeats about a second of work. Checkpoints fall on the clock's whole
 /// seconds, so that a process with many idle sessions wakes once for them all.
@@ -25,13 +24,45 @@ fn until_checkpoint() -> Duration {
 
 /// Each subscription has its own, so a late result cannot touch a later subscription.
 pub(super) struct Session {
-    pub claim: u32,
-    pub progress: Mutex<Progress>,
-    pub ended: CancellationToken,
+    claim: u32,
+    progress: Mutex<Progress>,
+    ended: CancellationToken,
     fault: OnceLock<Fault>,
+    /// Asks for a checkpoint before the next is due.
+    save_now: Notify,
+    /// The checkpoint that is stored. `None` while an alarm holds up a newer one.
+    stored: watch::Sender<Option<CheckpointData>>,
+    /// A gap at the stream's end that the reader has yet to report.
+    trailing_gap: watch::Sender<Option<RangeInclusive<u64>>>,
 }
 
 impl Session {
+    /// A session at `checkpoint`, which is stored already.
+    pub fn new(claim: u32, checkpoint: CheckpointData) -> Self {
+        Self {
+            claim,
+            progress: Mutex::new(Progress::new(&checkpoint)),
+            ended: CancellationToken::new(),
+            fault: OnceLock::new(),
+            save_now: Notify::new(),
+            stored: watch::Sender::new(Some(checkpoint)),
+            trailing_gap: watch::Sender::default(),
+        }
+    }
+
+    pub fn claim(&self) -> u32 {
+        self.claim
+    }
+
+    pub fn progress(&self) -> MutexGuard<'_, Progress> {
+        lock(&self.progress)
+    }
+
+    /// Cancelling it ends the session.
+    pub fn ended(&self) -> &CancellationToken {
+        &self.ended
+    }
+
     pub fn fail(&self, fault: Fault) {
         _ = self.fault.set(fault);
         self.ended.cancel();
@@ -43,92 +74,60 @@ impl Session {
     }
 
     /// Stores the progress whenever it has changed, and once more at the end.
-    async fn keep(&self, claim: &Claim, mut stored: Place) -> Result<()> {
+    pub async fn save_until_ended(&self, claim: &mut Claim) -> Result<()> {
         loop {
-            let is_last = tokio::time::timeout(until_checkpoint(), self.ended.cancelled())
-                .await
-                .is_ok();
-            let place = lock(&self.progress).place();
-            if place != stored {
-                within(DEADLINE, claim.write(place.clone()))
-                    .await
-                    .map_err(|f| f.during("cannot store the position"))?;
-                stored = place;
+            tokio::select! {
+                () = sleep(until_checkpoint()) => {}
+                () = self.save_now.notified() => {}
+                () = self.ended.cancelled() => {}
+            }
+            let is_last = self.ended.is_cancelled();
+            let checkpoint = self.progress().checkpoint();
+            let mut saved = Saved::Yes;
+            if self.stored.borrow().as_ref() != Some(&checkpoint) {
+                saved = claim.save(checkpoint.clone()).await?;
+                self.stored
+                    .send_replace(matches!(saved, Saved::Yes).then_some(checkpoint));
             }
             if is_last {
-                return Ok(());
+                return saved.or_fail();
             }
-            if !claim.channel.is_open() {
-                return Err(Fault::passing("the connection was lost"));
-            }
+            claim.check_lock()?;
         }
     }
-}
 
-/// The reader holds this too, so the session ends when both halves are dropped.
-pub(super) struct StreamSettler {
-    pub broker: Arc<Broker>,
-    pub session: Arc<Session>,
-    keeper: Shared<BoxFuture<'static, Result<()>>>,
-    _end: DropGuard,
-}
-
-impl StreamSettler {
-    /// Starts a session at `place`, which is stored already.
-    pub fn start(broker: &Arc<Broker>, claim: Claim, place: Place) -> Arc<Self> {
-        let session = Arc::new(Session {
-            claim: claim.id,
-            progress: Mutex::new(Progress::new(&place)),
-            ended: CancellationToken::new(),
-            fault: OnceLock::new(),
-        });
-        let kept = Arc::clone(&session);
-        let keeper = tokio::spawn(async move {
-            let result = kept
-                .keep(&claim, place)
-                .await
-                .inspect_err(|fault| kept.fail(fault.clone()));
-            claim.release().await;
-            result
-        });
-        Arc::new(Self {
-            broker: Arc::clone(broker),
-            keeper: keeper
-                .map(|joined| joined.map_err(Fault::passing)?)
-                .boxed()
-                .shared(),
-            _end: session.ended.clone().drop_guard(),
-            session,
-        })
-    }
-}
-
-#[async_trait]
-impl Settler for StreamSettler {
-    async fn settle(
-        &self,
-        how: &Settlement,
-        receipts: &[Receipt],
-    ) -> std::result::Result<Failures, FeedError> {
-        // Checked under the lock, so that what succeeds here is in the last checkpoint.
-        let mut progress = lock(&self.session.progress);
-        if self.session.ended.is_cancelled() {
-            return Err(self.broker.lost(self.session.fault()));
+    /// Stores the progress now. Returns false if an alarm holds that up.
+    pub async fn flush(&self) -> Result<bool> {
+        let mut stored = self.stored.subscribe();
+        let checkpoint = self.progress().checkpoint();
+        if stored.borrow_and_update().as_ref() != Some(&checkpoint) {
+            self.save_now.notify_one();
+            let saved = self.ended.run_until_cancelled(stored.changed()).await;
+            _ = saved.ok_or_else(|| self.fault())?;
         }
-        for receipt in receipts {
-            match how {
-                Settlement::Ack | Settlement::Terminate(_) => progress.settle(receipt.number),
-                Settlement::GiveBack(_) => progress.give_back(receipt.number),
+        Ok(stored.borrow().is_some())
+    }
+
+    /// Has the reader report a gap at the stream's end, and waits until it has.
+    pub async fn report_trailing_gap(&self, gap: RangeInclusive<u64>) -> Result<()> {
+        self.trailing_gap.send_replace(Some(gap));
+        let mut gaps = self.trailing_gap.subscribe();
+        let taken = async { gaps.wait_for(Option::is_none).await.is_ok() };
+        let taken = self.ended.run_until_cancelled(taken).await;
+        taken.map(drop).ok_or_else(|| self.fault())
+    }
+
+    /// Waits for a gap to report. Cancel-safe.
+    pub async fn take_trailing_gap(&self) -> RangeInclusive<u64> {
+        loop {
+            _ = self
+                .trailing_gap
+                .subscribe()
+                .wait_for(Option::is_some)
+                .await;
+            if let Some(gap) = self.trailing_gap.send_replace(None) {
+                return gap;
             }
         }
-        Ok(Failures::new())
-    }
-
-    async fn close(&self) -> std::result::Result<(), FeedError> {
-        self.session.ended.cancel();
-        self.keeper
-            .clone()
-            .await
-            .map_err(|fault| self.broker.lost(fault))
     }
 }

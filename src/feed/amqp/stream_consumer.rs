@@ -1,5 +1,6 @@
-//! A consumer on a stream, and the probes for what AMQP has no call to ask.
+//! A consumer on a stream. AMQP has no call that gives a stream's ends, so those are read with one too.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +15,13 @@ use super::content::{self, STREAM_OFFSET};
 use super::fault::{Fault, Result};
 use super::link::{Channel, Link};
 
-/// An empty stream sends no signal, and its count is up to 5 s stale. So it
+/// A stream's message count is up to 5 s old. An empty stream sends no signal, so it
 /// takes this long a silence, and then a count of zero, to call one empty.
-pub(super) const QUIET: Duration = Duration::from_millis(5500);
+pub(super) const COUNT_LAG: Duration = Duration::from_millis(5500);
 /// How long a stream that counts entries gets to deliver one.
 const SLOW: Duration = Duration::from_secs(10);
 
-/// Where a tap starts.
+/// Where a consumer starts.
 #[derive(Clone, Copy)]
 pub(super) enum At {
     First,
@@ -44,17 +45,17 @@ pub(super) struct Entry {
     pub message: Message,
 }
 
-pub(super) struct Tap {
+pub(super) struct StreamConsumer {
     pub channel: Channel,
     stream: ShortString,
     consumer: Consumer,
     prefetch: u16,
-    /// How many entries are spent and not acknowledged, and the newest one's tag.
-    spent: u16,
+    /// How many acks have not been sent yet, and the newest one's delivery tag.
+    unsent_acks: u16,
     newest_tag: u64,
 }
 
-impl Tap {
+impl StreamConsumer {
     pub async fn open(
         link: &Arc<Link>,
         stream: &ShortString,
@@ -84,7 +85,7 @@ impl Tap {
             stream: stream.clone(),
             consumer,
             prefetch,
-            spent: 0,
+            unsent_acks: 0,
             newest_tag: 0,
         })
     }
@@ -102,80 +103,88 @@ impl Tap {
     }
 
     /// An entry that has arrived already.
-    pub fn at_hand(&mut self) -> Result<Option<Entry>> {
+    pub fn try_next(&mut self) -> Result<Option<Entry>> {
         self.next().now_or_never().transpose()
     }
 
     /// The next entry, if it comes in time.
-    pub async fn soon(&mut self, patience: Duration) -> Result<Option<Entry>> {
+    pub async fn next_within(&mut self, patience: Duration) -> Result<Option<Entry>> {
         timeout(patience, self.next()).await.ok().transpose()
     }
 
-    /// The next entry, or `None` if the stream stays silent and counts as empty.
-    pub async fn unless_empty(&mut self, patience: Duration) -> Result<Option<Entry>> {
-        if let Some(entry) = self.soon(patience).await? {
-            return Ok(Some(entry));
+    /// Waits for `call`, and returns the last entry that came before its reply.
+    /// The others are dropped as they arrive, since there may be very many bytes of them.
+    async fn last_before(
+        &mut self,
+        call: impl Future<Output = Result<()>>,
+    ) -> Result<Option<Entry>> {
+        let (mut call, mut last) = (pin!(call), None);
+        loop {
+            tokio::select! {
+                biased;
+                Ok(entry) = self.next() => last = Some(entry),
+                replied = &mut call => break replied?,
+            }
         }
-        if self.channel.inspect(&self.stream).await?.message_count() == 0 {
-            return self.at_hand();
+        while let Ok(Some(entry)) = self.try_next() {
+            last = Some(entry);
         }
-        let silent = format!(
-            "the stream `{}` counts entries but delivers none",
-            self.stream
-        );
-        self.soon(SLOW)
-            .await?
-            .ok_or_else(|| Fault::passing(silent))
-            .map(Some)
+        Ok(last)
     }
 
-    /// The last entry of the chunk that `entry` began. The broker writes a whole
-    /// chunk before it reads the channel's next call, so any reply marks the end.
-    pub async fn end_of_chunk(&mut self, mut entry: Entry) -> Result<Entry> {
-        self.channel.prefetch(self.prefetch).await?;
-        while let Some(later) = self.at_hand()? {
-            entry = later;
-        }
-        Ok(entry)
+    /// The last entry of the chunks that the broker has begun to send. It writes a
+    /// whole chunk before it reads the channel's next call, so any reply marks the end.
+    pub async fn end_of_chunk(&mut self) -> Result<Option<Entry>> {
+        let (channel, prefetch) = (self.channel.clone(), self.prefetch);
+        self.last_before(channel.prefetch(prefetch)).await
     }
 
-    /// Marks an entry's room as free, and returns credit to the broker in bulk.
-    pub fn spend(&mut self, entry: &Entry) {
-        self.newest_tag = entry.message.delivery_tag;
-        self.spent += 1;
-        if self.spent >= self.prefetch.div_ceil(4) {
-            self.return_credit();
+    /// Acknowledges entries up to this one. On a stream that only returns credit, so it is sent in bulk.
+    pub fn ack(&mut self, delivery_tag: u64) {
+        self.newest_tag = delivery_tag;
+        self.unsent_acks += 1;
+        if self.unsent_acks >= self.prefetch.div_ceil(4) {
+            self.send_acks();
         }
     }
 
-    pub fn return_credit(&mut self) {
-        if std::mem::take(&mut self.spent) > 0 {
+    pub fn send_acks(&mut self) {
+        if std::mem::take(&mut self.unsent_acks) > 0 {
             // One poll queues the frame. The consumer reports a dead channel.
             let all = BasicAckOptions { multiple: true };
             _ = self.channel.basic_ack(self.newest_tag, all).now_or_never();
         }
     }
 
-    pub async fn close(self) -> Result<()> {
-        self.channel.finish().await
+    /// Closes the channel, and drops what was still on its way.
+    pub async fn close(mut self) -> Result<()> {
+        let channel = self.channel.clone();
+        self.last_before(channel.finish()).await.map(drop)
     }
 }
 
-/// The newest entry, or `None` if the stream is empty.
+/// The newest entry of a stream that feedmill alone writes, or `None` if it is empty.
 pub(super) async fn newest(link: &Arc<Link>, stream: &ShortString) -> Result<Option<Entry>> {
-    let mut tap = Tap::open(link, stream, At::Last, u16::MAX).await?;
-    let newest = match tap.unless_empty(QUIET).await? {
-        Some(entry) => Some(tap.end_of_chunk(entry).await?),
-        None => None,
-    };
-    tap.close().await?;
+    let mut consumer = StreamConsumer::open(link, stream, At::Last, u16::MAX).await?;
+    let mut first = consumer.next_within(COUNT_LAG).await?;
+    if first.is_none() && consumer.channel.inspect(stream).await?.message_count() > 0 {
+        let silent = || {
+            Fault::passing(format!(
+                "the stream `{stream}` counts entries but delivers none; \
+                 check that no policy gives it a `max-age` or a small `max-length-bytes`"
+            ))
+        };
+        first = Some(consumer.next_within(SLOW).await?.ok_or_else(silent)?);
+    }
+    let newest = consumer.end_of_chunk().await?.or(first);
+    consumer.close().await?;
     Ok(newest)
 }
 
 /// The first entry from `at` on, where one is known to exist.
 pub(super) async fn first(link: &Arc<Link>, stream: &ShortString, at: At) -> Result<Entry> {
-    let mut tap = Tap::open(link, stream, at, 1).await?;
-    let entry = tap.next().await?;
-    tap.close().await?;
+    let mut consumer = StreamConsumer::open(link, stream, at, 1).await?;
+    let entry = consumer.next().await?;
+    consumer.close().await?;
     Ok(entry)
 }

@@ -1,20 +1,30 @@
 //! Reading a stream: resuming, the tail, retention and a recreated stream.
 
+mod gaps;
+mod producer;
+mod stored;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use feedmill::feed::{
     AmqpStream, Checkpoint, Marker, Remedy, Settlement, Shortfall, Start, Subscribe,
 };
 use feedmill::{Feed, Unit};
 use lapin::types::AMQPValue;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
 use super::fixture::*;
 use super::relay::relay;
-use crate::support::{Broker, Proxy, eventually, within};
+use crate::support::{Broker, Project, Proxy, eventually, within};
 
 on_both_versions!(
     a_cut_repeats_only_what_was_not_settled,
     next_is_pinned_before_the_first_delivery,
     next_on_an_empty_stream_misses_nothing,
+    next_misses_nothing_when_the_last_chunk_is_not_delivered,
     the_tail_is_exact_after_every_publish,
     an_empty_stream_counts_its_first_entry_at_once,
     a_stream_that_is_short_of_its_marker_is_not_drained,
@@ -22,8 +32,28 @@ on_both_versions!(
     entries_lost_to_retention_are_reported,
     a_recreated_stream_is_refused_until_a_seek,
     a_deleted_stream_ends_the_subscription,
+    a_cancelled_consumer_is_replaced_and_repeats_nothing,
+    a_checkpoint_that_retention_erased_is_refused_until_a_seek,
     a_queue_is_refused_as_a_stream_and_keeps_its_messages,
 );
+
+/// The class and method of `basic.consume-ok`.
+const CONSUME_OK: &[u8] = &[0, 60, 0, 21];
+
+/// A pipeline `worker` on the stream, with these further keys.
+fn project(scratch: &Scratch, keys: &str) -> Project {
+    let Scratch { url, name, .. } = scratch;
+    Project::new(&format!(
+        "[feeds.orders]
+        kind = 'amqp-stream'
+        url = '{url}'
+        stream = '{name}'
+        [pipelines.worker]
+        feed = 'orders'
+        dead_letters = 'discard'
+        {keys}"
+    ))
+}
 
 async fn a_cut_repeats_only_what_was_not_settled(broker: Broker) {
     let scratch = Scratch::new(broker, "stream").await;
@@ -79,17 +109,32 @@ async fn next_is_pinned_before_the_first_delivery(broker: Broker) {
 }
 
 async fn next_on_an_empty_stream_misses_nothing(broker: Broker) {
+    publish_while_next_is_resolved(broker, false).await;
+}
+
+/// On an empty stream the broker turns "last" into "next", and then looks at the log
+/// again. A consumer at "last" never gets a chunk that is written between the two looks.
+async fn next_misses_nothing_when_the_last_chunk_is_not_delivered(broker: Broker) {
+    publish_while_next_is_resolved(broker, true).await;
+}
+
+async fn publish_while_next_is_resolved(broker: Broker, last_stays_silent: bool) {
     let scratch = Scratch::new(broker, "stream").await;
     let consuming = CancellationToken::new();
     let tell = consuming.clone();
+    let consumers = Arc::new(AtomicUsize::new(0));
+    // With a local checkpoint, the consumers are on the lock, at "next", and at "last".
     let watch = move |frame: &mut [u8]| {
-        // The class and method of `basic.consume-ok`.
-        if frame[7..].starts_with(&[0, 60, 0, 21]) {
-            tell.cancel();
+        if frame[7..].starts_with(CONSUME_OK) {
+            match consumers.fetch_add(1, Ordering::Relaxed) {
+                1 => tell.cancel(),
+                // Under another tag it gets nothing.
+                2 if last_stays_silent => frame[12] = b'x',
+                _ => {}
+            }
         }
     };
     let feed = AmqpStream::new("orders", scratch.options(&relay(&scratch.url, watch).await));
-    // With a local checkpoint, the feed's first consumer is on the stream itself.
     let (folder, mut request) = (tempfile::tempdir().unwrap(), from(Start::Next));
     request.durable.checkpoint = Checkpoint::Local(folder.path().into());
     let publish_meanwhile = async {
@@ -291,6 +336,106 @@ async fn a_deleted_stream_ends_the_subscription(broker: Broker) {
         Remedy::Reopen
     );
     assert!(refusal(&feed, durable()).await.contains("does not exist"));
+}
+
+/// Relays to the broker at `url`, and tells the client of a `basic.cancel` after this many deliveries.
+async fn cancelling_relay(url: &str, deliveries: usize) -> String {
+    const DELIVER: &[u8] = &[0, 60, 0, 60];
+    let mut url = url::Url::parse(url).unwrap();
+    let server = url.socket_addrs(|| None).unwrap()[0];
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port()))
+        .unwrap();
+    let pass_on = async move |client: TcpStream| -> std::io::Result<()> {
+        let (mut from_client, mut to_client) = client.into_split();
+        let (mut from_server, mut to_server) = TcpStream::connect(server).await?.into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_server).await });
+        let (mut seen, mut cancelled) = (0, None);
+        loop {
+            let mut frame = vec![0; 7];
+            from_server.read_exact(&mut frame).await?;
+            frame.resize(
+                8 + u32::from_be_bytes(frame[3..7].try_into().unwrap()) as usize,
+                0,
+            );
+            from_server.read_exact(&mut frame[7..]).await?;
+            let (channel, is_method) = ([frame[1], frame[2]], frame[0] == 1);
+            let is_delivery = is_method && frame[7..].starts_with(DELIVER);
+            seen += usize::from(is_delivery);
+            if is_delivery && seen == deliveries {
+                let tag = &frame[11..=11 + usize::from(frame[11])];
+                let cancel = [&[0, 60, 0, 30], tag, &[1]].concat();
+                let length = (cancel.len() as u32).to_be_bytes();
+                to_client
+                    .write_all(&[&frame[..3], &length, &cancel, &[0xce]].concat())
+                    .await?;
+                cancelled = Some(channel);
+            }
+            // A cancelled consumer gets nothing more.
+            if cancelled == Some(channel) && (is_delivery || !is_method) {
+                continue;
+            }
+            cancelled.take_if(|cancelled| *cancelled == channel);
+            to_client.write_all(&frame).await?;
+        }
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(async move { pass_on(client).await });
+        }
+    });
+    url.into()
+}
+
+/// RabbitMQ 4.3 cancels a consumer at `consumer_timeout`, where earlier versions close its channel.
+async fn a_cancelled_consumer_is_replaced_and_repeats_nothing(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..3000).await;
+    let url = cancelling_relay(&scratch.url, 2000).await;
+    let mut subscription = subscribe(&AmqpStream::new("orders", scratch.options(&url))).await;
+    let taken = take(&mut subscription, 3000).await;
+    assert_eq!(numbers(&taken), (0..3000).collect::<Vec<_>>());
+    ack(&subscription, &taken).await;
+}
+
+async fn a_checkpoint_that_retention_erased_is_refused_until_a_seek(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    scratch.fill(0..10).await;
+    let mut companion = Scratch::at(broker.url()).await;
+    companion.name = format!("{}.feedmill.checkpoint.{DURABLE}", scratch.name);
+    let limits = table([
+        (
+            "x-stream-max-segment-size-bytes",
+            AMQPValue::LongInt(10_000),
+        ),
+        ("x-max-length-bytes", AMQPValue::LongInt(10_000)),
+    ]);
+    companion.declare("stream", limits).await;
+    let feed = scratch.stream();
+    feed.seek(&durable(), Start::Offset(4)).await.unwrap();
+    // Claims that fill a segment each push the checkpoint out, as time would under `max-age`.
+    let claim = format!(r#"{{"version":1,"claim":1{}}}"#, " ".repeat(20_000));
+    eventually("the checkpoint to be erased", async || {
+        companion
+            .send("", &companion.name, claim.as_bytes(), Default::default())
+            .await;
+        companion
+            .send("", &companion.name, br#"{"claim":2}"#, Default::default())
+            .await;
+        feed.depth(&durable())
+            .await
+            .err()
+            .filter(|error| error.is_fatal())
+    })
+    .await;
+    let error = refusal(&feed, from(Start::Next).durable).await;
+    assert!(
+        error.contains(&companion.name) && error.contains("`max-age`"),
+        "{error}"
+    );
+
+    feed.seek(&durable(), Start::Offset(4)).await.unwrap();
+    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [4]);
 }
 
 async fn a_queue_is_refused_as_a_stream_and_keeps_its_messages(broker: Broker) {

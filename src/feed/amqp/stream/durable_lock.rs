@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use lapin::options::QueueDeclareOptions;
+use futures_util::{FutureExt, StreamExt};
+use lapin::Consumer;
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::types::{FieldTable, ShortString};
 use tokio::time::timeout;
 
@@ -21,8 +23,9 @@ use crate::feed::amqp::link::{Channel, Link};
 const NAMES: [&str; 3] = ["lock", "lock2", "lock3"];
 /// A queue that does not answer for this long is on a dead node.
 const DEAD_AFTER: Duration = Duration::from_secs(10);
-/// How long the second look, for a rival that came at the same moment, waits on such a queue.
+/// How long the second look, for a worker that came at the same moment, waits on such a queue.
 const SECOND_LOOK: Duration = Duration::from_secs(2);
+const RELEASE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -59,7 +62,7 @@ async fn states(link: &Arc<Link>, names: &[ShortString], patience: Duration) -> 
 }
 
 /// The index of the name to take, or `None` if the lock is held. It costs a standby no connection.
-async fn vacancy(broker: &Broker, names: &[ShortString]) -> Result<Option<usize>> {
+async fn free_name(broker: &Broker, names: &[ShortString]) -> Result<Option<usize>> {
     let link = broker.reads().await?;
     // The broker logs each refusal, so the usual name is tried alone.
     let mut found = states(&link, &names[..1], DEAD_AFTER).await?;
@@ -80,34 +83,78 @@ async fn vacancy(broker: &Broker, names: &[ShortString]) -> Result<Option<usize>
 /// Whether some worker is active.
 pub(super) async fn is_held(broker: &Broker, durable: &Durable) -> Result<bool> {
     let names = names(broker, durable)?;
-    Ok(vacancy(broker, &names).await?.is_none())
+    Ok(free_name(broker, &names).await?.is_none())
 }
 
-/// Takes the lock on a new connection, and gives its name. `None`: another worker has it.
-pub(super) async fn take(
-    broker: &Broker,
-    durable: &Durable,
-) -> Result<Option<(Channel, ShortString)>> {
-    let mut others = names(broker, durable)?;
-    let Some(free) = vacancy(broker, &others).await? else {
-        return Ok(None);
-    };
-    let name = others.remove(free);
-    let channel = broker.connect().await?.confirming().await?;
-    let exclusive = QueueDeclareOptions {
-        exclusive: true,
-        ..QueueDeclareOptions::default()
-    };
-    let declared = channel
-        .queue_declare(name.clone(), exclusive, FieldTable::default())
-        .await;
-    match declared.map_err(Fault::from) {
-        Err(fault) if fault.cause == Cause::Locked => return Ok(None),
-        declared => drop(declared?),
+/// A lock that this process holds.
+pub(super) struct DurableLock {
+    channel: Channel,
+    queue: ShortString,
+    /// Keeps a policy's `expires` from deleting the queue, and ends if anything else does.
+    consumer: Consumer,
+}
+
+impl DurableLock {
+    /// Takes the lock on a new connection. `None`: another worker has it.
+    pub async fn take(broker: &Broker, durable: &Durable) -> Result<Option<Self>> {
+        let mut others = names(broker, durable)?;
+        let Some(free) = free_name(broker, &others).await? else {
+            return Ok(None);
+        };
+        let queue = others.remove(free);
+        let channel = broker.connect().await?.channel().await?;
+        let exclusive = QueueDeclareOptions {
+            exclusive: true,
+            ..QueueDeclareOptions::default()
+        };
+        let declared = channel
+            .queue_declare(queue.clone(), exclusive, FieldTable::default())
+            .await;
+        match declared.map_err(Fault::from) {
+            Err(fault) if fault.cause == Cause::Locked => return Ok(None),
+            declared => drop(declared?),
+        }
+        let no_ack = BasicConsumeOptions {
+            no_ack: true,
+            ..BasicConsumeOptions::default()
+        };
+        let consumer = channel
+            .basic_consume(queue.clone(), "".into(), no_ack, FieldTable::default())
+            .await?;
+        let found = states(&broker.reads().await?, &others, SECOND_LOOK).await?;
+        Ok((!found.contains(&State::Held)).then_some(Self {
+            channel,
+            queue,
+            consumer,
+        }))
     }
-    let link = broker.reads().await?;
-    let has_rival = states(&link, &others, SECOND_LOOK)
-        .await?
-        .contains(&State::Held);
-    Ok((!has_rival).then_some((channel, name)))
+
+    /// A channel on the lock's connection.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    pub fn queue(&self) -> &ShortString {
+        &self.queue
+    }
+
+    /// Fails if the lock is no longer held.
+    pub fn check(&mut self) -> Result<()> {
+        while let Some(event) = self.consumer.next().now_or_never() {
+            event.ok_or_else(|| Fault::passing(format!("the lock `{}` is gone", self.queue)))??;
+        }
+        if !self.channel.is_open() {
+            return Err(Fault::passing("the connection was lost"));
+        }
+        Ok(())
+    }
+
+    /// Frees the lock before it returns, which closing the connection does only soon after.
+    pub async fn release(self) {
+        let delete = self
+            .channel
+            .queue_delete(self.queue.clone(), QueueDeleteOptions::default());
+        _ = timeout(RELEASE, delete).await;
+        self.channel.link.close().await;
+    }
 }

@@ -1,0 +1,156 @@
+//! A stream's durables as one process sees them: where each stands, and taking one to read or move it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use super::checkpoint::CheckpointData;
+use super::claim::Claim;
+use super::reader::{Context, StreamReader};
+use super::record::Stored;
+use super::session::Session;
+use super::settler::StreamSettler;
+use super::store::Store;
+use crate::feed::amqp::fault::{Fault, Result};
+use crate::feed::amqp::link::Link;
+use crate::feed::amqp::lock;
+use crate::feed::{Durable, Limits, Start, Subscribe, Subscription};
+
+pub(super) struct Durables {
+    context: Context,
+    /// The latest session of each durable, which may be ahead of its stored checkpoint.
+    sessions: Mutex<HashMap<String, Arc<Session>>>,
+}
+
+impl Durables {
+    pub fn new(context: Context) -> Self {
+        Self {
+            context,
+            sessions: Mutex::default(),
+        }
+    }
+
+    fn session(&self, durable: &Durable) -> Option<Arc<Session>> {
+        lock(&self.sessions).get(&durable.name).cloned()
+    }
+
+    /// The session in which this process is the durable's active worker.
+    pub fn active(&self, durable: &Durable) -> Option<Arc<Session>> {
+        self.session(durable)
+            .filter(|session| !session.ended().is_cancelled())
+    }
+
+    /// The stored checkpoint, or this process's newer one if nobody else has written since.
+    fn newer_of(&self, durable: &Durable, stored: Stored) -> CheckpointData {
+        let own = self
+            .session(durable)
+            .filter(|session| session.claim() == stored.claim);
+        own.map_or(stored.checkpoint, |session| session.progress().checkpoint())
+    }
+
+    /// Where a durable stands, and how many units this process holds if it is the active worker.
+    pub async fn position(
+        &self,
+        link: &Arc<Link>,
+        durable: &Durable,
+    ) -> Result<(CheckpointData, Option<u64>)> {
+        if let Some(session) = self.active(durable) {
+            let progress = session.progress();
+            return Ok((progress.checkpoint(), Some(progress.in_flight())));
+        }
+        let Context {
+            broker, inspector, ..
+        } = &self.context;
+        let checkpoint = match Store::of(broker, durable)?.read(link).await? {
+            Some(stored) => self.newer_of(durable, stored),
+            None => inspector.resolve_start(link, durable.start).await?,
+        };
+        Ok((checkpoint, None))
+    }
+
+    /// Stores and returns where a durable that has just been locked goes on.
+    async fn resume(&self, claim: &mut Claim, durable: &Durable) -> Result<CheckpointData> {
+        let Context {
+            inspector, crashes, ..
+        } = &self.context;
+        let link = claim.link();
+        let checkpoint = match claim.begin().await? {
+            Some(stored) => {
+                let checkpoint = self.newer_of(durable, stored);
+                if checkpoint.next > Some(0) {
+                    // The entry that crashes a connection may be the newest.
+                    let newest = if crashes.any() {
+                        None
+                    } else {
+                        inspector.newest(&link).await?
+                    };
+                    inspector
+                        .verify(&link, &durable.name, &checkpoint, newest)
+                        .await?;
+                }
+                checkpoint
+            }
+            None => inspector.resolve_start(&link, durable.start).await?,
+        };
+        claim.save(checkpoint.clone()).await?.or_fail()?;
+        Ok(checkpoint)
+    }
+
+    /// `None`: another worker is the active one.
+    pub async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>> {
+        let Some(claim) = self.lock(&request.durable).await? else {
+            return Ok(None);
+        };
+        let started = self.start(claim, request).await;
+        self.context.crashes.after_start(started).map(Some)
+    }
+
+    async fn start(&self, mut claim: Claim, request: &Subscribe) -> Result<Subscription> {
+        let checkpoint = match self.resume(&mut claim, &request.durable).await {
+            Ok(checkpoint) => checkpoint,
+            Err(fault) => {
+                claim.release().await;
+                return Err(fault);
+            }
+        };
+        let link = claim.link();
+        let settler = StreamSettler::start(&self.context.broker, claim, checkpoint);
+        lock(&self.sessions).insert(request.durable.name.clone(), Arc::clone(settler.session()));
+        let reader = StreamReader::open(
+            self.context.clone(),
+            Arc::clone(&settler),
+            link,
+            request.hold,
+        )
+        .await?;
+        Ok(Subscription {
+            reader: Box::new(reader),
+            settler,
+            limits: Limits::default(),
+        })
+    }
+
+    async fn lock(&self, durable: &Durable) -> Result<Option<Claim>> {
+        let broker = &self.context.broker;
+        broker.ensure(&broker.reads().await?).await?;
+        Claim::lock(broker, durable).await
+    }
+
+    /// Locks a durable for an operator's command.
+    pub async fn lock_idle(&self, durable: &Durable) -> Result<Claim> {
+        self.lock(durable).await?.ok_or_else(|| {
+            Fault::fatal(format!(
+                "a worker holds the durable `{}`; stop it first",
+                durable.name
+            ))
+        })
+    }
+
+    pub async fn move_to(&self, claim: &mut Claim, to: Start) -> Result<()> {
+        let checkpoint = self
+            .context
+            .inspector
+            .resolve_start(&claim.link(), to)
+            .await?;
+        claim.begin_at(checkpoint).await
+    }
+}
