@@ -1,85 +1,78 @@
-//! What the engine asks of the pipeline, and what it tells it.
+//! What the engine asks the pipeline to do.
 
-use super::CloseReason;
-use crate::feed::{FeedError, Receipt, Settlement};
-use crate::unit::{Batch, Unit, UnitId};
+use std::time::Duration;
 
-/// Something to do. Each call is answered by the event named.
-pub(crate) enum Action {
-    /// Give the batch to the handler; then `answered` or `abandoned`.
-    Run(Batch),
-    /// Then `settled`.
-    Settle(Settlement, Vec<Receipt>),
-    /// Then `renewed`.
-    Renew(Vec<Receipt>),
-    /// Publish these to the dead letters; then `lettered`.
-    DeadLetter(Vec<(Unit, Cause)>),
-    /// The job's breaker has been open for too long.
-    GiveUp(String),
-    Tell(Notice),
-}
+use super::notice::{Cause, Notice};
+use crate::feed::{Marker, Receipt};
+use crate::unit::{Batch, Unit};
 
-/// Why a unit could not be handled.
-#[derive(Clone, Debug)]
-pub(crate) struct Cause {
-    pub id: Option<UnitId>,
-    pub reason: String,
-    pub attempts: u32,
-}
-
-/// Something for the log.
+/// Something to do. A call is answered by the [`Event`](super::Event) that is named here.
 #[derive(Debug)]
-pub(crate) enum Notice {
-    DeadLettered(Cause),
-    Discarded(Cause),
-    /// The unit stays in its feed: there is nowhere to put it, or the dead letters refused it.
-    Left(Cause, Option<FeedError>),
-    BreakerOpened(String),
-    BreakerClosed,
-    /// So many leases ended before their units were settled.
-    LeasesLapsed(usize),
-    /// The broker's limit on units out is below the batch size.
-    BatchCapped(usize),
-    /// A handler is free, but the broker's limit on units out is reached.
-    BrokerFull(usize),
+pub(crate) enum Action {
+    /// Open the dead-letter feed, waiting at most this long; `DeadLettersChecked`.
+    CheckDeadLetters(Duration),
+    /// `HandlerStarted`.
+    StartHandler,
+    /// `Subscribed`.
+    Subscribe,
+    /// Drop the subscription, with every call that is out on it.
+    Unsubscribe,
+
+    /// Give the batch to the handler; `Answered`.
+    Run(Batch),
+    /// Publish these units, and wait for the confirm; `Written`.
+    Write(Destination, Vec<(Unit, Cause)>),
+    /// `Settled`.
+    Settle(Settle, Vec<Receipt>),
+    /// `Renewed`.
+    Renew(Vec<Receipt>),
+    /// Apply the feeds' retention policies; `Trimmed`.
+    Trim,
+    /// A read for a job's end check; `Read`.
+    Read(Read),
+    /// Drop that read, since its answer would be out of date.
+    CancelRead,
+    Log(Notice),
+
+    /// Drop any start, subscribe, trim or read that is out, and stop the reader; `ReaderStopped`.
+    StopReading,
+    /// Cut the running batches short; each is `Answered`.
+    Interrupt,
+    /// Drop the running batches, and close the subscription within this time; `Closed`.
+    Close(Duration),
+    /// Tell the handler that the job is about to Complete; `HandlerCompleted`.
+    CompleteHandler,
+    /// `HandlerStopped`.
+    StopHandler,
 }
 
-/// What becomes of a unit that cannot be handled.
+/// Where a unit is written before it is settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    DeadLetter,
-    Discard,
-    /// It stays in its feed, and its key stays locked.
-    Stay,
-    /// It is a dead letter already, and stays one. Failures never pause a redrive.
-    StayDead,
+pub(crate) enum Destination {
+    DeadLetters,
 }
 
-/// How near a job may be to its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Activity {
-    Busy,
-    /// A free handler waits for the open batch to fill. So many units are held.
-    Gathering(usize),
-    /// There is nothing to do. So many units are held that will never be handled.
-    Idle(usize),
-    /// Such units fill all the room there is, so nothing more can come.
-    Jammed(usize),
+impl Destination {
+    pub const ALL: [Self; 1] = [Self::DeadLetters];
 }
 
-/// Counts that only grow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Totals {
-    pub received: u64,
-    pub handled: u64,
-    pub retried: u64,
-    pub dead_lettered: u64,
-    pub given_back: u64,
-    /// Entries that retention removed before they were settled.
-    pub dropped: u64,
-    /// Offsets that the broker passed over.
-    pub skipped: u64,
-    pub reconnects: u64,
-    /// In the order of [`CloseReason::ALL`].
-    pub batches_closed: [u64; CloseReason::ALL.len()],
+/// How the units of one call are settled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Settle {
+    Ack,
+    GiveBack(Duration),
+    /// With a reason for each unit.
+    Terminate(Vec<String>),
+}
+
+/// What the end check needs to know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Read {
+    Marker,
+    Depth,
+    DeadLetters,
+    /// Whether one more receive takes a unit.
+    Receive,
+    /// Whether a unit of this marker's run left the feed unhandled.
+    Audit(Option<Marker>),
 }

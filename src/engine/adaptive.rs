@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::Concurrency;
+use super::rules::Concurrency;
 
 /// Fewer batches than this say little about latency.
 const LEAST_SAMPLES: usize = 4;
@@ -80,7 +80,7 @@ impl Adaptive {
         }
     }
 
-    /// The handler turned a batch away while it had `others` in hand.
+    /// The handler turned a batch away while it was running `others`.
     pub fn overloaded(&mut self, others: usize, next_batch: u64) {
         self.begin_round(self.limit.min(others.max(self.limit / 2)), next_batch);
         self.last = None;
@@ -120,7 +120,7 @@ impl Adaptive {
             (self.limit / 4).max(1)
         };
         let next = if self.upward {
-            self.limit + step
+            self.limit.saturating_add(step)
         } else {
             self.limit - step
         };

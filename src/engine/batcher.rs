@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::BatchLimits;
+use super::rules::BatchLimits;
 
 /// Why a batch closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -130,6 +130,11 @@ impl<T> Batcher<T> {
     pub(super) fn flush(&mut self) -> Option<Vec<T>> {
         self.force();
         self.closed.pop_front().map(|(items, _)| items)
+    }
+
+    pub(super) fn items(&self) -> impl Iterator<Item = &T> {
+        let closed = self.closed.iter().flat_map(|(items, _)| items);
+        closed.chain(&self.open)
     }
 
     pub(super) fn has_closed(&self) -> bool {

@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::backoff::after;
+use super::failure::FailureRecord;
+use crate::backoff::after;
 
 /// So many different units failing in a row is taken for an outage.
 const SUSPECTS: u32 = 10;
@@ -13,33 +14,14 @@ const SUSPECTS: u32 = 10;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Keeps a `backoff` of zero from becoming a busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-/// A handler that has never shown a sign of life is more likely broken than waiting for something.
-const NEVER_WORKED: Duration = Duration::from_secs(60);
 
-/// One unit's record of failure.
-#[derive(Debug, Default)]
-pub(super) struct Blame {
-    pub attempts: u32,
-    /// Why it last failed.
-    pub reason: String,
-    /// It takes its whole batch down, so it is retried without company.
-    pub alone: bool,
-    /// The first batch that ran after its first failure, and after its last.
-    first_failed: u64,
-    last_failed: u64,
-    /// The streak in which it was last charged, and how often.
-    streak: u64,
-    charged: u32,
-}
-
-impl Blame {
-    /// Notes a failure, alone or in company. Batches from `witness` on can speak against it.
-    pub fn failed(&mut self, witness: u64, next_batch: u64) {
-        if self.first_failed == 0 {
-            self.first_failed = witness;
-        }
-        self.last_failed = next_batch;
-    }
+/// An open breaker, as others see it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outage<'a> {
+    pub since: Instant,
+    pub reason: &'a str,
+    /// The handler has succeeded, or said that it is unavailable, at some time.
+    pub has_answered: bool,
 }
 
 #[derive(Debug)]
@@ -51,17 +33,20 @@ struct Open {
     next_probe: Option<Instant>,
     /// How far into the waiting units the next probe reaches.
     reach: usize,
+    /// There has been no unit to probe with since the last failure, so the handler may be well.
+    is_untested: bool,
 }
 
+/// Only a success closes it.
 #[derive(Debug, Default)]
-pub(super) struct Circuit {
+pub(super) struct CircuitBreaker {
     open: Option<Open>,
     /// The newest batch in which a unit succeeded.
     last_success: u64,
     /// Counts the runs of failures; a success or an opening ends one.
     streak: u64,
     suspects: u32,
-    has_charged: bool,
+    has_counted: bool,
     has_answered: bool,
     /// Where a probe last found a good unit. A long run of poison opens the
     /// breaker again and again, and need not be searched from its start each time.
@@ -70,13 +55,19 @@ pub(super) struct Circuit {
     not_before: Option<Instant>,
 }
 
-impl Circuit {
+impl CircuitBreaker {
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }
 
-    pub fn reason(&self) -> Option<&str> {
-        self.open.as_ref().map(|open| open.reason.as_str())
+    /// The outage, if it is known to hold units up.
+    pub fn outage(&self) -> Option<Outage<'_>> {
+        let open = self.open.as_ref().filter(|open| !open.is_untested)?;
+        Some(Outage {
+            since: open.since,
+            reason: &open.reason,
+            has_answered: self.has_answered,
+        })
     }
 
     pub fn reach(&self) -> usize {
@@ -91,62 +82,41 @@ impl Circuit {
         self.open.as_ref()?.next_probe
     }
 
-    /// When a job should stop probing.
-    pub fn gives_up_at(&self, fail_after: Duration) -> Option<Instant> {
-        let patience = if self.has_answered {
-            fail_after
-        } else {
-            fail_after.min(NEVER_WORKED)
-        };
-        Some(after(self.open.as_ref()?.since, patience))
-    }
-
-    /// Another unit has succeeded since this one first failed.
-    pub fn is_at_fault(&self, blame: &Blame) -> bool {
-        self.last_success >= blame.first_failed
-    }
-
-    /// Another unit has succeeded since this one last failed, so no outage began in between.
-    pub fn is_proven(&self, blame: &Blame) -> bool {
-        self.last_success >= blame.last_failed
+    /// Whether another unit has succeeded since this one's last failure, so that no outage
+    /// began in between. With `nothing_else` to try, a success since its first failure will do.
+    pub fn is_poison(&self, record: &FailureRecord, nothing_else: bool) -> bool {
+        self.last_success >= record.last_failed() || (nothing_else && self.is_at_fault(record))
     }
 
     /// Returns whether this closed the breaker.
-    pub fn succeeded(&mut self, batch: u64, in_company: bool) -> bool {
+    pub fn succeeded(&mut self, batch: u64, units: usize) -> bool {
         self.last_success = self.last_success.max(batch);
         self.has_answered = true;
         if self.is_open() {
             self.good_reach = self.reach();
-        } else if in_company {
+        } else if units > 1 {
             self.good_reach = 0;
         }
-        self.close()
-    }
-
-    /// Returns whether it was open.
-    pub fn close(&mut self) -> bool {
         self.end_streak();
         self.open.take().is_some()
     }
 
-    /// Charges an attempt. Returns whether the failures now look like an outage.
-    pub fn charge(&mut self, blame: &mut Blame, may_be_outage: bool) -> bool {
-        if blame.streak != self.streak || blame.charged == 0 {
-            (blame.streak, blame.charged) = (self.streak, 0);
-            self.suspects += u32::from(may_be_outage && !self.is_at_fault(blame));
+    /// Counts an attempt, unless the breaker is open. Returns whether it should now open.
+    pub fn count_attempt(&mut self, record: &mut FailureRecord, may_be_outage: bool) -> bool {
+        if self.is_open() {
+            return false;
         }
-        blame.attempts += 1;
-        blame.charged += 1;
-        self.has_charged = true;
+        let is_new = record.count_attempt(self.streak);
+        self.suspects += u32::from(is_new && may_be_outage && !self.is_at_fault(record));
+        self.has_counted = true;
         self.suspects >= SUSPECTS
     }
 
     /// Notes that the handler said it is unavailable.
     pub fn unavailable(&mut self, now: Instant, retry_after: Option<Duration>) {
         self.has_answered = true;
-        self.not_before = self
-            .not_before
-            .max(retry_after.map(|delay| after(now, delay)));
+        let until = retry_after.map(|delay| after(now, delay));
+        self.not_before = self.not_before.max(until);
     }
 
     /// How far the first probe reaches after a run of failures: past the batch in which they lie.
@@ -154,19 +124,15 @@ impl Circuit {
         batch_size.max(SUSPECTS as usize).max(self.good_reach)
     }
 
-    /// Opens, and refunds what `blames` were charged since the last success.
-    pub fn open<'a>(
+    /// Opens. Returns the run of failures whose attempts should be refunded, if it had any.
+    pub fn open(
         &mut self,
         now: Instant,
         reason: &str,
-        (pause, reach): (Duration, usize),
-        blames: impl Iterator<Item = &'a mut Blame>,
-    ) {
-        if self.has_charged {
-            for blame in blames.filter(|blame| blame.streak == self.streak) {
-                blame.attempts -= std::mem::take(&mut blame.charged).min(blame.attempts);
-            }
-        }
+        pause: Duration,
+        reach: usize,
+    ) -> Option<u64> {
+        let streak = self.has_counted.then_some(self.streak);
         self.end_streak();
         let pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.open = Some(Open {
@@ -175,7 +141,15 @@ impl Circuit {
             pause,
             next_probe: Some(now + pause),
             reach,
+            is_untested: false,
         });
+        streak
+    }
+
+    pub fn nothing_to_probe(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.is_untested = true;
+        }
     }
 
     pub fn probe_started(&mut self) {
@@ -193,6 +167,7 @@ impl Circuit {
         open.next_probe = Some(now);
         if let Some(reason) = failure {
             reason.clone_into(&mut open.reason);
+            open.is_untested = false;
             open.pause = (open.pause * 2).min(LONGEST_PAUSE);
             open.next_probe = Some(now + open.pause);
             open.reach = if open.reach >= hold {
@@ -206,6 +181,11 @@ impl Circuit {
     pub fn end_streak(&mut self) {
         self.streak += 1;
         self.suspects = 0;
-        self.has_charged = false;
+        self.has_counted = false;
+    }
+
+    /// Whether another unit has succeeded since this one first failed.
+    fn is_at_fault(&self, record: &FailureRecord) -> bool {
+        self.last_success >= record.first_failed()
     }
 }

@@ -8,7 +8,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::OrderBy;
+use super::rules::OrderBy;
 use crate::unit::Unit;
 
 impl OrderBy {

@@ -2,15 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::backoff::after;
 use super::ledger::{Ledger, Slot};
+use crate::backoff::after;
 use crate::feed::{Failures, Receipt, Remedy};
 
 /// The ledger is swept four times a lease, for leases a quarter gone. So each
 /// is renewed by its halfway point, with time for a second try.
 const SWEEPS: u32 = 4;
 
-#[derive(Default)]
 pub(super) struct Leases {
     period: Option<Duration>,
     next_sweep: Option<Instant>,
@@ -22,7 +21,8 @@ impl Leases {
     pub fn new(lease: Option<Duration>) -> Self {
         Self {
             period: lease.map(|lease| (lease / SWEEPS).max(Duration::from_millis(1))),
-            ..Self::default()
+            next_sweep: None,
+            renewing: None,
         }
     }
 
@@ -47,8 +47,8 @@ impl Leases {
         self.next_sweep = Some(after(now, period));
         let (units, receipts): (Vec<_>, Vec<_>) = ledger
             .iter_mut()
-            .filter(|(_, held)| held.leased.is_some_and(|at| after(at, period) <= now))
-            .map(|(slot, held)| ((slot, held.sequence), held.receipt.clone()))
+            .filter(|(_, entry)| entry.leased.is_some_and(|at| after(at, period) <= now))
+            .map(|(slot, entry)| ((slot, entry.sequence), entry.receipt.clone()))
             .unzip();
         if units.is_empty() {
             return None;
@@ -63,18 +63,19 @@ impl Leases {
         let Some((asked, units)) = self.renewing.take() else {
             return 0;
         };
+        let mut remedies = vec![None; units.len()];
+        for (index, error) in failures.iter().filter(|(index, _)| *index < units.len()) {
+            remedies[*index] = Some(error.remedy());
+        }
         let mut lapsed = 0;
-        for ((slot, sequence), remedy) in super::remedies(units, failures) {
-            let Some(held) = ledger.find(slot, sequence) else {
-                continue;
-            };
-            match remedy {
-                None => held.leased = held.leased.and(Some(asked)),
-                Some(error) if error.remedy() == Remedy::Skip => {
+        for ((slot, sequence), remedy) in units.into_iter().zip(remedies) {
+            match (ledger.find(slot, sequence), remedy) {
+                (Some(entry), None) => entry.leased = entry.leased.and(Some(asked)),
+                (Some(entry), Some(Remedy::Skip)) => {
                     // One whose content is gone was being settled, and that call won the race.
-                    lapsed += usize::from(held.leased.take().is_some() && held.bytes > 0);
+                    lapsed += usize::from(entry.leased.take().is_some() && entry.bytes > 0);
                 }
-                Some(_) => {}
+                _ => {}
             }
         }
         lapsed

@@ -1,39 +1,412 @@
 //! Every decision, with no runtime, clock or I/O: events and the time go in,
 //! actions and one next deadline come out.
+//!
+//! The [`Engine`] routes each event to the part that owns it. Parts never call
+//! each other; `docs/architecture.md` says which decides what.
 
 mod action;
 mod adaptive;
-mod answer;
 mod batcher;
 mod breaker;
-mod dispatch;
+mod conclusion;
+mod connection;
+mod effects;
 mod end_check;
+mod end_reads;
+mod event;
+mod failure;
+mod held;
+mod job;
 mod key;
+mod lanes;
 mod leases;
 mod ledger;
-mod order;
+mod lifecycle;
+mod notice;
 mod outbox;
+mod outcome;
+mod outgoing;
 mod pace;
+mod ready;
+mod redrive;
+mod retries;
 mod rules;
-mod settle;
-mod worker;
+mod running;
+mod scheduler;
+mod settings;
+mod shutdown;
+#[cfg(test)]
+mod tests;
+mod trims;
+mod troubles;
+mod watcher;
 
-use crate::feed::{Failures, FeedError};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Instant;
 
-pub(crate) use crate::backoff::{self, Backoff, after};
-pub(crate) use action::{Action, Activity, Cause, Fate, Notice, Totals};
+pub(crate) use action::{Action, Destination, Read, Settle};
 pub use batcher::{Batcher, CloseReason};
+pub(crate) use conclusion::Conclusion;
+pub use conclusion::Outcome;
+pub(crate) use effects::Totals;
 pub use end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
-pub(crate) use rules::Rules;
+pub(crate) use event::{Event, Reading};
+pub(crate) use job::JobFeeds;
+pub(crate) use lifecycle::State;
+pub(crate) use notice::{BatchFailure, Cause, Notice};
+pub(crate) use redrive::Redrive;
 pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Retry};
-pub(crate) use worker::{Engine, Setup};
+pub(crate) use rules::{OnFailure, Rules};
+pub(crate) use settings::Settings;
+pub use settings::{End, Until};
+pub(crate) use shutdown::CLEAN_UP;
+pub(crate) use watcher::Watcher;
 
-/// Pairs each entry of a bulk call with its error, if it had one.
-fn remedies<T>(
-    entries: Vec<T>,
-    failures: &Failures,
-) -> impl Iterator<Item = (T, Option<&FeedError>)> {
-    let failed: foldhash::HashMap<_, _> = failures.iter().map(|(at, error)| (*at, error)).collect();
-    let entries = entries.into_iter().enumerate();
-    entries.map(move |(index, entry)| (entry, failed.get(&index).copied()))
+use crate::feed::{Credit, Failures, FeedError, Received, Remedy};
+use connection::Link;
+use effects::Effects;
+use job::{Activity, IdleSnapshot, JobEnd};
+use lifecycle::Lifecycle;
+use scheduler::Scheduler;
+use shutdown::Step;
+use trims::TrimSchedule;
+use troubles::CallKind;
+
+/// What an engine is made from.
+pub(crate) struct Setup {
+    pub pipeline: Arc<str>,
+    pub settings: Settings,
+    pub feeds: JobFeeds,
+    pub on_failure: OnFailure,
+    pub redrive: Option<Redrive>,
+    /// Decides all jitter.
+    pub seed: u64,
+}
+
+/// An engine at one moment.
+pub(crate) struct Snapshot<'a> {
+    pub state: State,
+    /// Why a broker or the handler cannot be reached.
+    pub trouble: Option<&'a str>,
+    /// Why the breaker holds units up.
+    pub outage: Option<&'a str>,
+    pub is_connected: bool,
+    pub totals: Totals,
+    pub held: Credit,
+    pub running: usize,
+    pub concurrency: usize,
+}
+
+/// Decides everything about one run of a pipeline.
+///
+/// Call [`poll`](Self::poll) at the start, after each event, and at the [`deadline`](Self::deadline).
+pub(crate) struct Engine {
+    lifecycle: Lifecycle,
+    scheduler: Scheduler,
+    job: JobEnd,
+    trims: TrimSchedule,
+    redrive: Option<Redrive>,
+    breaker: Breaker,
+    out: Effects,
+}
+
+impl Engine {
+    pub fn new(now: Instant, setup: Setup) -> Self {
+        let (settings, seed) = (setup.settings, setup.seed);
+        let rules = settings.rules_on(setup.feeds.terms);
+        let mut engine = Self {
+            lifecycle: Lifecycle::new(settings.grace, !seed),
+            breaker: rules.breaker,
+            scheduler: Scheduler::new(setup.pipeline, rules, setup.on_failure, seed),
+            job: JobEnd::new(now, settings.end.clone(), setup.feeds),
+            trims: TrimSchedule::new(now, Totals::default()),
+            redrive: setup.redrive,
+            out: Effects::default(),
+        };
+        let has_dead_letters = setup.on_failure == OnFailure::DeadLetter;
+        match settings.check() {
+            Ok(()) => engine.lifecycle.start(has_dead_letters, &mut engine.out),
+            Err(error) => engine.job.conclude(Conclusion::Failed(error)),
+        }
+        engine
+    }
+
+    pub fn on(&mut self, now: Instant, event: Event) {
+        let ends_a_step = match (&event, self.lifecycle.step()) {
+            (Event::Trimmed(_), step) => step == Some(Step::Trimming),
+            (Event::Panicked(_), step) => step >= Some(Step::Closing),
+            (Event::Closed(_) | Event::HandlerCompleted(Ok(())) | Event::HandlerStopped, _) => true,
+            _ => false,
+        };
+        if let Some(conclusion) = self.route(now, event) {
+            self.job.conclude(conclusion);
+        }
+        if ends_a_step {
+            self.next_step(now);
+        }
+    }
+
+    /// Everything that should be done now, in order.
+    pub fn poll(&mut self, now: Instant) -> impl Iterator<Item = Action> {
+        if self.lifecycle.step().is_none() {
+            self.poll_working(now);
+        }
+        if self.job.conclusion().is_some() {
+            self.poll_stopping(now);
+        }
+        self.out.drain()
+    }
+
+    /// When `poll` may next have something to do, if no event comes first.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        let parts = self.lifecycle.deadlines().chain(self.scheduler.deadlines());
+        let all = parts.chain(self.job.deadlines(now));
+        let all = all.chain([self.trims.deadline(self.out.totals())]);
+        // What is due and still undone waits for an event, such as a free handler.
+        all.flatten().filter(|due| *due > now).min()
+    }
+
+    /// How much more the reader should take.
+    pub fn credit(&self, now: Instant) -> Credit {
+        self.scheduler.credit(now)
+    }
+
+    /// The verdict, once nothing is left to do.
+    pub fn ended(&self) -> Option<Conclusion> {
+        self.lifecycle.step().filter(|step| *step == Step::Ended)?;
+        self.job.conclusion()
+    }
+
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        let outage = self.scheduler.outage().map(|outage| outage.reason);
+        Snapshot {
+            state: self.lifecycle.state(outage.is_some()),
+            trouble: self.lifecycle.trouble().map(|it| it.error.as_str()),
+            outage,
+            is_connected: self.lifecycle.link() != Link::Down,
+            totals: self.out.totals(),
+            held: self.scheduler.held(),
+            running: self.scheduler.running(),
+            concurrency: self.scheduler.concurrency(),
+        }
+    }
+
+    /// Gives the event to its parts. Returns a conclusion if it ends the pipeline.
+    fn route(&mut self, now: Instant, event: Event) -> Option<Conclusion> {
+        let (lifecycle, scheduler, out) = (&mut self.lifecycle, &mut self.scheduler, &mut self.out);
+        match event {
+            Event::DeadLettersChecked(result) => {
+                return lifecycle.dead_letters_checked(result, out);
+            }
+            Event::HandlerStarted(Ok(())) => lifecycle.handler_started(now, out),
+            Event::HandlerStarted(Err(error)) => {
+                return lifecycle.handler_failed(now, (Action::StartHandler, error), out);
+            }
+            Event::Subscribed(Ok(None)) => lifecycle.stand_by(now, out),
+            Event::Subscribed(Ok(limits)) => {
+                lifecycle.subscribed(now, out);
+                scheduler.set_subscription(limits, out);
+            }
+            Event::Subscribed(Err(error)) => return lifecycle.disconnected(now, &error, out),
+
+            Event::Received(Ok(received)) => self.received(now, received),
+            Event::Received(Err(error)) => {
+                return self.returned(now, CallKind::Reading, Some(&error));
+            }
+            Event::Answered(batch, answer) => scheduler.answered(now, batch, answer, out),
+            Event::Written(to, failures) => {
+                scheduler.written(now, to, &failures, out);
+                return self.returned(now, CallKind::Writing, worst(&failures));
+            }
+            Event::Settled(failures) => {
+                scheduler.settled(now, &failures, out);
+                return self.returned(now, CallKind::Settling, worst(&failures));
+            }
+            Event::Renewed(failures) => {
+                scheduler.renewed(&failures, out);
+                // A reader with no credit asks for nothing, so it cannot show that the broker is back.
+                if worst(&failures).is_none() && scheduler.credit(now).units == 0 {
+                    lifecycle.call_worked(now, CallKind::Reading, out);
+                }
+                return self.returned(now, CallKind::Renewing, worst(&failures));
+            }
+            Event::Trimmed(result) => {
+                self.trims = TrimSchedule::new(now, out.totals());
+                out.log(Notice::TrimFailed(result.err()?));
+            }
+            Event::Read(result) => {
+                let error = result.as_ref().err().cloned();
+                self.job.read(now, result, out);
+                return self.returned(now, CallKind::EndCheck, error.as_ref());
+            }
+            Event::UpstreamEnded(name, outcome) => self.job.upstream_ended(&name, outcome),
+
+            Event::Stop => self.stop(now, Conclusion::Stopped, false),
+            Event::Abort => self.stop(now, Conclusion::Stopped, true),
+            Event::Panicked(panic) => {
+                lifecycle.drop_subscription(now, out);
+                scheduler.set_subscription(None, out);
+                self.stop(now, Conclusion::Failed(panic), true);
+            }
+            Event::ReaderStopped => scheduler.reader_stopped(),
+            Event::Closed(Err(error)) => {
+                out.log(Notice::StopIncomplete(format!(
+                    "{error}; units may come again"
+                )));
+            }
+            Event::HandlerCompleted(Err(error)) => {
+                return lifecycle.handler_failed(now, (Action::CompleteHandler, error), out);
+            }
+            Event::Closed(Ok(())) | Event::HandlerCompleted(Ok(())) | Event::HandlerStopped => {}
+        }
+        None
+    }
+
+    fn received(&mut self, now: Instant, received: Received) {
+        let (mut deliveries, out) = (received.deliveries, &mut self.out);
+        self.lifecycle.call_worked(now, CallKind::Reading, out);
+        if let Some(offsets) = received.dropped {
+            let (first, last) = (offsets.start(), offsets.end());
+            let why =
+                format!("retention removed offsets {first} to {last} before they were settled");
+            self.job.entries_were_dropped(why.clone());
+            out.count().dropped += count(&offsets);
+            out.log(Notice::Dropped(offsets, why));
+        }
+        for offsets in received.skipped {
+            out.count().skipped += count(&offsets);
+            out.log(Notice::Skipped(offsets));
+        }
+        out.count().received += deliveries.len() as u64;
+        if let Some(redrive) = &mut self.redrive {
+            (self.scheduler).passed_over(now, redrive.select(&mut deliveries));
+        }
+        self.scheduler.received(now, deliveries, out);
+    }
+
+    /// A call on a feed has returned, with its worst error if it had one.
+    fn returned(
+        &mut self,
+        now: Instant,
+        kind: CallKind,
+        error: Option<&FeedError>,
+    ) -> Option<Conclusion> {
+        let is_on_subscription = !matches!(kind, CallKind::Writing | CallKind::EndCheck);
+        match error {
+            None => {
+                self.lifecycle.call_worked(now, kind, &mut self.out);
+                None
+            }
+            Some(error) if is_on_subscription && error.remedy() != Remedy::Retry => {
+                self.scheduler.set_subscription(None, &mut self.out);
+                self.lifecycle.disconnected(now, error, &mut self.out)
+            }
+            Some(error) => self.lifecycle.call_failed(now, kind, error, &mut self.out),
+        }
+    }
+
+    fn poll_working(&mut self, now: Instant) {
+        if self.job.conclusion().is_some() {
+            return;
+        }
+        self.lifecycle.poll(now, &mut self.out);
+        self.scheduler.poll(now, &mut self.out);
+        if self.lifecycle.is_subscribed() {
+            self.trims.poll(now, &mut self.out);
+        }
+        if !self.job.is_job() {
+            return;
+        }
+        let snapshot = self.idle_snapshot();
+        if self.job.observe(now, snapshot, &mut self.out) {
+            self.lifecycle.end_check_restarted();
+        }
+        if self.job.poll(now, &mut self.out) {
+            self.scheduler.feed_drained();
+            return self.poll_working(now);
+        }
+        let totals = self.out.totals();
+        self.job.check_reachable(now, self.lifecycle.failing());
+        (self.job).check_progress(now, totals.handled + totals.dead_lettered);
+        if let (Some(outage), Breaker::FailAfter(limit)) = (self.scheduler.outage(), self.breaker) {
+            self.job.check_handler(now, outage, limit);
+        }
+    }
+
+    fn idle_snapshot(&mut self) -> IdleSnapshot {
+        let is_done = (self.redrive.as_ref()).is_some_and(Redrive::has_reached_limit);
+        let activity = match self.scheduler.activity() {
+            _ if self.lifecycle.link() == Link::Down => Activity::Busy,
+            Activity::Idle(left @ 1..) if is_done => Activity::Blocked(left),
+            activity => activity,
+        };
+        IdleSnapshot {
+            activity,
+            has_reader: self.lifecycle.is_subscribed(),
+            received: self.out.totals().received,
+            dead_lettered: self.out.totals().dead_lettered,
+        }
+    }
+
+    fn stop(&mut self, now: Instant, conclusion: Conclusion, end_grace: bool) {
+        self.job.conclude(conclusion);
+        self.begin_stop(now);
+        self.lifecycle.hurry(now, end_grace);
+    }
+
+    fn begin_stop(&mut self, now: Instant) {
+        if self.lifecycle.step().is_none() {
+            if self.job.conclusion() == Some(Conclusion::Stopped) {
+                self.out.log(Notice::Stopping(self.scheduler.running()));
+            }
+            self.lifecycle.begin_stop(now, &mut self.out);
+            self.scheduler.stop();
+        }
+    }
+
+    fn poll_stopping(&mut self, now: Instant) {
+        self.begin_stop(now);
+        if self.lifecycle.reader_is_gone(now) {
+            self.scheduler.reader_stopped();
+        }
+        self.scheduler.poll(now, &mut self.out);
+        let work = (self.scheduler.is_stopped(), self.scheduler.running());
+        let mut is_over = self.lifecycle.step_is_over(now, work, &mut self.out);
+        if self.lifecycle.step() == Some(Step::Completing) {
+            self.job.check_reachable(now, self.lifecycle.failing());
+            if is_over {
+                self.job.completion_was_cut_short();
+            }
+            is_over = self.job.conclusion() != Some(Conclusion::Completed);
+        }
+        if is_over {
+            self.next_step(now);
+        }
+        self.lifecycle.poll(now, &mut self.out);
+    }
+
+    fn next_step(&mut self, now: Instant) {
+        let unsettled = self.scheduler.held().units;
+        if unsettled > 0 {
+            self.out.log(Notice::StopIncomplete(format!(
+                "the broker did not confirm {unsettled} settlements, so those units will come again"
+            )));
+        }
+        self.scheduler.set_subscription(None, &mut self.out);
+        let outcome = (self.job.conclusion()).map_or(Outcome::Stopped, |it| it.outcome());
+        self.lifecycle.next_step(now, outcome, &mut self.out);
+    }
+}
+
+fn count(offsets: &RangeInclusive<u64>) -> u64 {
+    offsets.end().saturating_sub(*offsets.start()) + 1
+}
+
+/// The failure that asks most of the pipeline. One that concerns a single entry asks nothing.
+fn worst(failures: &Failures) -> Option<&FeedError> {
+    let errors = failures.iter().map(|(_, error)| error);
+    errors
+        .filter(|error| error.remedy() != Remedy::Skip)
+        .max_by_key(|error| (error.is_fatal(), error.remedy() == Remedy::Reopen))
 }

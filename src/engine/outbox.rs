@@ -1,95 +1,139 @@
-//! What must reach a broker and has not yet. One call of each kind is out at a
-//! time, and whatever comes meanwhile goes together in the next.
+//! What must reach one broker and has not yet. One call is out at a time, and
+//! whatever comes up meanwhile goes together in the next.
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::backoff::Backoff;
 use super::ledger::Slot;
+use crate::backoff::Backoff;
 
-/// How many groups are searched for one to join. Reasons and delays differ
-/// without end, and a longer search would gain nothing.
+/// How many groups are searched for one to join. Delays differ without end,
+/// and a longer search would gain nothing.
 const JOIN: usize = 8;
 
-/// Units grouped by what is to be done with them.
-pub(super) struct Outbox<How> {
-    queued: VecDeque<(How, Vec<Slot>)>,
-    sent: Option<(How, Vec<Slot>)>,
-    retry_at: Option<Instant>,
+/// Units, grouped by what is to be done with them.
+struct Queue<How> {
+    groups: VecDeque<(How, Vec<Slot>)>,
+    not_before: Option<Instant>,
     backoff: Backoff,
 }
 
-impl<How: PartialEq> Outbox<How> {
-    pub fn new(seed: u64) -> Self {
+impl<How: PartialEq> Queue<How> {
+    fn new(seed: u64) -> Self {
         Self {
-            queued: VecDeque::new(),
-            sent: None,
-            retry_at: None,
+            groups: VecDeque::new(),
+            not_before: None,
             backoff: Backoff::new(seed),
         }
     }
 
-    pub fn push(&mut self, how: How, slots: &[Slot]) {
-        if slots.is_empty() {
-            return;
-        }
-        match self
-            .queued
-            .iter_mut()
-            .rev()
-            .take(JOIN)
-            .find(|(other, _)| *other == how)
-        {
+    fn push(&mut self, how: How, slots: &[Slot]) {
+        let mut newest = self.groups.iter_mut().rev().take(JOIN);
+        match newest.find(|(other, _)| *other == how) {
+            _ if slots.is_empty() => {}
             Some((_, group)) => group.extend(slots),
-            None => self.queued.push_back((how, slots.to_vec())),
+            None => self.groups.push_back((how, slots.to_vec())),
         }
+    }
+
+    fn pop(&mut self, now: Instant, allowed: impl Fn(&How) -> bool) -> Option<(How, Vec<Slot>)> {
+        self.not_before = self.not_before.filter(|at| *at > now);
+        let index = self.groups.iter().position(|(how, _)| allowed(how));
+        self.groups
+            .remove(index.filter(|_| self.not_before.is_none())?)
+    }
+
+    fn back_off(&mut self, now: Instant) {
+        self.not_before.get_or_insert(now + self.backoff.failed());
+    }
+}
+
+struct Call<How> {
+    how: How,
+    slots: Vec<Slot>,
+    is_retry: bool,
+}
+
+/// Entries that have failed wait apart from fresh ones, so that one which keeps failing delays no other.
+pub(super) struct Outbox<How> {
+    fresh: Queue<How>,
+    failed: Queue<How>,
+    call: Option<Call<How>>,
+}
+
+impl<How: Copy + PartialEq> Outbox<How> {
+    pub fn new(rng: &mut fastrand::Rng) -> Self {
+        Self {
+            fresh: Queue::new(rng.u64(..)),
+            failed: Queue::new(rng.u64(..)),
+            call: None,
+        }
+    }
+
+    pub fn push(&mut self, how: How, slots: &[Slot]) {
+        self.fresh.push(how, slots);
     }
 
     /// The next call to make, if one is due and `allowed`.
-    pub fn send(
-        &mut self,
-        now: Instant,
-        allowed: impl Fn(&How) -> bool,
-    ) -> Option<&(How, Vec<Slot>)> {
-        self.retry_at = self.retry_at.filter(|at| *at > now);
-        if self.sent.is_some() || self.retry_at.is_some() {
+    pub fn send(&mut self, now: Instant, allowed: impl Fn(&How) -> bool) -> Option<(How, &[Slot])> {
+        if self.call.is_some() {
             return None;
         }
-        let index = self.queued.iter().position(|(how, _)| allowed(how))?;
-        self.sent = self.queued.remove(index);
-        self.sent.as_ref()
+        let retry = self.failed.pop(now, &allowed);
+        let is_retry = retry.is_some();
+        let (how, slots) = retry.or_else(|| self.fresh.pop(now, &allowed))?;
+        let call = self.call.insert(Call {
+            how,
+            slots,
+            is_retry,
+        });
+        Some((how, &call.slots))
     }
 
-    /// The call that was out.
-    pub fn returned(&mut self) -> Option<(How, Vec<Slot>)> {
-        self.sent.take()
-    }
-
-    /// Sends these again after a backoff. With none, the broker is well and the backoff starts over.
-    pub fn retry(&mut self, now: Instant, how: How, slots: Vec<Slot>) {
-        if slots.is_empty() {
-            return self.backoff.reset();
+    /// Ends the call that is out. `is_over` is asked about each entry, with its
+    /// index in the call; the others are sent again after a backoff.
+    pub fn returned(&mut self, now: Instant, mut is_over: impl FnMut(How, usize, Slot) -> bool) {
+        let Some(call) = self.call.take() else { return };
+        let entries = call.slots.iter().copied().enumerate();
+        let again = entries.filter(|(index, slot)| !is_over(call.how, *index, *slot));
+        let again: Vec<_> = again.map(|(_, slot)| slot).collect();
+        match (call.is_retry, again.len()) {
+            (true, 0) => self.failed.backoff.reset(),
+            (true, _) => {}
+            // Nothing went through, so the broker itself may be in trouble.
+            (false, count) if count == call.slots.len() => self.fresh.back_off(now),
+            (false, _) => self.fresh.backoff.reset(),
         }
-        self.retry_at = Some(now + self.backoff.failed());
-        self.queued.push_front((how, slots));
+        if !again.is_empty() {
+            self.failed.push(call.how, &again);
+            self.failed.back_off(now);
+        }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.retry_at
+    /// Takes everything that has not been sent, if a call has failed.
+    pub fn drain_if_failing(&mut self) -> Vec<Slot> {
+        if self.failed.groups.is_empty() {
+            return Vec::new();
+        }
+        let groups = self
+            .failed
+            .groups
+            .drain(..)
+            .chain(self.fresh.groups.drain(..));
+        groups.flat_map(|(_, slots)| slots).collect()
+    }
+
+    pub fn deadlines(&self) -> [Option<Instant>; 2] {
+        [self.fresh.not_before, self.failed.not_before]
     }
 
     pub fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.sent.is_none()
+        self.fresh.groups.is_empty() && self.failed.groups.is_empty() && self.call.is_none()
     }
 
-    /// Takes everything that has not been sent.
-    pub fn drain(&mut self) -> impl Iterator<Item = Slot> {
-        self.retry_at = None;
-        self.queued.drain(..).flat_map(|(_, slots)| slots)
-    }
-
-    pub fn clear(&mut self) {
-        self.queued.clear();
-        (self.sent, self.retry_at) = (None, None);
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let queued = self.fresh.groups.iter().chain(&self.failed.groups);
+        let sent = self.call.iter().map(|call| &call.slots);
+        queued.map(|(_, it)| it).chain(sent).flatten().copied()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::backoff::after;
+use crate::backoff::after;
 
 /// Spaces batches so that no more than a rate of units begin each second.
 #[derive(Debug)]
@@ -38,9 +38,9 @@ impl RateLimit {
 
 /// Counts the units finished just now. Fetching that many ahead hides the
 /// broker's latency from a fast handler, and takes little from other workers.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Recent {
-    since: Instant,
+    since: Option<Instant>,
     current: usize,
     previous: usize,
 }
@@ -48,33 +48,23 @@ pub(super) struct Recent {
 impl Recent {
     const SPAN: Duration = Duration::from_millis(50);
 
-    pub fn new(now: Instant) -> Self {
-        Self {
-            since: now,
-            current: 0,
-            previous: 0,
-        }
-    }
-
     pub fn add(&mut self, now: Instant, units: usize) {
-        let age = now.duration_since(self.since);
-        if age >= Self::SPAN {
-            self.previous = if age < Self::SPAN * 2 {
-                self.current
-            } else {
-                0
-            };
-            (self.since, self.current) = (now, 0);
+        if !self.began_within(now, Self::SPAN) {
+            let is_adjacent = self.began_within(now, Self::SPAN * 2);
+            self.previous = if is_adjacent { self.current } else { 0 };
+            (self.since, self.current) = (Some(now), 0);
         }
         self.current += units;
     }
 
     pub fn count(&self, now: Instant) -> usize {
-        let is_fresh = now.duration_since(self.since) < Self::SPAN * 2;
-        if is_fresh {
-            self.current.max(self.previous)
-        } else {
-            0
+        match self.began_within(now, Self::SPAN * 2) {
+            true => self.current.max(self.previous),
+            false => 0,
         }
+    }
+
+    fn began_within(&self, now: Instant, span: Duration) -> bool {
+        self.since.is_some_and(|since| now - since < span)
     }
 }

@@ -90,6 +90,17 @@ pub enum Breaker {
     Off,
 }
 
+/// What becomes of a unit that cannot be handled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OnFailure {
+    DeadLetter,
+    Discard,
+    /// It stays in its feed, and its key stays locked.
+    Stay,
+    /// It is a dead letter already, and stays one. Failures never pause a redrive.
+    StayDead,
+}
+
 /// Everything that the engine is told in advance.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rules {
@@ -124,7 +135,8 @@ impl Rules {
     /// The most that the pipeline keeps in memory.
     pub fn hold(&self) -> Credit {
         let batches = self.concurrency.max.saturating_add(1);
-        let fit = |least: usize, batch: usize| least.max(batch.saturating_mul(batches));
+        // Half of the range is left free, since feeds and counters add to these.
+        let fit = |least, batch: usize| batch.saturating_mul(batches).clamp(least, usize::MAX / 2);
         Credit {
             units: self.hold_units.unwrap_or(fit(10_000, self.batch.size)),
             bytes: self.hold_bytes.unwrap_or(fit(64 << 20, self.batch.bytes)),

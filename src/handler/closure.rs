@@ -37,7 +37,7 @@ where
     Closure(move |batch: &Batch| {
         Ok(one_by_one(
             batch.units.clone(),
-            batch.keys.clone(),
+            batch.order_keys(),
             handle.clone(),
         ))
     })
@@ -67,7 +67,7 @@ where
     Closure(move |batch: &Batch| {
         Ok(one_by_one(
             decode_all(batch)?,
-            batch.keys.clone(),
+            batch.order_keys(),
             handle.clone(),
         ))
     })
@@ -254,7 +254,7 @@ async fn all_at_once(units: usize, call: impl Future<Output: IntoAnswer>) -> Ans
 
 async fn one_by_one<T, Fut>(
     items: Vec<T>,
-    keys: Vec<u64>,
+    keys: Vec<Option<u64>>,
     handle: impl FnOnce(T) -> Fut + Clone,
 ) -> Answer
 where
@@ -263,9 +263,11 @@ where
     let (mut failed, mut failed_keys) = (Vec::new(), HashSet::<u64>::new());
     let count = items.len();
     for (index, item) in items.into_iter().enumerate() {
-        let key = keys.get(index);
-        // The pipeline brings it again after the unit that failed, whatever we answer.
-        if key.is_some_and(|key| failed_keys.contains(key)) {
+        let key = keys.get(index).copied().flatten();
+        // The pipeline brings it again after the unit that failed, and counts no attempt.
+        // It is named all the same, since a wrapping handler may hide that failure.
+        if key.is_some_and(|key| failed_keys.contains(&key)) {
+            failed.push((index, Verdict::retry("an earlier unit of its key failed")));
             continue;
         }
         let verdict = match handle.clone()(item).await.into_answer(1) {
@@ -296,7 +298,7 @@ where
             break;
         }
         failed.push((index, verdict));
-        failed_keys.extend(key.copied());
+        failed_keys.extend(key);
     }
     if failed.is_empty() {
         Answer::Done

@@ -2,25 +2,19 @@
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{DeadLetters, Pipeline};
-use crate::engine::Cause;
-use crate::feed::{Failures, Feed, FeedError, Publisher, Remedy};
+use crate::engine::CLEAN_UP;
+use crate::feed::FeedError;
 use crate::handler::{Handler, HandlerError};
-use crate::unit::letter::{self, Death};
-use crate::unit::{Answer, Batch, Unit};
+use crate::unit::{Answer, Batch};
 
-/// Ours keep shorter deadlines of their own; this is for a feed or handler that does not.
+/// The built-in feeds and handlers have shorter deadlines. This is for a custom one that has none.
 const DEADLINE: Duration = Duration::from_secs(120);
-/// How long a handler may take to end what it was doing.
-pub(super) const CLEAN_UP: Duration = Duration::from_secs(10);
 
 /// The time on Tokio's clock, which a test may have paused.
 pub(super) fn now() -> std::time::Instant {
@@ -73,69 +67,4 @@ fn panicked(panic: &(dyn Any + Send)) -> Answer {
         "the handler panicked: {}",
         text.unwrap_or("no message")
     ))
-}
-
-/// Publishes a pipeline's dead letters, and opens a new publisher after a failure.
-pub(super) struct Undertaker {
-    pipeline: Arc<str>,
-    source: Arc<dyn Feed>,
-    dead: Arc<dyn Feed>,
-    publisher: tokio::sync::Mutex<Option<Box<dyn Publisher>>>,
-}
-
-impl Undertaker {
-    pub fn of(pipeline: &Pipeline) -> Option<Arc<Self>> {
-        let DeadLetters::Feed(dead) = &pipeline.dead_letters else {
-            return None;
-        };
-        Some(Arc::new(Self {
-            pipeline: Arc::clone(&pipeline.name),
-            source: Arc::clone(&pipeline.feed),
-            dead: Arc::clone(dead),
-            publisher: tokio::sync::Mutex::default(),
-        }))
-    }
-
-    /// With no letters, this only shows that the feed is there.
-    pub async fn publish(&self, letters: Vec<(Unit, Cause)>) -> Result<Failures, FeedError> {
-        let units: Vec<_> = letters
-            .into_iter()
-            .map(|letter| self.mark(letter))
-            .collect();
-        let mut kept = self.publisher.lock().await;
-        let publisher = match kept.take() {
-            Some(publisher) => publisher,
-            None => on_feed(self.dead.name(), self.dead.publisher()).await?,
-        };
-        let mut failures = Failures::new();
-        if !units.is_empty() {
-            failures = on_feed(self.dead.name(), publisher.publish(&units)).await?;
-        }
-        if failures
-            .iter()
-            .all(|(_, error)| error.remedy() == Remedy::Skip)
-        {
-            *kept = Some(publisher);
-        }
-        Ok(failures)
-    }
-
-    fn mark(&self, (mut unit, cause): (Unit, Cause)) -> Unit {
-        let death = Death {
-            reason: &cause.reason,
-            attempts: cause.attempts,
-            pipeline: &self.pipeline,
-            feed: self.source.name(),
-            at: Timestamp::now(),
-        };
-        letter::mark(&mut unit, &death);
-        unit
-    }
-}
-
-pub(super) async fn trim(feeds: Vec<Arc<dyn Feed>>) -> Result<(), FeedError> {
-    for feed in feeds {
-        on_feed(feed.name(), feed.trim()).await?;
-    }
-    Ok(())
 }

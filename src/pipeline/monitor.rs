@@ -1,34 +1,19 @@
 //! What a running pipeline shows to the admin endpoint and the progress bar.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub(crate) use crate::engine::Totals;
+use crate::engine::Snapshot;
+pub(crate) use crate::engine::{State, Totals};
+use crate::unit::Batch;
 
 /// The loop turns at least this often, even with nothing to do.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
-
-/// What a pipeline is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum State {
-    /// It has not yet had an answer from both its handler and its broker.
-    #[default]
-    Starting,
-    Active,
-    /// Another worker is the active one.
-    Standby,
-    /// A broker or the handler cannot be reached, and is being retried.
-    Reconnecting,
-    /// The breaker is open.
-    Paused,
-    Stopping,
-    Ended,
-}
 
 /// A pipeline at one moment.
 #[derive(Clone, Debug, Default)]
@@ -68,5 +53,66 @@ impl Default for Monitor {
             batch_size: Histogram::new(exponential_buckets(1.0, 2.0, 14)),
             handler_seconds: Histogram::new(exponential_buckets(0.001, 2.5, 15)),
         }
+    }
+}
+
+impl Monitor {
+    pub(super) fn batch_ended(&self, units: usize, took: Duration) {
+        self.batch_size.observe(units as f64);
+        self.handler_seconds.observe(took.as_secs_f64());
+    }
+}
+
+/// Keeps a monitor up to date during one run.
+pub(super) struct StatusWriter {
+    monitor: Arc<Monitor>,
+    /// The totals of earlier runs.
+    before: Totals,
+    lag: Duration,
+}
+
+impl StatusWriter {
+    pub fn new(monitor: Arc<Monitor>) -> Self {
+        let before = monitor.status.borrow().totals;
+        Self {
+            monitor,
+            before,
+            lag: Duration::ZERO,
+        }
+    }
+
+    /// Returns the monitor to tell when the batch has ended.
+    pub fn batch_began(&mut self, batch: &Batch) -> Arc<Monitor> {
+        let published = batch.units.first().and_then(|unit| unit.timestamp);
+        let age = published.and_then(|at| Timestamp::now().duration_since(at).try_into().ok());
+        self.lag = age.unwrap_or_default();
+        Arc::clone(&self.monitor)
+    }
+
+    pub fn turned(&self, now: std::time::Instant, engine: &Snapshot<'_>) {
+        self.monitor.status.send_if_modified(|status| {
+            let is_news = status.state != engine.state;
+            let is_holding = engine.held.units > 0;
+            *status = Status {
+                state: engine.state,
+                trouble: engine.trouble.or(engine.outage).map(str::to_owned),
+                started: status.started || engine.is_connected,
+                turned: Some(now.into()),
+                totals: self.before + engine.totals,
+                held_units: engine.held.units,
+                held_bytes: engine.held.bytes,
+                running: engine.running,
+                concurrency: engine.concurrency,
+                lag: if is_holding { self.lag } else { Duration::ZERO },
+            };
+            is_news
+        });
+    }
+
+    pub fn ended(&self, totals: Totals, error: Option<String>) {
+        self.monitor.status.send_modify(|status| {
+            (status.state, status.turned, status.trouble) = (State::Ended, None, error);
+            (status.totals, status.running) = (self.before + totals, 0);
+        });
     }
 }

@@ -1,26 +1,10 @@
 //! How a pipeline ended.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::engine::Totals;
-
-/// A pipeline's verdict. The order is from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Outcome {
-    /// Every unit of the run was handled.
-    Completed,
-    /// Units remain that will not be handled without help, such as dead letters.
-    Stalled,
-    /// It was told to stop before it had a verdict. This is how a daemon ends cleanly.
-    Stopped,
-    /// It met an error that trying again would not cure.
-    Failed,
-}
+use crate::engine::{Conclusion, Outcome, Totals};
 
 /// What one run of a pipeline did.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -53,50 +37,24 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-/// An outcome and its cause.
-#[derive(Clone, Debug)]
-pub(super) struct Conclusion {
-    pub outcome: Outcome,
-    pub cause: Option<String>,
-}
-
-impl Conclusion {
-    pub const COMPLETED: Self = Self {
-        outcome: Outcome::Completed,
-        cause: None,
-    };
-    pub const STOPPED: Self = Self {
-        outcome: Outcome::Stopped,
-        cause: None,
-    };
-
-    pub fn stalled(cause: impl Display) -> Self {
+impl Report {
+    pub(crate) fn new(name: &str, conclusion: Conclusion, totals: Totals, took: Duration) -> Self {
+        let outcome = conclusion.outcome();
+        let (error, reason) = match conclusion {
+            Conclusion::Failed(error) => (Some(error), None),
+            Conclusion::Stalled(reason) => (None, Some(reason)),
+            Conclusion::Completed | Conclusion::Stopped => (None, None),
+        };
         Self {
-            outcome: Outcome::Stalled,
-            cause: Some(cause.to_string()),
-        }
-    }
-
-    pub fn failed(cause: impl Display) -> Self {
-        Self {
-            outcome: Outcome::Failed,
-            cause: Some(cause.to_string()),
-        }
-    }
-
-    /// The report of a run that took the totals from `before` to `after`.
-    pub fn report(self, name: &str, before: Totals, after: Totals, took: Duration) -> Report {
-        let cause_of = |outcome| self.cause.clone().filter(|_| self.outcome == outcome);
-        Report {
             name: name.to_owned(),
-            outcome: self.outcome,
-            handled: after.handled - before.handled,
-            retried: after.retried - before.retried,
-            dead_lettered: after.dead_lettered - before.dead_lettered,
-            skipped: after.skipped - before.skipped,
+            outcome,
+            handled: totals.handled,
+            retried: totals.retried,
+            dead_lettered: totals.dead_lettered,
+            skipped: totals.skipped,
             seconds: took.as_millis() as f64 / 1000.0,
-            error: cause_of(Outcome::Failed),
-            reason: cause_of(Outcome::Stalled),
+            error,
+            reason,
         }
     }
 }

@@ -1,105 +1,122 @@
-//! A pipeline's subscription: opening it and losing it.
+//! One open subscription, with its reader and every call that is out on it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
 
-use super::Pipeline;
 use super::calls::on_feed;
-use super::events::Event;
-use super::intake::{Intake, Request, Tally};
-use super::run::Worker;
-use super::trouble::Source;
-use crate::feed::{Settler, Subscribe, Subscription};
+use super::dead_letters::DeadLetterPublisher;
+use super::reader::{ReaderTask, Request, Tally};
+use crate::engine::{Cause, Destination, Event, Reading, Settle};
+use crate::feed::{Credit, Failures, Feed, FeedError, Receipt, Settlement, Settler, Subscription};
+use crate::unit::Unit;
 
-pub(super) enum Link {
-    Down,
-    Standby,
-    Up(Session),
+/// Dropping it drops every call that is out and every answer not yet read,
+/// so nothing from an old connection reaches a new one.
+pub(super) struct Session {
+    feed: Arc<dyn Feed>,
+    settler: Arc<dyn Settler>,
+    calls: JoinSet<Event>,
+    requests: mpsc::UnboundedSender<Request>,
+    from_reader: mpsc::UnboundedReceiver<(Event, Tally)>,
+    granted: watch::Sender<Tally>,
+    /// What the engine has been given so far.
+    taken: Tally,
 }
 
-impl Link {
-    pub async fn next(&mut self) -> Option<Result<Event, tokio::task::JoinError>> {
-        let Self::Up(session) = self else { return None };
+impl Session {
+    pub fn new(feed: &Arc<dyn Feed>, subscription: Subscription) -> Self {
+        let granted = watch::Sender::default();
+        let (requests, asked) = mpsc::unbounded_channel();
+        let (events, from_reader) = mpsc::unbounded_channel();
+        let reader = ReaderTask::new(Arc::clone(feed), subscription.reader, events);
+        let mut calls = JoinSet::new();
+        calls.spawn(reader.run(granted.subscribe(), asked));
+        Self {
+            feed: Arc::clone(feed),
+            settler: subscription.settler,
+            calls,
+            requests,
+            from_reader,
+            granted,
+            taken: Tally::default(),
+        }
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Option<Result<Event, JoinError>> {
         tokio::select! {
             biased;
-            Some(result) = session.calls.join_next() => Some(result),
-            Some(event) = session.intake.recv() => Some(Ok(event)),
+            Some(result) = self.calls.join_next() => Some(result),
+            Some((event, taken)) = self.from_reader.recv() => {
+                self.taken = taken;
+                Some(Ok(event))
+            }
             else => None,
         }
     }
-}
 
-/// One subscription. Dropping it drops every call that is out on it and every
-/// answer not yet read, so nothing from an old connection reaches a new one.
-pub(super) struct Session {
-    pub since: Instant,
-    pub taken: Tally,
-    pub requests: mpsc::UnboundedSender<Request>,
-    pub settler: Arc<dyn Settler>,
-    pub granted: watch::Sender<Tally>,
-    intake: mpsc::UnboundedReceiver<Event>,
-    pub calls: JoinSet<Event>,
-}
+    pub fn grant(&self, credit: Credit) {
+        let total = self.taken.plus(credit);
+        (self.granted).send_if_modified(|current| std::mem::replace(current, total) != total);
+    }
 
-impl Worker {
-    pub fn subscribe(&mut self, delay: Duration) {
-        let Pipeline { feed, settings, .. } = &self.pipeline;
-        let (feed, rules) = (Arc::clone(feed), &settings.rules);
-        let batches = rules.concurrency.min.saturating_add(1);
-        let request = Subscribe {
-            durable: settings.durable.clone(),
-            prefetch: rules
-                .batch
-                .size
-                .saturating_mul(batches)
-                .min(rules.hold().units),
-            hold: rules.hold(),
-            job: settings.is_job(),
-        };
-        self.chores.spawn(async move {
-            sleep(delay).await;
-            Event::Subscribed(on_feed(feed.name(), feed.subscribe(&request)).await)
+    pub fn settle(&mut self, how: Settle, receipts: Vec<Receipt>) {
+        let (feed, settler) = (Arc::clone(&self.feed), Arc::clone(&self.settler));
+        self.calls.spawn(async move {
+            let call = async {
+                match how {
+                    Settle::Ack => settler.settle(&Settlement::Ack, &receipts).await,
+                    Settle::GiveBack(delay) => {
+                        (settler.settle(&Settlement::GiveBack(delay), &receipts)).await
+                    }
+                    Settle::Terminate(reasons) => settler.terminate(&receipts, &reasons).await,
+                }
+            };
+            Event::Settled(for_each(receipts.len(), on_feed(feed.name(), call).await))
         });
     }
 
-    pub fn open(&mut self, now: Instant, subscription: Subscription) {
-        let granted = watch::Sender::default();
-        let (requests, asked) = mpsc::unbounded_channel();
-        let (events, intake) = mpsc::unbounded_channel();
-        let reading = Intake {
-            feed: Arc::clone(&self.pipeline.feed),
-            reader: subscription.reader,
-            granted: granted.subscribe(),
-            requests: asked,
-            events,
-            taken: Tally::default(),
-        };
-        let mut calls = JoinSet::new();
-        calls.spawn(reading.run());
-        self.link = Link::Up(Session {
-            since: now,
-            taken: Tally::default(),
-            requests,
-            settler: subscription.settler,
-            granted,
-            intake,
-            calls,
+    pub fn renew(&mut self, receipts: Vec<Receipt>) {
+        let (feed, settler) = (Arc::clone(&self.feed), Arc::clone(&self.settler));
+        self.calls.spawn(async move {
+            let result = on_feed(feed.name(), settler.renew(&receipts)).await;
+            Event::Renewed(for_each(receipts.len(), result))
         });
-        self.subscriptions += 1;
-        self.engine.subscribed(subscription.limits);
     }
 
-    pub fn unsubscribe(&mut self) {
-        self.link = Link::Down;
-        self.engine.unsubscribed();
-        self.troubles.forget(Source::Settling);
-        self.troubles.forget(Source::DeadLetters);
-        if self.ending.is_some() {
-            self.engine.reader_stopped();
+    pub fn dead_letter(&mut self, to: Arc<DeadLetterPublisher>, letters: Vec<(Unit, Cause)>) {
+        self.calls.spawn(async move {
+            let failures = for_each(letters.len(), to.publish(letters).await);
+            Event::Written(Destination::DeadLetters, failures)
+        });
+    }
+
+    /// Has the reader ask the broker once. Anything but an empty answer counts as taking a unit.
+    pub fn receive_once(&self) -> impl Future<Output = Event> + use<> {
+        let (answer, is_empty) = oneshot::channel();
+        self.requests.send(Request::ReceiveOnce(answer)).ok();
+        async {
+            let took = is_empty.await != Ok(true);
+            Event::Read(Ok(Reading::Receive { took }))
         }
     }
+
+    pub fn stop_reader(&self) {
+        self.requests.send(Request::Stop).ok();
+    }
+
+    pub async fn close(mut self, patience: Duration) -> Result<(), FeedError> {
+        let closed = timeout(patience, self.settler.close()).await;
+        self.calls.shutdown().await;
+        closed.map_err(|_| FeedError::retry(self.feed.name(), "no answer to closing"))?
+    }
+}
+
+/// A call that failed as a whole has failed for each of its entries.
+fn for_each(entries: usize, result: Result<Failures, FeedError>) -> Failures {
+    result.unwrap_or_else(|error| (0..entries).map(|index| (index, error.clone())).collect())
 }

@@ -10,9 +10,10 @@ pub(crate) const PIPELINE: &str = "feedmill-pipeline";
 pub(crate) const FEED: &str = "feedmill-feed";
 pub(crate) const ID: &str = "feedmill-id";
 pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
+const PUBLISHED_AT: &str = "feedmill-published-at";
 
-/// Why and where a unit died.
-pub(crate) struct Death<'a> {
+/// Why and where a unit failed.
+pub(crate) struct DeadLetterInfo<'a> {
     pub reason: &'a str,
     pub attempts: u32,
     pub pipeline: &'a str,
@@ -20,16 +21,20 @@ pub(crate) struct Death<'a> {
     pub at: Timestamp,
 }
 
-/// Adds the dead letter's headers. A unit that dies again keeps its first id.
-pub(crate) fn mark(unit: &mut Unit, death: &Death<'_>) {
+/// Adds the dead letter's headers. A unit that fails again keeps its first id and time.
+pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
     let headers = &mut unit.headers;
-    headers.set(REASON, death.reason);
-    headers.set(ATTEMPTS, death.attempts.to_string());
-    headers.set(PIPELINE, death.pipeline);
-    headers.set(FEED, death.feed);
-    headers.set(FAILED_AT, format!("{:.3}", death.at));
+    headers.set(REASON, info.reason);
+    headers.set(ATTEMPTS, info.attempts.to_string());
+    headers.set(PIPELINE, info.pipeline);
+    headers.set(FEED, info.feed);
+    headers.set(FAILED_AT, format!("{:.3}", info.at));
     if let (None, Some(id)) = (headers.get(ID), &unit.id) {
         headers.set(ID, id.to_string());
+    }
+    if headers.get(PUBLISHED_AT).is_none() {
+        let time = unit.timestamp.map(|at| at.to_string());
+        headers.set(PUBLISHED_AT, time.as_deref().unwrap_or("unknown"));
     }
 }
 
@@ -37,6 +42,9 @@ pub(crate) fn mark(unit: &mut Unit, death: &Death<'_>) {
 pub(crate) fn restore(letter: &mut Unit) {
     if let Some(id) = letter.headers.remove(ID) {
         letter.id = Some(UnitId::new(id.to_text()));
+    }
+    if let Some(time) = letter.headers.remove(PUBLISHED_AT) {
+        letter.timestamp = time.to_text().parse().ok();
     }
     for name in [REASON, ATTEMPTS, PIPELINE, FEED, FAILED_AT] {
         letter.headers.remove(name);

@@ -8,6 +8,7 @@ pub(crate) mod object;
 mod verdict;
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -37,6 +38,18 @@ pub struct Unit {
     pub timestamp: Option<Timestamp>,
     /// Which try this is in this worker, from 1. Zero outside a handler.
     pub attempt: u32,
+    pub(crate) order_key: OrderKey,
+}
+
+/// Under `order_by`, the hash of the key of a unit that is in a handler.
+/// It is no part of the unit's value, so all are equal.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct OrderKey(pub Option<NonZeroU64>);
+
+impl PartialEq for OrderKey {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Unit {
@@ -149,5 +162,19 @@ impl Batch {
             units,
             keys: Vec::new(),
         }
+    }
+
+    /// Under `order_by`, what stands for each unit's key, even if a handler has since filtered or
+    /// sorted the units. One that the handler made anew has the key of the unit that it replaced.
+    pub(crate) fn order_keys(&self) -> Vec<Option<u64>> {
+        if self.keys.is_empty() {
+            return Vec::new();
+        }
+        let is_aligned = self.keys.len() == self.units.len();
+        let key = |(index, unit): (usize, &Unit)| {
+            let own = unit.order_key.0.map(NonZeroU64::get);
+            own.or_else(|| is_aligned.then(|| self.keys[index]))
+        };
+        self.units.iter().enumerate().map(key).collect()
     }
 }

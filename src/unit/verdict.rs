@@ -22,7 +22,7 @@ pub enum Verdict {
         reason: String,
     },
     /// The handler became unavailable before it had done this unit.
-    /// As with [`Answer::Unavailable`], the pipeline pauses and charges no attempt.
+    /// As with [`Answer::Unavailable`], the pipeline pauses and counts no attempt.
     Unavailable {
         /// Goes into the log.
         reason: String,
@@ -59,7 +59,7 @@ pub enum Answer {
     Each(Vec<(usize, Verdict)>),
     /// These units, by index, cannot be given to the handler at all, for the
     /// reasons given. They are dead-lettered. Nothing ran, so the others come
-    /// again uncharged.
+    /// again, with no attempt counted.
     Unfit(Vec<(usize, String)>),
     /// The batch failed. It is halved until the units at fault stand alone,
     /// and those are retried.
@@ -68,7 +68,7 @@ pub enum Answer {
     /// fault stand alone, and those are dead-lettered.
     Rejected(String),
     /// The handler cannot work now, through no fault of the units. No attempt
-    /// is charged; the pipeline pauses and probes.
+    /// is counted; the pipeline pauses and probes.
     Unavailable {
         /// Goes into the log.
         reason: String,

@@ -15,12 +15,13 @@ const KINDS: [Kind; 5] = [
     Kind::Sqs,
 ];
 const GENERATED: usize = 20;
-const LETTER_HEADERS: [&str; 5] = [
+const LETTER_HEADERS: [&str; 6] = [
     "feedmill-reason",
     "feedmill-attempts",
     "feedmill-pipeline",
     "feedmill-feed",
     "feedmill-failed-at",
+    "feedmill-published-at",
 ];
 
 pub async fn any_unit_survives_forwarding_a_handler_and_dead_lettering(kind: Kind) {

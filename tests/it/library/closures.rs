@@ -140,3 +140,40 @@ async fn a_handler_that_can_never_start_fails_the_job_within_a_minute_and_blames
     assert_eq!((report.outcome, report.dead_lettered), (Outcome::Failed, 0));
     assert!(report.seconds < 62.0 && report.error.unwrap().contains("no such module"));
 }
+
+/// Gives its inner handler only the units that are not `skip`.
+struct Filtering<H>(H);
+
+#[feedmill::async_trait]
+impl<H: feedmill::Handler> feedmill::Handler for Filtering<H> {
+    async fn handle(&self, batch: &feedmill::Batch) -> feedmill::Answer {
+        let (mut kept, all) = (batch.clone(), batch.units.iter().enumerate());
+        kept.units.retain(|unit| unit.body != "skip");
+        let places = Vec::from_iter(all.filter(|(_, it)| it.body != "skip").map(|(at, _)| at));
+        match self.0.handle(&kept).await {
+            feedmill::Answer::Each(named) => {
+                let named = named.into_iter().map(|(at, verdict)| (places[at], verdict));
+                feedmill::Answer::Each(named.collect())
+            }
+            answer => answer,
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn filtering_an_ordered_batch_skips_only_the_units_behind_a_failure() {
+    let (feeds, calls) = (Feeds::with(&[]), Calls::default());
+    for (key, body) in [("a", "skip"), ("a", "a1"), ("b", "b1"), ("a", "a2")] {
+        feeds.units.publish_unit(Unit::new(body).with_key(key));
+    }
+    let seen = calls.clone();
+    let handler = handler::each(async move |unit: Unit| {
+        match (&*unit.body, seen.note(String::from_utf8_lossy(&unit.body))) {
+            (b"a1", 1) => Verdict::retry("locked"),
+            _ => Verdict::Done,
+        }
+    });
+    let report = finish(feeds.job(Filtering(handler)).order_by(OrderBy::Key)).await;
+    assert_eq!(calls.all(), ["a1", "b1", "a1", "a2"]);
+    assert_eq!((report.handled, report.retried), (4, 1));
+}

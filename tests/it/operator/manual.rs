@@ -65,10 +65,10 @@ fn squeezed(path: &Path) -> String {
     }
 }
 
-/// The names after `event =` in the source, and those that a pipeline's journal is given.
+/// The names after `event =` in the source, and those that a pipeline's log is given.
 fn events() -> Vec<String> {
     let code = squeezed("src".as_ref());
-    let leads = ["event=\"", ",self,\"", "journal.warn(\"", "self.unit(\""];
+    let leads = ["event=\"", ",self,\"", "self.unit(\""];
     let starts = leads.iter().flat_map(|lead| code.split(lead).skip(1));
     starts
         .map(|rest| rest.split('"').next().unwrap().to_owned())

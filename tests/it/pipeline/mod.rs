@@ -1,5 +1,6 @@
 //! Pipelines on the memory stream, under paused time.
 
+mod brokers;
 mod failures;
 mod order;
 mod pace;

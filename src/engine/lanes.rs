@@ -189,12 +189,19 @@ impl Lanes {
 
     /// Takes every unit, for a stop. The locks of those already taken stay.
     pub fn drain(&mut self) -> Vec<Slot> {
-        self.len = 0;
+        if mem::take(&mut self.len) == 0 {
+            return Vec::new();
+        }
         let in_lanes = self
             .lanes
             .values_mut()
             .flat_map(|lane| lane.waiting.drain(..));
         self.unordered.drain(..).chain(in_lanes).collect()
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let in_lanes = self.lanes.values().flat_map(|lane| &lane.waiting);
+        self.unordered.iter().chain(in_lanes).copied()
     }
 
     fn unlocked(&mut self, key: u64) -> Option<&mut Lane> {

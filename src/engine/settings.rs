@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use crate::engine::{OrderBy, Rules};
-use crate::feed::{Durable, Terms};
-use crate::unit::letter::Selection;
+use super::rules::{OrderBy, Rules};
+use crate::feed::{Durable, Subscribe, Terms};
 
 /// A redrive ends Stalled once it has left this many letters where they were.
 const MOST_LETTERS_LEFT: usize = 250_000;
@@ -81,7 +80,7 @@ impl Settings {
         self.end.when != Until::Never
     }
 
-    pub(super) fn for_redrive(mut self) -> Self {
+    pub fn for_redrive(mut self) -> Self {
         self.durable = Durable {
             lease: self.durable.lease,
             ..Durable::new(Durable::REDRIVE)
@@ -92,6 +91,18 @@ impl Settings {
         // Each letter that stays is held to the end, though only as a receipt.
         self.rules.hold_units = Some(self.rules.hold().units.max(MOST_LETTERS_LEFT));
         self
+    }
+
+    /// What to ask of the feed.
+    pub fn subscription(&self) -> Subscribe {
+        let (rules, hold) = (&self.rules, self.rules.hold());
+        let batches = rules.concurrency.min.saturating_add(1);
+        Subscribe {
+            durable: self.durable.clone(),
+            prefetch: rules.batch.size.saturating_mul(batches).min(hold.units),
+            hold,
+            job: self.is_job(),
+        }
     }
 
     /// The rules as this feed's terms change them.
@@ -127,11 +138,4 @@ impl Settings {
         }
         Ok(())
     }
-}
-
-/// Which dead letters a redrive takes.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Redrive {
-    pub selection: Selection,
-    pub limit: Option<u64>,
 }

@@ -7,8 +7,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::calls::on_feed;
-use super::events::Event;
-use crate::engine::Backoff;
+use crate::backoff::Backoff;
+use crate::engine::Event;
 use crate::feed::{Credit, Feed, FeedError, Reader, Received, Remedy};
 
 /// Units and bytes counted from the start of a subscription. Credit is given
@@ -37,28 +37,44 @@ impl Tally {
 
 pub(super) enum Request {
     /// Receive once, and say whether that showed the feed to have nothing.
-    Probe(oneshot::Sender<bool>),
+    ReceiveOnce(oneshot::Sender<bool>),
     Stop,
 }
 
-pub(super) struct Intake {
-    pub feed: Arc<dyn Feed>,
-    pub reader: Box<dyn Reader>,
-    pub granted: watch::Receiver<Tally>,
-    pub requests: mpsc::UnboundedReceiver<Request>,
-    pub events: mpsc::UnboundedSender<Event>,
-    pub taken: Tally,
+pub(super) struct ReaderTask {
+    feed: Arc<dyn Feed>,
+    reader: Box<dyn Reader>,
+    /// Each event goes with all that has been taken so far.
+    events: mpsc::UnboundedSender<(Event, Tally)>,
+    taken: Tally,
 }
 
-impl Intake {
+impl ReaderTask {
+    pub fn new(
+        feed: Arc<dyn Feed>,
+        reader: Box<dyn Reader>,
+        events: mpsc::UnboundedSender<(Event, Tally)>,
+    ) -> Self {
+        Self {
+            feed,
+            reader,
+            events,
+            taken: Tally::default(),
+        }
+    }
+
     /// Runs until it is aborted, since dropping the reader may end the subscription.
-    pub async fn run(mut self) -> Event {
+    pub async fn run(
+        mut self,
+        mut granted: watch::Receiver<Tally>,
+        mut requests: mpsc::UnboundedReceiver<Request>,
+    ) -> Event {
         let mut backoff = Backoff::new(fastrand::u64(..));
         // After an error nothing new is asked for, but earlier requests may still bring units.
         let mut paused_until = None;
         let mut listening = true;
         loop {
-            let credit = self.granted.borrow_and_update().beyond(self.taken);
+            let credit = granted.borrow_and_update().beyond(self.taken);
             let credit = if paused_until.is_some() {
                 Credit::default()
             } else {
@@ -66,11 +82,11 @@ impl Intake {
             };
             tokio::select! {
                 biased;
-                Some(request) = self.requests.recv() => match request {
-                    Request::Probe(answer) => drop(answer.send(self.probe(credit).await)),
+                Some(request) = requests.recv() => match request {
+                    Request::ReceiveOnce(answer) => drop(answer.send(self.receive_once(credit).await)),
                     Request::Stop => break,
                 },
-                Ok(()) = self.granted.changed() => {}
+                Ok(()) = granted.changed() => {}
                 () = async { sleep_until(paused_until.unwrap_or_else(Instant::now)).await },
                     if paused_until.is_some() => (paused_until, listening) = (None, true),
                 result = self.reader.receive(credit), if listening => {
@@ -89,11 +105,11 @@ impl Intake {
         if !matches!(&last, Err(error) if error.remedy() == Remedy::Retry) {
             self.pass_on(last);
         }
-        self.events.send(Event::ReaderStopped).ok();
+        self.events.send((Event::ReaderStopped, self.taken)).ok();
         std::future::pending().await
     }
 
-    async fn probe(&mut self, credit: Credit) -> bool {
+    async fn receive_once(&mut self, credit: Credit) -> bool {
         let credit = Credit {
             units: credit.units.max(1),
             bytes: credit.bytes.max(1),
@@ -111,6 +127,6 @@ impl Intake {
                 bytes: deliveries.iter().map(|delivery| delivery.unit.size()).sum(),
             });
         }
-        self.events.send(Event::Received(result, self.taken)).ok();
+        self.events.send((Event::Received(result), self.taken)).ok();
     }
 }

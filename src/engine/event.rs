@@ -1,0 +1,50 @@
+//! What can happen to a pipeline.
+
+use super::action::Destination;
+use super::conclusion::Outcome;
+use crate::feed::{Depth, Failures, FeedError, Limits, Marker, Received, Shortfall};
+use crate::handler::HandlerError;
+use crate::unit::{Answer, Batch};
+
+/// The answer to an [`Action`](super::Action), or news from outside.
+#[derive(Debug)]
+pub(crate) enum Event {
+    DeadLettersChecked(Result<(), FeedError>),
+    HandlerStarted(Result<(), HandlerError>),
+    /// With no limits, another worker is the active one.
+    Subscribed(Result<Option<Limits>, FeedError>),
+
+    Received(Result<Received, FeedError>),
+    /// With no answer, a stop cut the batch short.
+    Answered(Batch, Option<Answer>),
+    Written(Destination, Failures),
+    Settled(Failures),
+    Renewed(Failures),
+    Trimmed(Result<(), FeedError>),
+    Read(Result<Reading, FeedError>),
+    /// The pipeline of this name, which feeds this one, has ended.
+    UpstreamEnded(String, Option<Outcome>),
+
+    /// Stop within the grace.
+    Stop,
+    /// Stop with no grace.
+    Abort,
+    /// A call on a feed or a handler panicked.
+    Panicked(String),
+    ReaderStopped,
+    Closed(Result<(), FeedError>),
+    HandlerCompleted(Result<(), HandlerError>),
+    HandlerStopped,
+}
+
+/// The answer to a [`Read`](super::Read).
+#[derive(Debug)]
+pub(crate) enum Reading {
+    Marker(Option<Marker>),
+    /// Of the feed or of its dead letters, whichever was asked for.
+    Depth(Depth),
+    Receive {
+        took: bool,
+    },
+    Audit(Option<Shortfall>),
+}

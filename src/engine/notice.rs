@@ -1,0 +1,65 @@
+//! What the engine has to say in the log.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::feed::FeedError;
+use crate::unit::UnitId;
+
+/// Why a unit could not be handled.
+#[derive(Clone, Debug)]
+pub(crate) struct Cause {
+    pub id: Option<UnitId>,
+    pub reason: String,
+    pub attempts: u32,
+}
+
+/// How a batch fell short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BatchFailure {
+    Failed,
+    Rejected,
+    /// The handler named the units that failed.
+    Units,
+}
+
+#[derive(Debug)]
+pub(crate) enum Notice {
+    Subscribed,
+    StandingBy,
+    /// A stop begins, with so many batches running.
+    Stopping(usize),
+    /// Why units may come again after a stop.
+    StopIncomplete(String),
+    HandlerUnavailable(String),
+    FeedUnreachable(String),
+    /// Every call works again, after this long.
+    Reconnected(Duration),
+    TrimFailed(FeedError),
+    /// Why a job has not ended.
+    JobWaiting(String),
+
+    BatchFailed {
+        how: BatchFailure,
+        batch: u64,
+        units: usize,
+        reason: String,
+    },
+    DeadLettered(Cause),
+    Discarded(Cause),
+    /// The unit stays in its feed: there is nowhere to put it, or the dead letters refused it.
+    Left(Cause, Option<FeedError>),
+    BreakerOpened(String),
+    BreakerClosed,
+
+    /// Retention removed these offsets before they were settled, as the sentence says.
+    Dropped(RangeInclusive<u64>, String),
+    /// The broker passed over these offsets.
+    Skipped(RangeInclusive<u64>),
+    /// So many leases ended before their units were settled.
+    LeasesLapsed(usize),
+    /// The broker's limit on units out is below the batch size.
+    BatchCapped(usize),
+    /// A handler is free, but the broker's limit on units out is reached.
+    BrokerFull(usize),
+}

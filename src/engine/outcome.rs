@@ -1,0 +1,154 @@
+//! What a handler's answer means for each unit of its batch. It keeps no state.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::ledger::Slot;
+use super::notice::BatchFailure;
+use crate::unit::{Answer, Verdict};
+
+/// Each unit of a batch is in exactly one of these lists.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct NextSteps {
+    pub done: Vec<Slot>,
+    /// These run again, and the try does not count.
+    pub untried: Vec<Slot>,
+    pub failed: Vec<Failed>,
+    /// These can never succeed, for the reasons given.
+    pub rejected: Vec<(Slot, String)>,
+    /// The whole batch, when it is not known which of its units is at fault.
+    pub split: Vec<Slot>,
+    /// What the log should say, of how many units.
+    pub failure: Option<(BatchFailure, usize, String)>,
+    pub pause: Option<Pause>,
+}
+
+/// One unit's failed try.
+#[derive(Debug, PartialEq)]
+pub(super) struct Failed {
+    pub slot: Slot,
+    pub reason: String,
+    pub after: Option<Duration>,
+    /// The handler did not name the unit: it failed as a batch of one.
+    pub alone: bool,
+}
+
+/// The handler cannot work now.
+#[derive(Debug, PartialEq)]
+pub(super) struct Pause {
+    pub reason: String,
+    pub after: Option<Duration>,
+    /// The handler said so itself, which shows that it can run.
+    pub is_alive: bool,
+}
+
+impl NextSteps {
+    /// `keys` has the key of each slot, or is empty if there is no order.
+    pub fn new(answer: Answer, slots: Vec<Slot>, keys: &[u64]) -> Self {
+        let mut steps = Self::default();
+        match (checked(answer, slots.len()), &slots[..]) {
+            (Answer::Done, _) => steps.done = slots,
+            (Answer::Each(named), _) => steps.sort_verdicts(named, &slots, keys),
+            (Answer::Unfit(unfit), _) => {
+                let mut rest: Vec<_> = slots.into_iter().map(Some).collect();
+                let take = |(index, reason): (usize, _)| Some((rest[index].take()?, reason));
+                steps.rejected = unfit.into_iter().filter_map(take).collect();
+                steps.untried = rest.into_iter().flatten().collect();
+            }
+            (Answer::Failed(reason), &[slot]) => {
+                steps.failure = Some((BatchFailure::Failed, 1, reason.clone()));
+                steps.failed.push(Failed {
+                    slot,
+                    reason,
+                    after: None,
+                    alone: true,
+                });
+            }
+            (Answer::Rejected(reason), &[slot]) => steps.rejected.push((slot, reason)),
+            (Answer::Failed(reason), _) => {
+                steps.failure = Some((BatchFailure::Failed, slots.len(), reason));
+                steps.split = slots;
+            }
+            (Answer::Rejected(reason), _) => {
+                steps.failure = Some((BatchFailure::Rejected, slots.len(), reason));
+                steps.split = slots;
+            }
+            (Answer::Unavailable { reason, after }, _) => {
+                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, after, true)));
+            }
+            (Answer::CannotStart(reason), _) => {
+                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, None, false)));
+            }
+        }
+        steps
+    }
+
+    /// Why this answer could mean an outage. A rejection never does.
+    pub fn sign_of_outage(&self) -> Option<&str> {
+        match (&self.failure, &self.pause) {
+            (Some((BatchFailure::Failed | BatchFailure::Units, _, reason)), _) => Some(reason),
+            (_, pause) => pause.as_ref().map(|pause| pause.reason.as_str()),
+        }
+    }
+
+    fn sort_verdicts(&mut self, named: Vec<(usize, Verdict)>, slots: &[Slot], keys: &[u64]) {
+        let mut verdicts = vec![Verdict::Done; slots.len()];
+        for (index, verdict) in named.into_iter().filter(|(_, v)| *v != Verdict::Done) {
+            verdicts[index] = verdict;
+        }
+        let mut failed_keys = HashSet::<u64>::default();
+        for (index, verdict) in verdicts.into_iter().enumerate() {
+            let (slot, key) = (slots[index], keys.get(index));
+            match verdict {
+                _ if key.is_some_and(|key| failed_keys.contains(key)) => self.untried.push(slot),
+                Verdict::Done => {
+                    self.done.push(slot);
+                    continue;
+                }
+                Verdict::Reject { reason } => self.rejected.push((slot, reason)),
+                Verdict::Retry { reason, after } => self.failed.push(Failed {
+                    slot,
+                    reason,
+                    after,
+                    alone: false,
+                }),
+                Verdict::Unavailable { reason, after } => {
+                    self.untried.push(slot);
+                    self.pause.get_or_insert(Pause::new(reason, after, true));
+                }
+            }
+            failed_keys.extend(key);
+        }
+        let first = self.failed.first();
+        self.failure = first.map(|it| (BatchFailure::Units, self.failed.len(), it.reason.clone()));
+    }
+}
+
+impl Pause {
+    fn new(reason: String, after: Option<Duration>, is_alive: bool) -> Self {
+        Self {
+            reason,
+            after,
+            is_alive,
+        }
+    }
+}
+
+/// An answer that names a unit outside the batch acknowledges nothing.
+fn checked(answer: Answer, len: usize) -> Answer {
+    let highest = match &answer {
+        Answer::Each(verdicts) => verdicts.iter().map(|(index, _)| *index).max(),
+        Answer::Unfit(unfit) if unfit.is_empty() => {
+            return Answer::failed("the handler ran nothing, and named no unit as unfit");
+        }
+        Answer::Unfit(unfit) => unfit.iter().map(|(index, _)| *index).max(),
+        _ => None,
+    };
+    match highest {
+        Some(index) if index >= len => Answer::failed(format!(
+            "the handler named index {index} in a batch of {len}"
+        )),
+        _ => answer,
+    }
+}

@@ -1,0 +1,267 @@
+//! Plays a table against an engine, on a fake clock.
+//!
+//! A unit is a short name whose first letter is its key, and a batch is its number.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use crate::engine::*;
+use crate::feed::{Delivery, Depth, Limits, Marker, Receipt, Shortfall, Terms};
+use crate::handler::HandlerError;
+use crate::unit::{Answer, Batch, Unit, UnitId, Verdict, letter};
+
+pub const SECOND: Duration = Duration::from_secs(1);
+
+pub struct Script {
+    engine: Engine,
+    now: Instant,
+    limits: Limits,
+    batches: HashMap<u64, Batch>,
+    /// The units of the last call of each kind.
+    calls: HashMap<&'static str, Vec<String>>,
+    said: Vec<String>,
+}
+
+/// A daemon with batches of four that never wait, three attempts and dead letters, as `change` leaves it.
+pub fn unstarted(change: impl FnOnce(&mut Setup, &mut Limits)) -> Script {
+    let mut setup = Setup {
+        pipeline: "p".into(),
+        settings: Settings::new("p"),
+        feeds: JobFeeds {
+            name: "f".into(),
+            terms: Terms::default(),
+            dead_letters: Some(Terms::default()),
+            upstream: 0,
+        },
+        on_failure: OnFailure::DeadLetter,
+        redrive: None,
+        seed: 1,
+    };
+    let (rules, mut limits) = (&mut setup.settings.rules, Limits::default());
+    (rules.batch.size, rules.batch.wait, rules.retry.attempts) = (4, Duration::ZERO, 3);
+    change(&mut setup, &mut limits);
+    let now = Instant::now();
+    Script {
+        engine: Engine::new(now, setup),
+        now,
+        limits,
+        batches: HashMap::default(),
+        calls: HashMap::default(),
+        said: Vec::new(),
+    }
+}
+
+/// The same, once it has subscribed.
+pub fn subscribed(change: impl FnOnce(&mut Setup, &mut Limits)) -> Script {
+    let mut script = unstarted(change);
+    script.skip(&["started", "subscribed"]);
+    script
+}
+
+impl Script {
+    /// Each row is an event, then ` => ` and every action that must follow, if any must.
+    /// `state` and `credit` are questions instead.
+    #[track_caller]
+    pub fn play(&mut self, table: &str) -> &mut Self {
+        for row in table.lines().map(str::trim).filter(|row| !row.is_empty()) {
+            let (event, expected) = row.split_once("=>").unwrap_or((row, ""));
+            assert_eq!(self.step(event.trim()), expected.trim(), "in `{row}`");
+        }
+        self
+    }
+
+    /// Plays events whose actions are not the point.
+    pub fn skip(&mut self, events: &[&str]) -> &mut Self {
+        events.iter().for_each(|event| drop(self.step(event)));
+        self
+    }
+
+    pub fn step(&mut self, event: &str) -> String {
+        match event.split_whitespace().collect::<Vec<_>>()[..] {
+            ["state"] => return format!("{:?}", self.engine.snapshot().state),
+            ["credit"] => return self.engine.credit(self.now).units.to_string(),
+            ["wait", span] => {
+                // The engine is polled only at its own deadlines, so a missing one shows.
+                let until = self.now + humantime::parse_duration(span).unwrap();
+                while let Some(due) = self.engine.deadline(self.now).filter(|it| *it <= until) {
+                    self.now = due;
+                    self.poll();
+                }
+                self.now = until;
+            }
+            ["begin"] => self.poll(),
+            ref words => {
+                let event = self.event(words);
+                self.engine.on(self.now, event);
+                self.poll();
+            }
+        }
+        let ended = self.engine.ended().map(|it| format!("{it:?}"));
+        let said: Vec<_> = self.said.drain(..).chain(ended).collect();
+        said.join("; ")
+    }
+
+    fn poll(&mut self) {
+        for action in self.engine.poll(self.now).collect::<Vec<_>>() {
+            let text = self.describe(action);
+            self.said.extend(text);
+        }
+    }
+
+    fn describe(&mut self, action: Action) -> Option<String> {
+        let name = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let names = |all: &[Receipt]| all.iter().map(|it| name(&it.token)).collect();
+        let (call, verb, units): (_, _, Vec<_>) = match action {
+            Action::Run(batch) => {
+                let unit = |unit: &Unit| name(&unit.body) + &"'".repeat(unit.attempt as usize - 1);
+                let units = batch.units.iter().map(unit).collect();
+                let verb = format!("run {}:", batch.number);
+                self.batches.insert(batch.number, batch);
+                ("answered", verb, units)
+            }
+            Action::Settle(how, receipts) => ("settled", format!("{how:?}"), names(&receipts)),
+            Action::Renew(receipts) => ("renewed", "Renew".into(), names(&receipts)),
+            Action::Write(_, letters) => {
+                let units = letters.iter().map(|(unit, _)| name(&unit.body)).collect();
+                ("written", "Write".into(), units)
+            }
+            Action::Trim if self.engine.snapshot().state != State::Stopping => return None,
+            Action::Log(Notice::BatchFailed { .. } | Notice::JobWaiting(_)) => return None,
+            Action::Log(notice) => {
+                let text = format!("{notice:?}");
+                return Some(format!("log {}", text.split('(').next()?));
+            }
+            Action::Read(Read::Audit(_)) => return Some("Read(Audit)".into()),
+            other => return Some(format!("{other:?}")),
+        };
+        let text = format!("{verb} {}", units.join(" "));
+        self.calls.insert(call, units);
+        Some(text)
+    }
+
+    fn event(&mut self, words: &[&str]) -> Event {
+        let read = |reading| Event::Read(Ok(reading));
+        let unavailable = HandlerError::Unavailable("down".into());
+        match *words {
+            ["checked"] => Event::DeadLettersChecked(Ok(())),
+            ["checked", remedy] => Event::DeadLettersChecked(Err(error(remedy))),
+            ["started"] => Event::HandlerStarted(Ok(())),
+            ["started", "unavailable"] => Event::HandlerStarted(Err(unavailable)),
+            ["subscribed"] => Event::Subscribed(Ok(Some(self.limits))),
+            ["subscribed", "standby"] => Event::Subscribed(Ok(None)),
+            ["subscribed", remedy] => Event::Subscribed(Err(error(remedy))),
+            ["receive", "fails", remedy] => Event::Received(Err(error(remedy))),
+            ["receive", "dropped"] => Event::Received(Ok(Received {
+                dropped: Some(1..=2),
+                ..Received::default()
+            })),
+            ["receive", ref names @ ..] => {
+                let deliveries: Vec<_> = names.iter().map(|name| delivery(name)).collect();
+                Event::Received(Ok(deliveries.into()))
+            }
+            ["settled", ref failed @ ..] => Event::Settled(self.failures("settled", failed)),
+            ["renewed", ref failed @ ..] => Event::Renewed(self.failures("renewed", failed)),
+            ["written", ref failed @ ..] => {
+                Event::Written(Destination::DeadLetters, self.failures("written", failed))
+            }
+            ["marker", "none"] => read(Reading::Marker(None)),
+            ["marker", run] => read(Reading::Marker(Some(Marker::new(run)))),
+            ["depth", count] => read(Reading::Depth(Depth {
+                visible: count.parse().unwrap(),
+                ..Depth::new("d", false)
+            })),
+            ["took", what] => read(Reading::Receive {
+                took: what != "nothing",
+            }),
+            ["audited"] => read(Reading::Audit(None)),
+            ["audited", "set-aside"] => read(Reading::Audit(Some(Shortfall::SetAside("x".into())))),
+            ["audited", "dropped"] => read(Reading::Audit(Some(Shortfall::Dropped("x".into())))),
+            ["read", "fails", remedy] => Event::Read(Err(error(remedy))),
+            ["upstream", "completed"] => Event::UpstreamEnded("u".into(), Some(Outcome::Completed)),
+            ["upstream", "failed"] => Event::UpstreamEnded("u".into(), Some(Outcome::Failed)),
+            ["stop"] => Event::Stop,
+            ["abort"] => Event::Abort,
+            ["panic"] => Event::Panicked("bug".into()),
+            ["reader", "stopped"] => Event::ReaderStopped,
+            ["closed"] => Event::Closed(Ok(())),
+            ["trimmed"] => Event::Trimmed(Ok(())),
+            ["completed"] => Event::HandlerCompleted(Ok(())),
+            ["completed", "unavailable"] => Event::HandlerCompleted(Err(unavailable)),
+            ["handler", "stopped"] => Event::HandlerStopped,
+            [number, ref words @ ..] => {
+                let number = number.trim_end_matches(':').parse().expect("an event");
+                let batch = self.batches.remove(&number).expect("a running batch");
+                let answer = answer(&batch, words);
+                Event::Answered(batch, answer)
+            }
+            [] => panic!("a row has no event"),
+        }
+    }
+
+    /// `a=retry` fails the entry of unit `a` with that remedy.
+    fn failures(&self, call: &str, words: &[&str]) -> Failures {
+        let failure = |word: &&str| {
+            let (name, remedy) = word.split_once('=').unwrap();
+            let index = self.calls[call].iter().position(|unit| unit == name);
+            (index.expect("a unit of the call"), error(remedy))
+        };
+        words.iter().map(failure).collect()
+    }
+}
+
+/// A name that ends in `!` must be dead-lettered untried.
+fn delivery(word: &str) -> Delivery {
+    let name = word.trim_end_matches('!');
+    let mut unit = Unit::new(name.to_owned()).with_key(&name[..1]);
+    unit.id = Some(UnitId::new(name));
+    unit.headers.set(letter::REASON, name);
+    let token = unit.body.clone();
+    let mut delivery = Delivery::new(unit, Receipt { number: 0, token });
+    delivery.refused = (name != word).then(|| "refused".into());
+    delivery
+}
+
+fn error(remedy: &str) -> FeedError {
+    match remedy {
+        "retry" => FeedError::retry("f", "busy"),
+        "reopen" => FeedError::reopen("f", "lost"),
+        "skip" => FeedError::skip("f", "never"),
+        "fatal" => FeedError::fatal("f", "gone"),
+        other => panic!("`{other}` is no remedy"),
+    }
+}
+
+/// One word for the whole batch, or `a=retry` and the like for single units.
+fn answer(batch: &Batch, words: &[&str]) -> Option<Answer> {
+    let index = |name: &str| {
+        let found = batch.units.iter().position(|unit| unit.body == name);
+        found.unwrap_or(batch.units.len())
+    };
+    let verdict = |word: &&str| {
+        let (name, verdict) = word.split_once('=').expect("an answer");
+        let reason = name.to_owned();
+        let verdict = match (verdict, humantime::parse_duration(verdict).ok()) {
+            ("reject", _) => Verdict::Reject { reason },
+            ("unavailable", after) => Verdict::Unavailable { reason, after },
+            (_, after) => Verdict::Retry { reason, after },
+        };
+        (index(name), verdict)
+    };
+    Some(match *words {
+        ["interrupted"] => return None,
+        ["done"] => Answer::Done,
+        ["failed"] => Answer::failed("crash"),
+        ["rejected"] => Answer::Rejected("bad".into()),
+        ["unavailable"] => Answer::unavailable("down"),
+        ["unavailable", span] => Answer::Unavailable {
+            reason: "busy".into(),
+            after: humantime::parse_duration(span).ok(),
+        },
+        ["cannot-start"] => Answer::CannotStart("broken".into()),
+        ["unfit", ref names @ ..] => {
+            Answer::Unfit(names.iter().map(|it| (index(it), "odd".into())).collect())
+        }
+        _ => Answer::Each(words.iter().map(verdict).collect()),
+    })
+}

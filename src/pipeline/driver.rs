@@ -1,0 +1,221 @@
+//! The loop: wait for an event, tell the engine, and start what it asks for.
+//!
+//! The loop itself never waits on a broker or a handler: those calls are tasks.
+
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::calls::{self, now, on_feed, on_handler};
+use super::dead_letters::DeadLetterPublisher;
+use super::job::Job;
+use super::log::Log;
+use super::monitor::{HEARTBEAT, Monitor, StatusWriter};
+use super::report::Report;
+use super::session::Session;
+use super::task::Task;
+use crate::engine::{Action, Destination, Engine, Event, Read, Settings};
+use crate::feed::{FeedError, Subscribe, Subscription};
+use crate::handler::Handler;
+use crate::unit::Batch;
+
+pub(super) struct Driver {
+    job: Arc<Job>,
+    request: Subscribe,
+    handler: Arc<dyn Handler>,
+    timeout: Duration,
+    dead_letters: Option<Arc<DeadLetterPublisher>>,
+    log: Log,
+    status: StatusWriter,
+
+    session: Option<Session>,
+    batches: JoinSet<Event>,
+    interrupt: CancellationToken,
+    subscribing: Task<Result<Option<Subscription>, FeedError>>,
+    /// The other steps of a start and of a stop, which come one at a time.
+    step: Task<Event>,
+    trim: Task<Event>,
+    read: Task<Event>,
+}
+
+impl Driver {
+    pub fn new(
+        job: Job,
+        handler: Arc<dyn Handler>,
+        settings: &Settings,
+        monitor: Arc<Monitor>,
+    ) -> Self {
+        let publisher = |dead| Arc::new(DeadLetterPublisher::new(&job.name, job.feed.name(), dead));
+        Self {
+            request: settings.subscription(),
+            handler,
+            timeout: settings.timeout,
+            dead_letters: job.dead_letters.as_ref().map(publisher),
+            log: Log::new(&job.name, job.feed.name(), now()),
+            status: StatusWriter::new(monitor),
+            job: Arc::new(job),
+            session: None,
+            batches: JoinSet::new(),
+            interrupt: CancellationToken::new(),
+            subscribing: Task::NONE,
+            step: Task::NONE,
+            trim: Task::NONE,
+            read: Task::NONE,
+        }
+    }
+
+    /// Runs the engine to its verdict. `outside` gives the events that are not answers to its calls.
+    pub async fn run(mut self, mut engine: Engine, mut outside: JoinSet<Event>) -> Report {
+        let began = now();
+        self.log.started(self.request.job);
+        let mut timer = pin!(sleep(HEARTBEAT));
+        let conclusion = loop {
+            let turn = now();
+            for action in engine.poll(turn) {
+                self.perform(turn, action);
+            }
+            if let Some(conclusion) = engine.ended() {
+                break conclusion;
+            }
+            if let Some(session) = &self.session {
+                session.grant(engine.credit(turn));
+            }
+            let snapshot = engine.snapshot();
+            self.log.turned(turn, &snapshot);
+            self.status.turned(turn, &snapshot);
+
+            // Moving a timer costs more than waking early once.
+            let heartbeat = turn + HEARTBEAT;
+            let deadline = engine
+                .deadline(turn)
+                .map_or(heartbeat, |it| it.min(heartbeat));
+            if timer.is_elapsed() || deadline < timer.deadline().into_std() {
+                timer.as_mut().reset(deadline.into());
+            }
+            let joined = tokio::select! {
+                biased;
+                Some(joined) = outside.join_next() => joined,
+                Some(joined) = self.next() => joined,
+                () = &mut timer => continue,
+            };
+            match joined {
+                Ok(event) => engine.on(now(), event),
+                Err(error) => engine.on(now(), Event::Panicked(error.to_string())),
+            }
+        };
+        let totals = engine.snapshot().totals;
+        let report = Report::new(&self.job.name, conclusion, totals, now() - began);
+        self.log.ended(&report);
+        self.status.ended(totals, report.error.clone());
+        report
+    }
+
+    /// The next answer to a call. Units come before the end check's reads, which they would make void.
+    async fn next(&mut self) -> Option<Result<Event, JoinError>> {
+        Some(tokio::select! {
+            biased;
+            Some(joined) = self.batches.join_next() => joined,
+            Some(joined) = async { self.session.as_mut()?.next().await } => joined,
+            Some(joined) = self.subscribing.next() => joined.map(|result| self.subscribed(result)),
+            Some(joined) = self.step.next() => joined,
+            Some(joined) = self.trim.next() => joined,
+            Some(joined) = self.read.next() => joined,
+            else => return None,
+        })
+    }
+
+    fn subscribed(&mut self, result: Result<Option<Subscription>, FeedError>) -> Event {
+        let open = |subscription: Subscription| {
+            let limits = subscription.limits;
+            self.session = Some(Session::new(&self.job.feed, subscription));
+            limits
+        };
+        Event::Subscribed(result.map(|subscription| subscription.map(open)))
+    }
+
+    fn perform(&mut self, now: Instant, action: Action) {
+        let (job, handler) = (Arc::clone(&self.job), Arc::clone(&self.handler));
+        match (action, &mut self.session) {
+            (Action::Run(batch), _) => self.run_batch(handler, batch),
+            (Action::Log(notice), _) => self.log.notice(now, notice),
+            (Action::Settle(how, receipts), Some(session)) => session.settle(how, receipts),
+            (Action::Renew(receipts), Some(session)) => session.renew(receipts),
+            (Action::Write(Destination::DeadLetters, letters), Some(session)) => {
+                if let Some(publisher) = self.dead_letters.clone() {
+                    session.dead_letter(publisher, letters);
+                }
+            }
+            // With no subscription the engine holds nothing, and asks for none of these.
+            (Action::Settle(..) | Action::Renew(_) | Action::Write(..), None) => {}
+
+            (Action::Read(Read::Receive), Some(session)) => self.read.start(session.receive_once()),
+            (Action::Read(read), _) => {
+                (self.read).start(async move { Event::Read(job.read(read).await) });
+            }
+            (Action::CancelRead, _) => self.read.cancel(),
+            (Action::Trim, _) => (self.trim).start(async move { Event::Trimmed(job.trim().await) }),
+
+            (Action::CheckDeadLetters(patience), _) => {
+                if let Some(dead) = self.dead_letters.clone() {
+                    let check = async move { dead.check(patience).await };
+                    (self.step).start(async { Event::DeadLettersChecked(check.await) });
+                }
+            }
+            (Action::StartHandler, _) => {
+                let is_job = self.request.job;
+                let start = async move { on_handler(handler.start(is_job)).await };
+                self.step
+                    .start(async { Event::HandlerStarted(start.await) });
+            }
+            (Action::Subscribe, _) => {
+                let request = self.request.clone();
+                self.subscribing.start(async move {
+                    on_feed(job.feed.name(), job.feed.subscribe(&request)).await
+                });
+            }
+            (Action::Unsubscribe, session) => *session = None,
+
+            (Action::StopReading, session) => {
+                session.iter().for_each(Session::stop_reader);
+                self.subscribing.cancel();
+                self.step.cancel();
+                self.trim.cancel();
+                self.read.cancel();
+            }
+            (Action::Interrupt, _) => self.interrupt.cancel(),
+            (Action::Close(patience), session) => {
+                let (session, mut batches) = (session.take(), mem::take(&mut self.batches));
+                self.step.start(async move {
+                    batches.shutdown().await;
+                    Event::Closed(match session {
+                        Some(session) => session.close(patience).await,
+                        None => Ok(()),
+                    })
+                });
+            }
+            (Action::CompleteHandler, _) => self.step.start(async move {
+                Event::HandlerCompleted(on_handler(handler.completed()).await)
+            }),
+            (Action::StopHandler, _) => self.step.start(async move {
+                handler.stop().await;
+                Event::HandlerStopped
+            }),
+        }
+    }
+
+    fn run_batch(&mut self, handler: Arc<dyn Handler>, batch: Batch) {
+        let monitor = self.status.batch_began(&batch);
+        let (limit, interrupt) = (self.timeout, self.interrupt.clone());
+        self.batches.spawn(async move {
+            let began = now();
+            let answer = calls::handle(&*handler, &batch, limit, &interrupt).await;
+            monitor.batch_ended(batch.units.len(), now() - began);
+            Event::Answered(batch, answer)
+        });
+    }
+}
