@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::feed::ModelFeed;
 use super::handler::ModelHandler;
 use super::network::Link;
-use super::plan::{Fault, millis, one_in};
+use super::plan::{Fault, Role, millis, one_in};
 use super::promises::Process;
 use super::world::World;
 
@@ -20,6 +20,7 @@ use super::world::World;
 const LONGEST_JOB: Duration = Duration::from_secs(3600);
 /// What a stop may take beyond its grace, if the broker answers nothing.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_secs(1);
 
 /// Runs until every worker has the verdict of the last run.
 pub async fn play(world: &Arc<World>) {
@@ -63,7 +64,9 @@ async fn storm(world: &World) {
         let lasting = millis(0..=12_000).min(state.calm_at - Instant::now());
         let until = Instant::now() + lasting;
         match (fault, worker) {
-            (Fault::Unavailable | Fault::Outage, _) => state.outage = Some((fault, until)),
+            (Fault::Unavailable | Fault::CannotStart | Fault::Outage, _) => {
+                state.outage = Some((fault, until));
+            }
             (Fault::Cut, Some(worker)) => state.cut(worker),
             (Fault::Partition, Some(worker)) => {
                 state.processes[worker].unreachable_until = Some(until);
@@ -83,10 +86,18 @@ async fn storm(world: &World) {
 async fn supervise(world: &Arc<World>) {
     let last_run = world.plan.runs - 1;
     let mut awaited = one_in(4).then_some(last_run);
+    // A redrive reads no marker, so its letters must all be there before it starts.
+    let is_redrive = matches!(world.plan.role, Role::Redrive(_));
+    while is_redrive && world.now().broker.marker.is_none() {
+        sleep(POLL).await;
+    }
     loop {
         sleep(millis(0..=3000)).await;
         let worker = world.change(|state| {
-            state.processes.push(Process::default());
+            state.processes.push(Process {
+                sealed_run: is_redrive.then_some(0),
+                ..Process::default()
+            });
             state.processes.len() - 1
         });
         let began = Instant::now();
@@ -96,6 +107,10 @@ async fn supervise(world: &Arc<World>) {
         let mut state = world.now();
         state.log(format_args!("worker {worker} ends: {report:?}"));
         state.check_verdict(worker, &report, began);
+        let has_left_units = report.outcome == Outcome::Stalled && world.plan.role.leaves_units();
+        if has_left_units || report.outcome == Outcome::Stopped {
+            return;
+        }
         if matches!(report.outcome, Outcome::Completed | Outcome::Stalled) {
             let run = state.processes[worker].sealed_run;
             state.require(run >= awaited, format_args!("{run:?} is not the run"));
@@ -110,7 +125,22 @@ async fn supervise(world: &Arc<World>) {
 /// One life of a worker. It has no report if it was killed or stopped.
 async fn live(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Option<Report> {
     let stop = CancellationToken::new();
-    let mut run = Box::pin(pipeline(world, worker, awaited).run(stop.clone()));
+    let stop_a_finished_daemon = async {
+        if world.plan.role == Role::Daemon {
+            while !world.now().is_all_settled() {
+                sleep(POLL).await;
+            }
+            stop.cancel();
+        }
+        std::future::pending().await
+    };
+    let mut run = Box::pin(async {
+        tokio::select! {
+            biased;
+            report = pipeline(world, worker, awaited).run(stop.clone()) => report,
+            never = stop_a_finished_daemon => never,
+        }
+    });
     if let Ok(report) = timeout(millis(0..=15_000), &mut run).await {
         return Some(report);
     }
@@ -142,8 +172,7 @@ fn pipeline(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Pipeli
     let mut end = End::from(Until::Sealed);
     end.run = awaited.map(|run| run.to_string());
     let feed = Arc::new(ModelFeed::Source(link.clone()));
-    let pipeline = Pipeline::new("job", feed, ModelHandler(link.clone()))
-        .dead_letters(Arc::new(ModelFeed::DeadLetters(link)))
+    let mut pipeline = Pipeline::new("job", feed, ModelHandler(link.clone()))
         .batch(plan.batch)
         .concurrency(plan.concurrency)
         .hold(Credit {
@@ -155,8 +184,18 @@ fn pipeline(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Pipeli
         .timeout(Duration::from_secs(12))
         .grace(plan.grace)
         .until(end);
-    match plan.ordered {
-        true => pipeline.order_by(OrderBy::Key),
-        false => pipeline,
+    if plan.ordered {
+        pipeline = pipeline.order_by(OrderBy::Key);
+    }
+    if let Some(rate) = plan.rate {
+        pipeline = pipeline.rate(rate as f64);
+    }
+    let dead = Arc::new(ModelFeed::DeadLetters(link));
+    match plan.role {
+        Role::Job => pipeline.dead_letters(dead),
+        Role::Daemon => pipeline.dead_letters(dead).until(Until::Never),
+        Role::Discarding => pipeline.discard_dead_letters(),
+        Role::Staying => pipeline,
+        Role::Redrive(limit) => pipeline.simulate_redrive(limit),
     }
 }

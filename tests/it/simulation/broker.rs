@@ -184,6 +184,10 @@ impl State {
     pub fn settle(&mut self, session: usize, tag: u64, how: &Settlement) -> bool {
         let (unit, is_current) = self.look_up(session, tag);
         self.log(format_args!("session {session}: {how:?} unit {unit}"));
+        if let Settlement::Terminate(_) = how {
+            self.check_letter_is_deserved(self.broker.sessions[session].worker, unit);
+            self.records[unit].lettered = true;
+        }
         let reader = &mut self.broker.sessions[session];
         match (how, self.plan.kind) {
             (Settlement::GiveBack(_), Kind::AmqpStream) => drop(reader.tickets.remove(&unit)),

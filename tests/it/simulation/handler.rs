@@ -44,6 +44,7 @@ impl Handler for ModelHandler {
                 "worker {worker} runs {units:?}, hangs: {hangs}"
             ));
             state.check_order(*worker, &units);
+            state.check_rate(*worker, units.len());
             state.processes[*worker].busy_keys.extend(&busy.1);
             if hangs {
                 state.blame_if_alone(*worker, &units, 1);
@@ -79,6 +80,17 @@ impl State {
                 reason: "the database is down".into(),
                 after: one_in(4).then(|| millis(0..=3000)),
             };
+        }
+        if let Some((Fault::CannotStart, _)) = outage {
+            return Answer::CannotStart("its program is missing".into());
+        }
+        if holds(Nature::Unfit) {
+            let is_unfit = |index: &usize| plan.units[units[*index]].nature == Nature::Unfit;
+            let refuse = |index: usize| {
+                self.blame_if_alone(worker, &units[index..=index], plan.retry.attempts);
+                (index, "it is not JSON".to_owned())
+            };
+            return Answer::Unfit((0..units.len()).filter(is_unfit).map(refuse).collect());
         }
         if outage.is_some() || holds(Nature::Poison) {
             self.blame_if_alone(worker, units, 1);
@@ -128,7 +140,9 @@ impl State {
 
     fn blame_if_alone(&mut self, worker: usize, units: &[usize], attempts: u32) {
         if let [unit] = *units {
-            *self.processes[worker].blamed.entry(unit).or_default() += attempts;
+            let blamed = self.processes[worker].blamed.entry(unit).or_default();
+            *blamed += attempts;
+            self.records[unit].may_be_given_up |= *blamed >= self.plan.retry.attempts;
         }
     }
 }

@@ -45,6 +45,29 @@ pub enum Nature {
     /// Takes its whole batch down, always.
     Poison,
     Rejected,
+    /// The handler turns it away before anything runs.
+    Unfit,
+}
+
+/// What kind of pipeline the workers run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Job,
+    /// It is stopped once every unit is settled.
+    Daemon,
+    /// A job that discards what it cannot handle.
+    Discarding,
+    /// A job with nowhere to put what it cannot handle.
+    Staying,
+    /// The feed holds dead letters, of which it takes at most so many.
+    Redrive(Option<u64>),
+}
+
+impl Role {
+    /// Whether units that fail stay in the feed, held by the worker.
+    pub fn leaves_units(self) -> bool {
+        matches!(self, Self::Staying | Self::Redrive(_))
+    }
 }
 
 #[derive(Debug)]
@@ -65,6 +88,7 @@ pub enum Fault {
     /// A call fails before or after it took effect, in part, or never returns.
     BadCalls,
     Unavailable,
+    CannotStart,
     /// The handler crashes on everything for a while.
     Outage,
     HandlerHangs,
@@ -75,6 +99,7 @@ pub enum Fault {
 #[derive(Debug)]
 pub struct Plan {
     pub kind: Kind,
+    pub role: Role,
     pub terms: Terms,
     pub limits: Limits,
     pub letters_lag: Option<Lag>,
@@ -86,6 +111,7 @@ pub struct Plan {
     pub hold: usize,
     pub ordered: bool,
     pub retry: Retry,
+    pub rate: Option<usize>,
     pub grace: Duration,
     /// The longest that a batch takes, in milliseconds.
     pub slowest: u64,
@@ -98,24 +124,42 @@ impl Plan {
         let kind = fastrand::choice([JetStream, Sqs, SqsFifo, AmqpQueue, AmqpStream]).unwrap();
         let (terms, limits) = kind.terms();
         let mut faults = vec![Kill, Stop, Cut, Partition, BadCalls];
-        faults.extend([Unavailable, Outage, HandlerHangs]);
+        faults.extend([Unavailable, CannotStart, Outage, HandlerHangs]);
         faults.extend((kind == Sqs).then_some(Duplicates));
         let odds = fastrand::u32(2..=6);
         faults.retain(|_| one_in(odds));
+        let role = match fastrand::u32(..8) {
+            0 | 1 => Role::Daemon,
+            2 => Role::Discarding,
+            3 => Role::Staying,
+            4 => Role::Redrive(one_in(3).then(|| fastrand::u64(1..40))),
+            _ => Role::Job,
+        };
+        let is_redrive = matches!(role, Role::Redrive(_));
+        // Workers that each hold a unit which stays would wait for one another.
+        let most = |many| if role.leaves_units() { 1 } else { many };
         let retry = Retry {
-            attempts: fastrand::u32(1..=4),
+            attempts: fastrand::u32(1..=if is_redrive { 1 } else { 4 }),
             backoff: millis(0..=800),
             max_backoff: Duration::from_secs(3),
         };
-        let (runs, least) = (fastrand::usize(1..=2), fastrand::usize(1..=3));
+        let (runs, least) = (fastrand::usize(1..=most(2)), fastrand::usize(1..=3));
         // Some handlers are slower than the lease.
         let slowest = fastrand::choice([0, 20, 500, 500, 9000]).unwrap();
+        let mut units = units(if slowest > 500 { 25 } else { 90 }, runs, retry.attempts);
+        // An open breaker that has only poison to probe with stays open, and a daemon never gives up.
+        let opens_breaker = [Unavailable, CannotStart, Outage, HandlerHangs];
+        if role == Role::Daemon && faults.iter().any(|fault| opens_breaker.contains(fault)) {
+            let poison = units.iter_mut().filter(|it| it.nature == Nature::Poison);
+            poison.for_each(|unit| unit.nature = Nature::Rejected);
+        }
         Self {
             kind,
+            role,
             terms,
             limits,
             letters_lag: one_in(3).then_some(SQS_LAG),
-            workers: fastrand::usize(1..=3),
+            workers: fastrand::usize(1..=most(3)),
             runs,
             faults,
             batch: BatchLimits {
@@ -127,12 +171,16 @@ impl Plan {
                 min: least,
                 max: least + if one_in(4) { 4 } else { 0 },
             },
-            hold: fastrand::choice([4, 25, 10_000]).unwrap(),
+            hold: match is_redrive {
+                true => 250_000,
+                false => fastrand::choice([4, 25, 10_000]).unwrap(),
+            },
             ordered: kind == SqsFifo || one_in(3),
             retry,
+            rate: one_in(5).then(|| fastrand::usize(2..=60)),
             grace: millis(0..=10_000),
             slowest,
-            units: units(if slowest > 500 { 25 } else { 90 }, runs, retry.attempts),
+            units,
         }
     }
 
@@ -144,7 +192,9 @@ impl Plan {
     pub fn keeps_order(&self) -> bool {
         use Fault::{BadCalls, Cut, Kill, Partition};
         let may_lapse = [Kill, Cut, Partition, BadCalls].map(|fault| self.has(fault));
+        // A redrive with a limit passes over letters, and takes others if they come again.
         self.ordered
+            && !matches!(self.role, Role::Redrive(Some(_)))
             && match self.kind {
                 Kind::AmqpStream | Kind::SqsFifo => true,
                 Kind::AmqpQueue => self.workers == 1,
@@ -190,7 +240,8 @@ fn units(most: usize, runs: usize, attempts: u32) -> Vec<Planned> {
     // Half of the plans can Complete. Ten poison units and nothing else would be an outage.
     if count > 0 && one_in(2) {
         for _ in 0..fastrand::u32(1..=4) {
-            let nature = fastrand::choice([Nature::Poison, Nature::Rejected]).unwrap();
+            let nature =
+                fastrand::choice([Nature::Poison, Nature::Rejected, Nature::Unfit]).unwrap();
             units[fastrand::usize(..count)].nature = nature;
         }
     }

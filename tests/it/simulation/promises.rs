@@ -6,6 +6,7 @@ use std::time::Duration;
 use feedmill::{Outcome, Report};
 use tokio::time::Instant;
 
+use super::plan::Role;
 use super::world::State;
 
 /// A call that failed is made again within the pipeline's longest backoff.
@@ -17,7 +18,10 @@ pub struct Record {
     /// How often a fault made the broker deliver it again.
     pub excuses: u32,
     pub failures: u32,
+    /// It was dead-lettered or discarded.
     pub lettered: bool,
+    /// It has used up its attempts in some worker.
+    pub may_be_given_up: bool,
 }
 
 /// One life of a worker.
@@ -33,6 +37,8 @@ pub struct Process {
     pub busy_keys: Vec<usize>,
     /// The run of the last marker that it read.
     pub sealed_run: Option<usize>,
+    /// When each of its batches began, and its size.
+    pub batches: Vec<(Instant, usize)>,
 }
 
 impl Process {
@@ -92,12 +98,22 @@ impl State {
         let of_run = |unit: &usize| Some(self.plan.units[*unit].run) <= run;
         let units = || (0..self.records.len()).filter(of_run);
         let is_drained = run.is_some() && units().all(|unit| self.broker.is_settled(unit));
-        let is_true = match report.outcome {
-            Outcome::Completed => {
+        let has_discarded = report.dead_lettered > 0;
+        let is_true = match (report.outcome, self.plan.role) {
+            (outcome, Role::Daemon) => outcome == Outcome::Stopped && self.is_all_settled(),
+            (_, Role::Redrive(Some(limit))) if report.handled + report.dead_lettered > limit => {
+                false
+            }
+            // Only the run that discarded a unit knows of it.
+            (Outcome::Completed, Role::Discarding) => is_drained && !has_discarded,
+            (Outcome::Stalled, Role::Discarding) => is_drained && has_discarded,
+            (Outcome::Completed, _) => {
                 is_drained && units().all(|unit| self.records[unit].successes > 0)
             }
-            Outcome::Stalled => is_drained && self.records.iter().any(|record| record.lettered),
-            Outcome::Failed => {
+            (Outcome::Stalled, Role::Redrive(Some(_))) => !self.records.is_empty(),
+            (Outcome::Stalled, role) if role.leaves_units() => self.only_failed_units_are_left(),
+            (Outcome::Stalled, _) => is_drained && self.records.iter().any(|it| it.lettered),
+            (Outcome::Failed, _) => {
                 let error = report.error.as_deref().unwrap_or_default();
                 let gave_up = error.contains("gave up") || error.contains("not been working");
                 gave_up && began < self.calm_at
@@ -107,6 +123,33 @@ impl State {
         self.require(
             is_true,
             format_args!("promise 5: worker {worker} ended with an untrue {report:?}"),
+        );
+    }
+
+    pub fn is_all_settled(&self) -> bool {
+        (0..self.records.len()).all(|unit| self.broker.is_settled(unit))
+    }
+
+    /// Some unit has failed, and where nothing can hide the others behind it they are all settled.
+    fn only_failed_units_are_left(&self) -> bool {
+        let (plan, records) = (&self.plan, &self.records);
+        let may_hide = plan.ordered || plan.limits.max_out.is_some() || plan.hold < 25;
+        let may_miscount = plan.terms.lag.is_some() || !plan.faults.is_empty();
+        let is_over = |unit: usize| records[unit].may_be_given_up || self.broker.is_settled(unit);
+        records.iter().any(|record| record.may_be_given_up)
+            && (may_hide || may_miscount || (0..records.len()).all(is_over))
+    }
+
+    /// A batch of this size is about to run.
+    pub fn check_rate(&mut self, worker: usize, size: usize) {
+        let Some(rate) = self.plan.rate else { return };
+        let batches = &mut self.processes[worker].batches;
+        batches.retain(|(began, _)| began.elapsed() < Duration::from_millis(990));
+        let before: usize = batches.iter().map(|(_, size)| size).sum();
+        batches.push((Instant::now(), size));
+        self.require(
+            before <= rate && size <= rate,
+            format_args!("rate: worker {worker} began {size} units, after {before} in one second"),
         );
     }
 
@@ -138,9 +181,12 @@ impl State {
                 !self.processes[worker].busy_keys.contains(&key),
                 format_args!("order: key {key} is in two handlers of worker {worker}"),
             );
+            // With no dead letter to confirm, a key goes on as soon as its unit is given up.
+            let needs_no_letter = matches!(plan.role, Role::Discarding | Role::Redrive(_));
             let overtaken = (0..unit).find(|earlier| {
                 plan.units[*earlier].key == key
                     && !self.records[*earlier].is_finished()
+                    && !(needs_no_letter && self.records[*earlier].may_be_given_up)
                     && !batch[..place].contains(earlier)
             });
             self.require(
