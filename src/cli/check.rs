@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 
-use super::exit::print;
+use super::print::{count, print};
 use super::{Exit, Failure, Global};
-use crate::config::{Config, Feeds, Handlers};
+use crate::config::{Config, Feeds, Handlers, check_machine};
 use crate::feed::{Feed, FeedError};
 
 pub(super) const EXAMPLES: &str = "\
@@ -24,7 +24,7 @@ pub(super) struct Args {
 impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
         let config = global.load()?;
-        config.check_machine(&Handlers::new())?;
+        check_machine(&config, &Handlers::new())?;
         let mut lines = Vec::new();
         let mut errors = Vec::new();
         if self.connect {
@@ -64,8 +64,4 @@ async fn check_feed(config: &Config, feed: &dyn Feed) -> Result<(), FeedError> {
     let durables = config.durables(name);
     feed.check().await?;
     feed.check_use(&durables, is_published_to).await
-}
-
-pub(super) fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

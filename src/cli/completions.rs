@@ -1,10 +1,9 @@
 //! `feedmill completions`: prints a shell's completion script.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::exit::print;
-use super::{Cli, Exit, Failure};
+use super::print::print;
+use super::{Exit, Failure};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +18,10 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<Exit, Failure> {
+    pub fn run(self, mut command: clap::Command) -> Result<Exit, Failure> {
         // The generator panics when a write fails, so it does not get stdout itself.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "feedmill", &mut script);
+        clap_complete::generate(self.shell, &mut command, "feedmill", &mut script);
         print(String::from_utf8_lossy(&script).trim_end())?;
         Ok(Exit::Success)
     }

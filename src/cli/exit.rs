@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use crate::config::ConfigError;
+use crate::daemon::StartError;
 use crate::feed::FeedError;
 use crate::pipeline::Outcome;
 
@@ -85,8 +86,11 @@ impl From<FeedError> for Failure {
     }
 }
 
-/// Writes text and a line break to stdout. Unlike `println!`, it does not panic on a closed pipe.
-pub(super) fn print(text: impl Display) -> Result<(), Failure> {
-    use io::Write;
-    writeln!(io::stdout().lock(), "{text}").map_err(Failure::stdout)
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::NoPipelines | StartError::Config(_) => Self::usage(error),
+            StartError::Admin(..) => Self::failed(error),
+        }
+    }
 }

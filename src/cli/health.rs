@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-use super::exit::print;
+use super::print::print;
 use super::{Exit, Failure, Global};
 
 const TIMEOUT: Duration = Duration::from_secs(3);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::exit::print;
+use super::print::print;
 use super::{Exit, Failure, Global};
 
 pub(super) const EXAMPLES: &str = "\

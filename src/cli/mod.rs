@@ -4,10 +4,12 @@
 mod check;
 mod completions;
 mod exit;
+mod global;
 mod health;
 mod init;
 mod log;
 mod peek;
+mod print;
 mod progress;
 mod publish;
 mod purge;
@@ -22,13 +24,12 @@ mod signals;
 mod status;
 mod wait;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{Config, ConfigError};
 use exit::{Exit, Failure};
+use global::Global;
 use runtime::block_on;
 
 const EXAMPLES: &str = "\
@@ -51,29 +52,6 @@ struct Cli {
     command: Command,
 }
 
-/// The options that every command takes.
-#[derive(clap::Args)]
-struct Global {
-    /// The config file [default: $FEEDMILL_CONFIG, ./feedmill.toml or /etc/feedmill/feedmill.toml]
-    #[arg(short, long, global = true, value_name = "FILE", display_order = 100)]
-    config: Option<PathBuf>,
-}
-
-impl Global {
-    /// Finds the config and reads it.
-    fn read(&self) -> Result<Config, ConfigError> {
-        Config::load(Config::locate(self.config.as_deref())?)
-    }
-
-    /// Reads the config, applies its `[log]` and logs its warnings.
-    fn load(&self) -> Result<Config, Failure> {
-        let config = self.read()?;
-        log::configure(config.log);
-        crate::daemon::log_warnings(&config);
-        Ok(config)
-    }
-}
-
 #[derive(Subcommand)]
 enum Command {
     /// Run the pipelines, as a daemon or as jobs
@@ -87,7 +65,7 @@ enum Command {
     Seal(seal::Args),
     /// Remove a feed's end marker, before a producer starts
     #[command(after_help = "Example:\n  feedmill unseal orders")]
-    Unseal(seal::Target),
+    Unseal(publish::Target),
     /// Ask a running daemon whether it is well: exit 0 if so, else 1
     #[command(after_help = "Example:\n  feedmill health --ready --address 127.0.0.1:9464")]
     Health(health::Args),
@@ -141,7 +119,7 @@ impl Command {
             Self::Run(args) => args.run(global),
             Self::Publish(args) => block_on(args.run(global)),
             Self::Seal(args) => block_on(args.run(global)),
-            Self::Unseal(target) => block_on(target.unseal(global)),
+            Self::Unseal(target) => block_on(seal::unseal(target, global)),
             Self::Health(args) => block_on(args.run(global)),
             Self::Wait(args) => block_on(args.run(global)),
             Self::Status(args) => block_on(args.run(global)),
@@ -153,7 +131,7 @@ impl Command {
             Self::Check(args) => block_on(args.run(global)),
             Self::Init(args) => args.run(global),
             Self::Schema(args) => args.run(),
-            Self::Completions(args) => args.run(),
+            Self::Completions(args) => args.run(Cli::command()),
         }
     }
 }

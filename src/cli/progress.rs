@@ -8,11 +8,11 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::log;
-use crate::daemon::board::{Board, View, views};
+use crate::daemon::registry::{StatusRegistry, View, views};
 use crate::pipeline::monitor::State;
 
 /// How often a job's backlog is read for its bar.
-pub(super) const SURVEY_EVERY: Duration = Duration::from_secs(2);
+pub(super) const BACKLOG_INTERVAL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(200);
 
 const BYTES: &str =
@@ -66,10 +66,10 @@ impl Bar {
         let (settled, totals) = (view.settled(), view.status.totals);
         let mut remarks = Vec::new();
         let total = view
-            .notes
+            .details
             .backlog
             .as_ref()
-            .map(|backlog| view.notes.settled_by_then + backlog.total());
+            .map(|backlog| view.details.settled_by_then + backlog.total());
         match total.filter(|total| *total > settled) {
             Some(total) => {
                 self.0.set_length(total);
@@ -104,7 +104,7 @@ impl Drop for Bar {
 }
 
 /// Keeps a bar for each job that has not ended.
-pub(super) async fn show_jobs(board: Board) -> Infallible {
+pub(super) async fn show_jobs(registry: StatusRegistry) -> Infallible {
     if io::stdout().is_terminal() {
         // A bar would be drawn through the handlers' output, which shows progress well enough.
         crate::handler::before_stdout(|| {
@@ -116,8 +116,8 @@ pub(super) async fn show_jobs(board: Board) -> Infallible {
     loop {
         tokio::time::sleep(TICK).await;
         let mut shown = std::mem::take(&mut bars);
-        for (entry, view) in views(&board) {
-            if view.notes.job && view.notes.outcome.is_none() {
+        for (entry, view) in views(&registry) {
+            if view.details.job && view.details.outcome.is_none() {
                 let bar = shown
                     .remove(&entry.name)
                     .unwrap_or_else(|| Bar::new(&entry.name));

@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
-use super::check::count;
-use super::exit::print;
-use super::redrive::{Select, attend};
+use super::print::{count, print};
+use super::redrive::{Select, run_redrive};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds};
 use crate::feed::{Durable, Feed};
 use crate::pipeline::{Outcome, Pipeline, Redrive};
-use crate::{Answer, Batch, Handler};
+use crate::{Answer, handler};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -63,7 +60,8 @@ impl Args {
     }
 }
 
-/// A redrive into a handler that does nothing, free of the rate and order that the real one needs.
+/// Redrives the selected letters and acknowledges each. It takes a pipeline, since the
+/// letters that are passed over must stay leased until the end.
 async fn purge_selected(
     config: &Config,
     feed: &Arc<dyn Feed>,
@@ -81,12 +79,13 @@ async fn purge_selected(
     };
     let mut end = owner.settings.end.clone();
     end.stall_after = None;
-    let pipeline = Pipeline::new(&owner.name, Arc::clone(feed), Discard)
+    let acknowledge = handler::batch(|_| async { Answer::Done });
+    let pipeline = Pipeline::new(&owner.name, Arc::clone(feed), acknowledge)
         .until(end)
         .redriving(Arc::clone(feed), redrive);
     let monitor = Arc::clone(&pipeline.monitor);
     let letters = feed.depth(&Durable::new(Durable::REDRIVE)).await?.total();
-    let report = attend(pipeline).await?;
+    let report = run_redrive(pipeline).await?;
     let seen = monitor.status.borrow().totals.received;
     let cause = match report.outcome {
         // The letters passed over are held, and a broker may let no more out behind them.
@@ -100,13 +99,4 @@ async fn purge_selected(
     };
     let message = format!("{cause}, after purging {}", count(report.handled, "unit"));
     Err(Failure::new(report.outcome.into(), message))
-}
-
-struct Discard;
-
-#[async_trait]
-impl Handler for Discard {
-    async fn handle(&self, _: &Batch) -> Answer {
-        Answer::Done
-    }
 }

@@ -9,7 +9,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
-use crate::config::{Feeds, Handlers};
+use crate::config::{Feeds, Handlers, build_pipeline, check_runnable};
 use crate::handler::stdout_closed;
 use crate::pipeline::{Pipeline, Redrive, Report};
 use crate::unit::letter::Selection;
@@ -76,20 +76,20 @@ impl Args {
             return Err(Failure::usage(message));
         };
         let (mut feeds, handlers) = (Feeds::new(&config), Handlers::new());
-        config.check_runnable([definition], &handlers)?;
+        check_runnable(&config, [definition], &handlers)?;
         let redrive = Redrive {
             selection: self.select.into(),
             limit: self.limit,
         };
-        let pipeline = config.pipeline(&self.pipeline, &mut feeds, &handlers)?;
-        let report = attend(pipeline.redriving(feeds.get(dead)?, redrive)).await?;
+        let pipeline = build_pipeline(&config, definition, &mut feeds, &handlers)?;
+        let report = run_redrive(pipeline.redriving(feeds.get(dead)?, redrive)).await?;
         feeds.close().await;
         Ok(report.outcome.into())
     }
 }
 
 /// Runs a redrive to its end, or until a signal or a closed stdout stops it.
-pub(super) async fn attend(mut pipeline: Pipeline) -> Result<Report, Failure> {
+pub(super) async fn run_redrive(mut pipeline: Pipeline) -> Result<Report, Failure> {
     let Signals { stop, abort } = Signals::install()?;
     pipeline.abort = abort;
     let (spinner, monitor) = (

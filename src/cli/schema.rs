@@ -1,6 +1,6 @@
 //! `feedmill schema`: prints the config's JSON Schema.
 
-use super::exit::print;
+use super::print::print;
 use super::{Exit, Failure};
 
 pub(super) const EXAMPLES: &str = "\

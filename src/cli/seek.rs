@@ -1,6 +1,6 @@
 //! `feedmill seek` and `feedmill forget`: move a durable in a log, or remove it.
 
-use super::exit::print;
+use super::print::print;
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, NAME, START, is_name, parse_start};
 use crate::feed::{Durable, Feed, Start};

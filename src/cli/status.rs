@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{OptionFuture, join_all};
 use serde::Serialize;
 
-use super::exit::print;
+use super::print::print;
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, PipelineConfig};
 use crate::feed::{Depth, Durable, Feed, FeedError};
@@ -180,8 +180,8 @@ fn table(rows: &[Row<'_>]) -> String {
                 });
         padded.collect::<Vec<_>>().join("  ")
     });
-    let notes = rows
+    let details = rows
         .iter()
         .filter_map(|row| Some(format!("{}: {}", row.name, row.note.as_ref()?)));
-    lines.chain(notes).collect::<Vec<_>>().join("\n")
+    lines.chain(details).collect::<Vec<_>>().join("\n")
 }

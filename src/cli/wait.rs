@@ -1,16 +1,12 @@
 //! `feedmill wait`: the verdict of a whole fleet, for a scheduler.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-
-use super::exit::print;
+use super::print::print;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::Feeds;
-use crate::pipeline::{Outcome, Until};
-use crate::{Answer, Batch, Handler};
+use crate::pipeline::{Outcome, Pipeline, Until};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -37,15 +33,22 @@ impl Args {
         let config = global.load()?;
         let mut feeds = Feeds::new(&config);
         let definition = config.pipeline_config(&self.pipeline)?;
-        let mut pipeline = definition.with_handler(Arc::new(Absent), &mut feeds)?;
-        let end = &mut pipeline.settings.end;
+        let mut end = definition.settings.end.clone();
         if end.when == Until::Never || self.run.is_some() {
             end.when = Until::Sealed;
         }
         end.run = self.run;
+        let dead_letters = definition.dead_letters.as_ref().map(|it| feeds.get(it));
+        let feed = feeds.get(&definition.feed)?;
+        let mut job = Pipeline::new(&definition.name, feed, crate::handler::batch(|_| async {}))
+            .durable(definition.settings.durable.clone())
+            .until(end);
+        if let Some(dead) = dead_letters.transpose()? {
+            job = job.dead_letters(dead);
+        }
 
         let stop = Signals::install()?.stop;
-        let verdict = pipeline.wait(stop.clone());
+        let verdict = job.wait(stop.clone());
         let timer = async {
             tokio::time::sleep(self.timeout.unwrap_or(Duration::MAX)).await;
             tracing::warn!(
@@ -69,15 +72,5 @@ impl Args {
             Outcome::Failed => "failed",
         });
         Ok(report.outcome.into())
-    }
-}
-
-/// Stands in for the pipeline's own handler, which need not exist on a scheduler's machine.
-struct Absent;
-
-#[async_trait]
-impl Handler for Absent {
-    async fn handle(&self, _: &Batch) -> Answer {
-        Answer::unavailable("`feedmill wait` handles nothing")
     }
 }

@@ -8,15 +8,13 @@ use futures_util::future::join_all;
 
 use super::error::{Problem, suggest};
 use super::handlers::HandlerConfig;
-use super::{Config, ConfigError, FeedConfig, PipelineConfig};
+use super::{Config, ConfigError, FeedConfig, PipelineConfig, brokers};
 use crate::feed::Feed;
-use crate::handler::{
-    Coprocess, CoprocessOptions, Exec, ExecOptions, File, FileOptions, Forward, Handler, Http,
-};
+use crate::handler::{Coprocess, Exec, File, Forward, Handler, Http, SharedHandler};
 use crate::pipeline::Pipeline;
 
 /// The handlers that `kind = "rust"` can name.
-pub(crate) type Handlers = BTreeMap<String, Arc<dyn Handler>>;
+pub(crate) type Handlers = BTreeMap<String, SharedHandler>;
 
 /// A config's feeds, each made once, when it is first asked for. Making one does no I/O.
 #[derive(Clone)]
@@ -38,7 +36,10 @@ impl Feeds {
     /// The feeds of a reloaded config. Those that have not changed are shared with these.
     pub fn reloaded(&self, config: &Config) -> Self {
         let mut made = self.made.clone();
-        made.retain(|name, _| self.configs.get(name) == config.feeds.get(name));
+        made.retain(|name, _| {
+            let versions = self.configs.get(name).zip(config.feeds.get(name));
+            versions.is_some_and(|(old, new)| old.is_unchanged_in(new))
+        });
         Self {
             made,
             ..Self::new(config)
@@ -59,100 +60,62 @@ impl Feeds {
                 suggest(name, &names)
             )));
         };
-        let feed = config
-            .build(name)
+        let feed = brokers::build(config, name)
             .ok_or_else(|| refuse(format!("this feedmill has no `{}` feeds", config.kind())))?;
         self.made.insert(name.to_owned(), Arc::clone(&feed));
         Ok(feed)
     }
 
-    /// Says goodbye to the brokers of all that were made.
+    /// Closes the connections of all that were made.
     pub async fn close(&self) {
         join_all(self.made.values().map(|feed| feed.close())).await;
     }
 }
 
-impl Config {
-    /// Makes the named pipeline. It does no I/O.
-    pub(crate) fn pipeline(
-        &self,
-        name: &str,
-        feeds: &mut Feeds,
-        handlers: &Handlers,
-    ) -> Result<Pipeline, ConfigError> {
-        let config = self.pipeline_config(name)?;
-        let handler = self.handler(config, feeds, handlers)?;
-        config.with_handler(handler, feeds)
-    }
-
-    fn handler(
-        &self,
-        config: &PipelineConfig,
-        feeds: &mut Feeds,
-        handlers: &Handlers,
-    ) -> Result<Arc<dyn Handler>, ConfigError> {
-        let pipeline = config.name.clone();
-        Ok(match config.handler.clone() {
-            HandlerConfig::Exec {
-                program,
-                format,
-                body,
-            } => Arc::new(Exec::new(ExecOptions {
-                pipeline,
-                program: program.0,
-                format,
-                body,
-            })),
-            HandlerConfig::Coprocess { program, body } => {
-                Arc::new(Coprocess::new(CoprocessOptions {
-                    pipeline,
-                    program: program.0,
-                    body,
-                }))
-            }
-            HandlerConfig::Http(http) => Arc::new(Http::new(http.options())),
-            HandlerConfig::File { path, format, body } => {
-                Arc::new(File::new(FileOptions { path, format, body }))
-            }
-            HandlerConfig::Forward { to, seal } => {
-                Arc::new(Forward::new(feeds.get(&to)?, seal).run(config.settings.end.run.clone()))
-            }
-            HandlerConfig::Rust { name } => self
-                .registered(config, &name, handlers)
-                .map_err(|problem| ConfigError::new(&self.path, vec![problem]))?,
-        })
-    }
-
-    pub(super) fn registered(
-        &self,
-        pipeline: &PipelineConfig,
-        name: &str,
-        handlers: &Handlers,
-    ) -> Result<Arc<dyn Handler>, Problem> {
-        handlers.get(name).cloned().ok_or_else(|| {
-            let names: Vec<_> = handlers.keys().map(String::as_str).collect();
-            let advice = if names.is_empty() {
-                "only a program built on the feedmill library can register one, and this one has none".to_owned()
-            } else {
-                suggest(name, &names)
-            };
-            self.problem(&pipeline.name, "handler.name", format!("no Rust handler is named {name:?}; {advice}"))
-        })
-    }
+/// Makes one of a config's pipelines. It does no I/O.
+pub(crate) fn build_pipeline(
+    config: &Config,
+    own: &PipelineConfig,
+    feeds: &mut Feeds,
+    handlers: &Handlers,
+) -> Result<Pipeline, ConfigError> {
+    let handler: Arc<dyn Handler> = match own.handler.clone() {
+        HandlerConfig::Exec(options) => Arc::new(Exec::new(&own.name, options)),
+        HandlerConfig::Coprocess(options) => Arc::new(Coprocess::new(&own.name, options)),
+        HandlerConfig::Http(http) => Arc::new(Http::new(http.options())),
+        HandlerConfig::File(options) => Arc::new(File::new(options)),
+        HandlerConfig::Forward { to, seal } => {
+            Arc::new(Forward::new(feeds.get(&to)?, seal).run(own.settings.end.run.clone()))
+        }
+        HandlerConfig::Rust { name } => rust_handler(config, own, &name, handlers)
+            .map_err(|problem| ConfigError::new(&config.path, vec![problem]))?,
+    };
+    let mut pipeline = Pipeline::with_shared(&own.name, feeds.get(&own.feed)?, handler);
+    pipeline.settings = own.settings.clone();
+    Ok(match &own.dead_letters {
+        Some(feed) => pipeline.dead_letters(feeds.get(feed)?),
+        None => pipeline.discard_dead_letters(),
+    })
 }
 
-impl PipelineConfig {
-    /// Makes the pipeline with this handler in place of its own.
-    pub fn with_handler(
-        &self,
-        handler: Arc<dyn Handler>,
-        feeds: &mut Feeds,
-    ) -> Result<Pipeline, ConfigError> {
-        let mut pipeline = Pipeline::with_shared(&self.name, feeds.get(&self.feed)?, handler);
-        pipeline.settings = self.settings.clone();
-        Ok(match &self.dead_letters {
-            Some(feed) => pipeline.dead_letters(feeds.get(feed)?),
-            None => pipeline.discard_dead_letters(),
-        })
-    }
+pub(super) fn rust_handler(
+    config: &Config,
+    pipeline: &PipelineConfig,
+    name: &str,
+    handlers: &Handlers,
+) -> Result<Arc<dyn Handler>, Problem> {
+    let handler = handlers.get(name).map(|it| it.for_pipeline(&pipeline.name));
+    handler.ok_or_else(|| {
+        let names: Vec<_> = handlers.keys().map(String::as_str).collect();
+        let advice = if names.is_empty() {
+            "only a program built on the feedmill library can register one, and this one has none"
+                .to_owned()
+        } else {
+            suggest(name, &names)
+        };
+        let message = format!("no Rust handler is named {name:?}; {advice}");
+        config
+            .places
+            .pipeline_problem(&pipeline.name, "handler.name", message)
+    })
 }

@@ -1,5 +1,6 @@
 //! What is wrong with a config, and where.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -39,6 +40,31 @@ impl Problem {
     }
 }
 
+/// Where each dotted key stands, for the checks that come after reading.
+#[derive(Clone, Debug, Default)]
+pub(super) struct KeyPlaces(BTreeMap<String, Place>);
+
+impl KeyPlaces {
+    pub fn insert(&mut self, key: String, place: Place) {
+        self.0.insert(key, place);
+    }
+
+    /// A problem with a key of a dotted table, placed at the table if the key was left out.
+    pub fn problem(&self, table: String, key: &str, message: impl fmt::Display) -> Problem {
+        let key = Some(format!("{table}.{key}")).filter(|key| self.0.contains_key(key));
+        let key = key.unwrap_or(table);
+        Problem {
+            place: self.0.get(&key).copied(),
+            key,
+            message: message.to_string(),
+        }
+    }
+
+    pub fn pipeline_problem(&self, name: &str, key: &str, message: impl fmt::Display) -> Problem {
+        self.problem(format!("pipelines.{name}"), key, message)
+    }
+}
+
 impl ConfigError {
     pub(super) fn new(file: &Path, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|problem| problem.place);
@@ -73,7 +99,7 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// The valid word that is most like `word`, and whether it is like enough to be a slip.
+/// The valid word that is most like `word`, and whether it is like enough to be a typo.
 pub(super) fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<(&'a str, bool)> {
     let word: String = word
         .chars()

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::error::suggest;
 use super::keep::KeepConfig;
-use super::scalars::is_name;
+use super::reader::{
+    Shape, Table, boolean, by_kind, is_name, matching, path, secret, table, text, url, words,
+};
 use super::template::Template;
-use super::tree::{Table, Value};
 use crate::Tls;
 use crate::feed::Durable;
 
@@ -17,7 +19,7 @@ pub(crate) struct FeedConfig {
     pub(super) create: bool,
     pub(super) marker_file: Option<PathBuf>,
     pub(super) keep: Option<KeepConfig>,
-    /// If it trims, every durable that the config names on it.
+    /// Every durable that the config names on it.
     pub(super) durables: Vec<Durable>,
 }
 
@@ -68,7 +70,7 @@ pub(super) struct Server {
 }
 
 impl FeedConfig {
-    pub(super) fn local(state_dir: &Path) -> Self {
+    fn local(state_dir: &Path) -> Self {
         Self {
             kind: FeedKind::Local {
                 state_dir: state_dir.to_owned(),
@@ -91,8 +93,13 @@ impl FeedConfig {
         }
     }
 
-    pub(super) fn trims(&self) -> bool {
-        self.keep.is_some() || matches!(self.kind, FeedKind::Local { .. })
+    /// Whether a reload may keep the running feed. A new reader replaces only a feed that trims.
+    pub(super) fn is_unchanged_in(&self, new: &Self) -> bool {
+        let mut new = new.clone();
+        if self.keep.is_none() && !matches!(self.kind, FeedKind::Local { .. }) {
+            new.durables.clone_from(&self.durables);
+        }
+        *self == new
     }
 
     pub(super) fn is_queue(&self) -> bool {
@@ -108,147 +115,192 @@ impl FeedConfig {
     }
 
     fn on_server(&self) -> Option<(&[Template], &str)> {
-        match &self.kind {
-            FeedKind::AmqpStream {
-                server,
-                stream: name,
-                ..
-            }
-            | FeedKind::AmqpQueue {
-                server,
-                queue: name,
-            }
-            | FeedKind::JetStream {
-                server,
-                stream: name,
-                ..
-            } => {
-                // Either is empty only after an error, which must not cause a second.
-                Some((&server.urls[..], &name[..]))
-                    .filter(|_| !server.urls.is_empty() && !name.is_empty())
-            }
-            FeedKind::Local { .. } | FeedKind::Sqs { .. } => None,
-        }
+        let (server, name) = match &self.kind {
+            FeedKind::AmqpQueue { server, queue } => (server, queue),
+            FeedKind::AmqpStream { server, stream, .. }
+            | FeedKind::JetStream { server, stream, .. } => (server, stream),
+            FeedKind::Local { .. } | FeedKind::Sqs { .. } => return None,
+        };
+        // Either is empty only after an error, which must not cause a second.
+        (!server.urls.is_empty() && !name.is_empty()).then_some((&server.urls, name))
     }
 }
 
-/// A feed that has a name but no usable kind is `None`, so that naming it is no second error.
-pub(super) type Declared = BTreeMap<String, Option<FeedConfig>>;
+/// The feeds that a pipeline's keys may name. The default stands for a `[feeds]` that is
+/// itself in error, against which no name can be checked.
+#[derive(Default)]
+pub(super) struct DeclaredFeeds {
+    /// A feed that has a name but no usable kind is `None`, so that naming it is no second error.
+    feeds: BTreeMap<String, Option<FeedConfig>>,
+    is_complete: bool,
+}
 
-pub(super) fn read_all(all: &Value<'_>, state_dir: &Path) -> Option<Declared> {
-    let mut declared = Declared::new();
-    for (name, value) in all.entries()? {
-        if name == "discard" {
-            value.error(r#"this name is reserved for `dead_letters = "discard"`"#);
-        } else if !is_feed_name(name) {
-            value.error("a feed's name is 1 to 100 letters, digits, `-`, `_` and inner dots, with no `-` first");
-        }
-        declared.insert(name.to_owned(), value.table(|table| read(table, state_dir)));
+impl DeclaredFeeds {
+    pub fn shape(state_dir: &Path) -> Shape<'_, Self> {
+        let feed = by_kind(KINDS, move |table, broker| feed(table, broker, state_dir));
+        let named = feed.read_with(|value, feed| {
+            if value.name() == "discard" {
+                value.error(r#"this name is reserved for `dead_letters = "discard"`"#);
+            } else if !is_feed_name(value.name()) {
+                value.error("a feed's name is 1 to 100 letters, digits, `-`, `_` and inner dots, with no `-` first");
+            }
+            Some(feed.read(value))
+        });
+        named.by_name().map(|feeds| Self {
+            feeds: feeds.into_iter().collect(),
+            is_complete: true,
+        })
     }
-    Some(declared)
+
+    pub fn get(&self, name: &str) -> Option<&FeedConfig> {
+        self.feeds.get(name)?.as_ref()
+    }
+
+    /// The name of one of these feeds.
+    pub fn name(&self) -> Shape<'_, String> {
+        text().then(|value, name| {
+            if !self.is_complete || self.feeds.contains_key(&name) {
+                return Some(name);
+            }
+            let names: Vec<_> = self.feeds.keys().map(String::as_str).collect();
+            let (written, advice) = (value.verbatim()?, suggest(&name, &names));
+            value.refuse(format!("no feed is named {written:?}; {advice}"))
+        })
+    }
+
+    /// Where the dead letters of this feed go unless a pipeline says. Only a local feed has a default.
+    pub fn default_dead_letters(&self, feed: &str) -> Option<String> {
+        matches!(self.get(feed)?.kind, FeedKind::Local { .. }).then(|| format!("{feed}-dead"))
+    }
+
+    pub fn declare_default_dead_letters(&mut self, feed: &str) {
+        if let Some(dead) = self.default_dead_letters(feed)
+            && let Some(FeedKind::Local { state_dir }) = self.get(feed).map(|it| &it.kind)
+        {
+            let local = FeedConfig::local(state_dir);
+            self.feeds.entry(dead).or_insert(Some(local));
+        }
+    }
+
+    pub fn into_valid(self) -> BTreeMap<String, FeedConfig> {
+        let valid = |(name, feed): (_, Option<_>)| Some((name, feed?));
+        self.feeds.into_iter().filter_map(valid).collect()
+    }
 }
 
 fn is_feed_name(name: &str) -> bool {
     is_name(&name.replace('.', "_")) && !name.split('.').any(str::is_empty)
 }
 
-fn read(table: &mut Table<'_>, state_dir: &Path) -> Option<FeedConfig> {
-    type Read = fn(&mut Table<'_>) -> FeedKind;
-    let (amqp, nats, aws) = (
-        cfg!(feature = "amqp"),
-        cfg!(feature = "jetstream"),
-        cfg!(feature = "sqs"),
-    );
-    let broker = table.kind(&[
-        ("local", None),
-        ("amqp-stream", Some((amqp_stream as Read, "amqp", amqp))),
-        ("amqp-queue", Some((amqp_queue, "amqp", amqp))),
-        ("jetstream", Some((jetstream, "jetstream", nats))),
-        ("sqs", Some((sqs, "sqs", aws))),
-    ])?;
+/// What reads a broker's keys, the cargo feature that it needs, and whether this build has that.
+type Broker = (fn(&mut Table<'_>) -> FeedKind, &'static str, bool);
+
+const KINDS: &[(&str, Option<Broker>)] = &[
+    ("local", None),
+    (
+        "amqp-stream",
+        Some((amqp_stream, "amqp", cfg!(feature = "amqp"))),
+    ),
+    (
+        "amqp-queue",
+        Some((amqp_queue, "amqp", cfg!(feature = "amqp"))),
+    ),
+    (
+        "jetstream",
+        Some((jetstream, "jetstream", cfg!(feature = "jetstream"))),
+    ),
+    ("sqs", Some((sqs, "sqs", cfg!(feature = "sqs")))),
+];
+
+fn feed(table: &mut Table<'_>, broker: Option<Broker>, state_dir: &Path) -> FeedConfig {
     let mut feed = FeedConfig::local(state_dir);
-    if let Some((read, feature, built)) = broker {
-        if !built {
-            table.get("kind")?.error(format!(
+    if let Some((read, feature, is_built)) = broker {
+        if !is_built && let Some(kind) = table.get("kind") {
+            kind.error(format!(
                 "this feedmill was built without the cargo feature `{feature}`"
             ));
         }
-        feed.kind = read(table);
-        feed.create = table.optional("create", Value::boolean).unwrap_or(false);
-        table.section("marker", |marker| {
-            feed.marker_file = marker.required("file", Value::path)
-        });
+        (feed.kind, feed.create) = (read(table), false);
+        table
+            .key("create", "Create it if it is missing. Default: false.")
+            .set(&mut feed.create, boolean());
+        table
+            .key("marker", "Keeps the end marker in a file.")
+            .section(|marker| {
+                feed.marker_file = marker.key("file", "The marker's path.").required(path());
+            });
     } else {
-        table.forbid(
-            "create",
-            "a local feed is always created when it is first used",
-        );
+        let why = "a local feed is always created when it is first used";
+        table.forbid("create", why);
     }
-    if matches!(
-        feed.kind,
-        FeedKind::Local { .. } | FeedKind::JetStream { .. }
-    ) {
-        feed.keep = table.optional("keep", KeepConfig::read);
+    if let FeedKind::Local { .. } | FeedKind::JetStream { .. } = feed.kind {
+        feed.keep = table
+            .key("keep", "Which entries the log retains.")
+            .optional(KeepConfig::shape());
     } else {
         table.forbid("keep", "only `local` and `jetstream` feeds take `keep`; set this one's retention in its broker");
     }
-    Some(feed)
+    feed
 }
 
 fn amqp_stream(table: &mut Table<'_>) -> FeedKind {
+    use GapsConfig::{Fail, Ignore, Warn};
     FeedKind::AmqpStream {
         server: server(table, &["amqp", "amqps"]),
-        stream: table.required("stream", amqp_name).unwrap_or_default(),
+        stream: table
+            .key("stream", "The stream's name.")
+            .required(amqp_name())
+            .unwrap_or_default(),
         gaps: table
-            .optional("gaps", |gaps| {
-                gaps.choice(&[
-                    ("warn", GapsConfig::Warn),
-                    ("fail", GapsConfig::Fail),
-                    ("ignore", GapsConfig::Ignore),
-                ])
-            })
-            .unwrap_or(GapsConfig::Warn),
+            .key(
+                "gaps",
+                "What to do when the broker skips offsets. Default: warn.",
+            )
+            .optional(words(&[("warn", Warn), ("fail", Fail), ("ignore", Ignore)]))
+            .unwrap_or(Warn),
     }
 }
 
 fn amqp_queue(table: &mut Table<'_>) -> FeedKind {
-    FeedKind::AmqpQueue {
-        server: server(table, &["amqp", "amqps"]),
-        queue: table.required("queue", amqp_name).unwrap_or_default(),
-    }
+    let server = server(table, &["amqp", "amqps"]);
+    let key = table.key("queue", "The queue's name.");
+    let queue = key.required(amqp_name()).unwrap_or_default();
+    FeedKind::AmqpQueue { server, queue }
 }
 
-fn amqp_name(value: &Value<'_>) -> Option<String> {
-    value.matching(
+fn amqp_name<'s>() -> Shape<'s, String> {
+    let is_valid = |name: &str| (1..=255).contains(&name.len()) && !name.contains(char::is_control);
+    matching(
         "a name of 1 to 255 bytes with no control character",
-        |name| (1..=255).contains(&name.len()) && !name.contains(char::is_control),
+        is_valid,
     )
 }
 
 fn jetstream(table: &mut Table<'_>) -> FeedKind {
-    let stream = table.required("stream", |stream| {
-        stream.matching(
-            r"a stream's name: 1 to 255 bytes, with no space and none of . * > / \",
-            |name| {
-                (1..=255).contains(&name.len())
-                    && !name.contains(|c| is_blank(c) || r".*>/\".contains(c))
-            },
-        )
+    const STREAM: &str = r"a stream's name: 1 to 255 bytes, with no space and none of . * > / \";
+    const SUBJECT: &str =
+        "a subject to publish to: words joined by dots, with no space or wildcard";
+    let stream = matching(STREAM, |name| {
+        (1..=255).contains(&name.len()) && !name.contains(|c| is_blank(c) || r".*>/\".contains(c))
     });
-    let subject = table.optional("subject", |subject| {
-        subject.matching(
-            "a subject to publish to: words joined by dots, with no space or wildcard",
-            |subject| {
-                is_filter(subject) && !subject.split('.').any(|word| word == "*" || word == ">")
-            },
-        )
+    let subject = matching(SUBJECT, |subject| {
+        is_filter(subject) && !subject.split('.').any(|word| word == "*" || word == ">")
     });
     FeedKind::JetStream {
+        stream: table
+            .key("stream", "The stream's name.")
+            .required(stream)
+            .unwrap_or_default(),
+        subject: table
+            .key("subject", "Where units are published.")
+            .optional(subject),
         server: server(table, &["nats", "tls"]),
-        stream: stream.unwrap_or_default(),
-        subject,
-        token: table.optional("token", hidden_secret),
-        creds: table.optional("creds", Value::path),
+        token: table
+            .key("token", "A token to log in with.")
+            .optional(hidden(secret())),
+        creds: table
+            .key("creds", "The path of a credentials file.")
+            .optional(path()),
     }
 }
 
@@ -264,67 +316,66 @@ pub(super) fn is_filter(subject: &str) -> bool {
 }
 
 fn sqs(table: &mut Table<'_>) -> FeedKind {
-    let web = |value: &Value<'_>| value.render(&hide(value, value.url(&["https", "http"])?));
-    let queue = table.required("queue", |queue| {
-        if queue.text()?.contains("://") {
-            return web(queue);
-        }
-        queue.matching(
-            "a queue's URL, or a name of up to 80 letters, digits, `-` and `_`",
-            |name| {
-                name.len() <= 80
-                    && is_name(&name.strip_suffix(".fifo").unwrap_or(name).replace('-', "_"))
-            },
-        )
+    const QUEUE: &str = "a queue's URL, or a name of up to 80 letters, digits, `-` and `_`";
+    let web = || hidden(url(&["https", "http"])).then(|value, url| value.render(&url));
+    let name = matching(QUEUE, |name| {
+        name.len() <= 80 && is_name(&name.strip_suffix(".fifo").unwrap_or(name).replace('-', "_"))
+    });
+    let queue = text().then(|value, text| match text.contains("://") {
+        true => web().read(value),
+        false => name.read(value),
     });
     FeedKind::Sqs {
-        queue: queue.unwrap_or_default(),
-        region: table.optional("region", |region| {
-            region.matching(r#"a region such as "eu-west-1""#, is_name)
-        }),
-        endpoint: table.optional("endpoint", web),
-        profile: table.optional("profile", Value::text),
+        queue: table
+            .key("queue", "The queue's name or URL.")
+            .required(queue)
+            .unwrap_or_default(),
+        region: table
+            .key("region", "Overrides the AWS SDK's region.")
+            .optional(matching(r#"a region such as "eu-west-1""#, is_name)),
+        endpoint: table
+            .key("endpoint", "Overrides the AWS SDK's endpoint.")
+            .optional(web()),
+        profile: table
+            .key("profile", "A profile in the AWS config files.")
+            .optional(text()),
     }
 }
 
 fn server(table: &mut Table<'_>, schemes: &[&str]) -> Server {
-    let urls = table.required("url", |urls| {
-        urls.one_or_list(|url| Some(hide(url, url.url(schemes)?)))
-    });
     Server {
-        urls: urls.unwrap_or_default(),
-        username: table.optional("username", hidden_secret),
-        password: table.optional("password", hidden_secret),
-        tls: table.optional("tls", tls),
+        urls: table
+            .key("url", "The server, or each node of a cluster.")
+            .required(hidden(url(schemes)).one_or_list())
+            .unwrap_or_default(),
+        username: table
+            .key("username", "Overrides the user in the URL.")
+            .optional(hidden(secret())),
+        password: table
+            .key("password", "Overrides the password in the URL.")
+            .optional(hidden(secret())),
+        tls: tls(table),
     }
 }
 
-fn hidden_secret(value: &Value<'_>) -> Option<Template> {
-    Some(hide(value, value.secret()?))
+/// Keeps the variables of a feed's secret out of the handlers' environments.
+fn hidden(shape: Shape<'_, Template>) -> Shape<'_, Template> {
+    shape.read_with(|value, shape| shape.read(value).inspect(|it| value.hide(it)))
 }
 
-/// Keeps the template's variables out of the handlers' environments.
-fn hide(value: &Value<'_>, template: Template) -> Template {
-    value
-        .walk
-        .found
-        .borrow_mut()
-        .hidden_env
-        .extend(template.variables.iter().cloned());
-    template
-}
-
-pub(super) fn tls(value: &Value<'_>) -> Option<Tls> {
-    value.table(|table| {
-        match (table.get("cert").is_some(), table.get("key").is_some()) {
-            (true, false) => table.lacks("key", "; a client certificate needs its private key"),
-            (false, true) => table.lacks("cert", "; a private key needs its certificate"),
+pub(super) fn tls(outer: &mut Table<'_>) -> Option<Tls> {
+    let files = table(|files| {
+        match (files.get("cert"), files.get("key")) {
+            (Some(_), None) => files.lacks("key", "; a client certificate needs its private key"),
+            (None, Some(_)) => files.lacks("cert", "; a private key needs its certificate"),
             _ => {}
         }
+        let mut file = |name, meaning| files.key(name, meaning).optional(path());
         Some(Tls {
-            ca: table.optional("ca", Value::path),
-            cert: table.optional("cert", Value::path),
-            key: table.optional("key", Value::path),
+            cert: file("cert", "The client's certificate chain."),
+            key: file("key", "The client's private key."),
+            ca: file("ca", "The certificates to trust, in place of the system's."),
         })
-    })
+    });
+    outer.key("tls", "The paths of PEM files.").optional(files)
 }

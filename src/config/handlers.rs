@@ -1,35 +1,28 @@
 //! A pipeline's `handler` table.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
-use super::feeds::tls;
-use super::pipelines::Scope;
+use super::feeds::{DeclaredFeeds, tls};
+use super::reader::{
+    Shape, Table, boolean, by_kind, duration, integer, path, secret, string, text, url, words,
+};
 use super::template::Template;
-use super::tree::{Table, Value};
 use crate::Tls;
-use crate::handler::{ExecFormat, FileFormat, HttpFormat, HttpOptions, Program, StatusOverrides};
+use crate::handler::{
+    CoprocessOptions, ExecFormat, ExecOptions, FileFormat, FileOptions, HttpFormat, HttpOptions,
+    Program, StatusOverrides,
+};
 use crate::unit::object::BodyForm;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum HandlerConfig {
-    Exec {
-        program: ProgramConfig,
-        format: ExecFormat,
-        body: BodyForm,
-    },
-    Coprocess {
-        program: ProgramConfig,
-        body: BodyForm,
-    },
+    Exec(ExecOptions),
+    Coprocess(CoprocessOptions),
     Http(HttpConfig),
-    File {
-        path: PathBuf,
-        format: FileFormat,
-        body: BodyForm,
-    },
+    File(FileOptions),
     Forward {
         to: String,
         seal: bool,
@@ -67,34 +60,26 @@ impl HttpConfig {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct ProgramConfig(pub Program);
+/// Declares and reads the keys of one kind.
+type Read = fn(&mut Table<'_>, &DeclaredFeeds) -> HandlerConfig;
 
-impl PartialEq for ProgramConfig {
-    fn eq(&self, Self(other): &Self) -> bool {
-        let Program {
-            command,
-            env,
-            cwd,
-            hidden_env,
-        } = &self.0;
-        (command, env, cwd, hidden_env)
-            == (&other.command, &other.env, &other.cwd, &other.hidden_env)
-    }
-}
+const KINDS: &[(&str, Read)] = &[
+    ("exec", exec),
+    ("coprocess", coprocess),
+    ("http", http),
+    ("file", file),
+    ("forward", forward),
+    ("rust", rust),
+];
 
 impl HandlerConfig {
-    pub(super) fn read(table: &mut Table<'_>, scope: &Scope<'_>) -> Option<Self> {
-        type Read = fn(&mut Table<'_>, &Scope<'_>) -> HandlerConfig;
-        let read = table.kind(&[
-            ("exec", exec as Read),
-            ("coprocess", coprocess),
-            ("http", http),
-            ("file", file),
-            ("forward", forward),
-            ("rust", rust),
-        ])?;
-        Some(read(table, scope))
+    /// A handler, with its `timeout`.
+    pub(super) fn shape(feeds: &DeclaredFeeds) -> Shape<'_, (Self, Option<Duration>)> {
+        by_kind(KINDS, move |table, read| {
+            let handler = read(table, feeds);
+            let timeout = table.key("timeout", "How long one call may take. Default: 5m.");
+            (handler, timeout.optional(duration()))
+        })
     }
 
     /// Makes a `forward` handler leave its target's marker alone.
@@ -107,14 +92,14 @@ impl HandlerConfig {
     /// Whether it takes one unit at a time.
     pub(super) fn is_raw(&self) -> bool {
         match self {
-            Self::Exec { format, .. } => *format == ExecFormat::Raw,
+            Self::Exec(exec) => exec.format == ExecFormat::Raw,
             Self::Http(http) => http.format == HttpFormat::Raw,
             _ => false,
         }
     }
 }
 
-fn exec(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
+fn exec(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
     let formats = [
         ("raw", ExecFormat::Raw),
         ("lines", ExecFormat::Lines),
@@ -125,42 +110,35 @@ fn exec(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
     if format != ExecFormat::Raw {
         warn_of_placeholder(table, &program);
     }
-    HandlerConfig::Exec {
+    HandlerConfig::Exec(ExecOptions {
         program,
         format,
         body,
-    }
+    })
 }
 
-fn coprocess(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
+fn coprocess(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
     let program = program(table);
     warn_of_placeholder(table, &program);
-    HandlerConfig::Coprocess {
-        program,
-        body: body(table),
-    }
+    let body = body(table);
+    HandlerConfig::Coprocess(CoprocessOptions { program, body })
 }
 
-fn file(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
-    let (format, body) = format_and_body(
-        table,
-        &[("lines", FileFormat::Lines), ("jsonl", FileFormat::Jsonl)],
-    );
-    let path = table.required("path", |path| {
-        if path.text()? == "-" {
-            Some("-".into())
-        } else {
-            path.path()
-        }
+fn file(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
+    let formats = [("lines", FileFormat::Lines), ("jsonl", FileFormat::Jsonl)];
+    let (format, body) = format_and_body(table, &formats);
+    let path = text().then(|value, text| match &*text {
+        "-" => Some(text.into()),
+        _ => path().read(value),
     });
-    HandlerConfig::File {
-        path: path.unwrap_or_default(),
-        format,
-        body,
-    }
+    let path = table
+        .key("path", "The file to append to, or - for stdout.")
+        .required(path)
+        .unwrap_or_default();
+    HandlerConfig::File(FileOptions { path, format, body })
 }
 
-fn http(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
+fn http(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
     let formats = [
         ("raw", HttpFormat::Raw),
         ("lambda", HttpFormat::Lambda),
@@ -169,40 +147,52 @@ fn http(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
     let (format, body) = format_and_body(table, &formats);
     HandlerConfig::Http(HttpConfig {
         url: table
-            .required("url", |url| url.url(&["http", "https"]))
+            .key("url", "Where to POST.")
+            .required(url(&["http", "https"]))
             .unwrap_or_default(),
-        headers: table.optional("headers", headers).unwrap_or_default(),
+        headers: table
+            .key("headers", "Headers for every request.")
+            .optional(header().by_name())
+            .unwrap_or_default(),
         format,
         body,
         status: status(table),
-        tls: table.optional("tls", tls),
+        tls: tls(table),
     })
 }
 
-fn forward(table: &mut Table<'_>, scope: &Scope<'_>) -> HandlerConfig {
+fn forward(table: &mut Table<'_>, feeds: &DeclaredFeeds) -> HandlerConfig {
     HandlerConfig::Forward {
         to: table
-            .required("to", |to| scope.feed_name(to))
+            .key("to", "The feed to publish to.")
+            .required(feeds.name())
             .unwrap_or_default(),
-        seal: table.optional("seal", Value::boolean).unwrap_or(false),
+        seal: table
+            .key("seal", "A job seals that feed when it Completes.")
+            .optional(boolean())
+            .unwrap_or(false),
     }
 }
 
-fn rust(table: &mut Table<'_>, _: &Scope<'_>) -> HandlerConfig {
+fn rust(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
     HandlerConfig::Rust {
-        name: table.required("name", Value::text).unwrap_or_default(),
+        name: table
+            .key("name", "The name under which a program registered it.")
+            .required(text())
+            .unwrap_or_default(),
     }
 }
 
 /// The first of `formats` is the default, and only the last is made of unit objects.
 fn format_and_body<F: Copy + PartialEq>(
     table: &mut Table<'_>,
-    formats: &[(&str, F)],
+    formats: &[(&'static str, F)],
 ) -> (F, BodyForm) {
     let (objects_name, objects) = formats[formats.len() - 1];
-    let format = table
-        .get("format")
-        .map_or(Some(formats[0].1), |format| format.choice(formats));
+    let written = table
+        .key("format", "What it gets. The first is the default.")
+        .optional(words(formats));
+    let format = table.get("format").map_or(Some(formats[0].1), |_| written);
     if format.is_some_and(|format| format != objects)
         && let Some(body) = table.get("body")
     {
@@ -221,86 +211,88 @@ fn body(table: &mut Table<'_>) -> BodyForm {
         ("base64", BodyForm::Base64),
     ];
     table
-        .optional("body", |body| body.choice(&forms))
+        .key("body", "A body's form in a unit object.")
+        .optional(words(&forms))
         .unwrap_or_default()
 }
 
-fn program(table: &mut Table<'_>) -> ProgramConfig {
-    let command = table.required("command", |command| {
-        if !command.raw.is_array() {
-            return command
-                .expected(r#"a list such as ["python3", "load.py"] (no shell reads it)"#);
+fn program(table: &mut Table<'_>) -> Program {
+    const COMMAND: &str = r#"a list such as ["python3", "load.py"] (no shell reads it)"#;
+    let command = string(|word| word.verbatim()).list();
+    let variable = string(|value| {
+        if value.name().is_empty() || value.name().contains(['=', '\0']) {
+            return value.refuse("a variable's name must not be empty or hold `=`");
         }
-        command.list(Value::verbatim)
+        match value.string()? {
+            text if text.contains('\0') => value.refuse("it must not hold a NUL"),
+            text => Some(text),
+        }
     });
-    let env = table.optional("env", |env| {
-        let variable = |(name, value): (&str, Value<'_>)| {
-            if name.is_empty() || name.contains(['=', '\0']) {
-                return value.refuse("a variable's name must not be empty or hold `=`");
-            }
-            let text = value.any_text()?;
-            if text.contains('\0') {
-                return value.refuse("it must not hold a NUL");
-            }
-            Some((name.to_owned(), text))
-        };
-        Some(env.entries()?.into_iter().filter_map(variable).collect())
-    });
-    let walk = table.value.walk;
-    let hidden_env = walk.found.borrow().hidden_env.iter().cloned().collect();
-    ProgramConfig(Program {
-        command: command.unwrap_or_default(),
-        env: env.unwrap_or_default(),
+    Program {
+        command: table
+            .key(
+                "command",
+                "The program and its arguments. No shell reads them.",
+            )
+            .required(command.expecting(COMMAND, |raw| raw.is_array()))
+            .unwrap_or_default(),
+        env: table
+            .key("env", "Variables to add to its environment.")
+            .optional(variable.by_name())
+            .unwrap_or_default(),
         cwd: table
-            .optional("cwd", Value::path)
-            .unwrap_or(walk.folder.to_owned()),
-        hidden_env,
-    })
+            .key(
+                "cwd",
+                "Its working directory. Default: the config's folder.",
+            )
+            .optional(path())
+            .unwrap_or(table.value().folder().to_owned()),
+        hidden_env: table.value().hidden_env(),
+    }
 }
 
-fn warn_of_placeholder(table: &mut Table<'_>, program: &ProgramConfig) {
-    if program.0.command.iter().any(|word| word == "{}")
+fn warn_of_placeholder(table: &mut Table<'_>, program: &Program) {
+    if program.command.iter().any(|word| word == "{}")
         && let Some(command) = table.get("command")
     {
         command.warn(r#"`{}` stands for the body only in an `exec` handler with `format = "raw"`"#);
     }
 }
 
-fn headers(all: &Value<'_>) -> Option<Vec<(String, Template)>> {
-    let header = |(name, value): (&str, Value<'_>)| {
-        if HeaderName::try_from(name).is_err() {
+fn header<'s>() -> Shape<'s, Template> {
+    secret().read_with(|value, secret| {
+        if HeaderName::try_from(value.name()).is_err() {
             return value.refuse("this is not a valid name for an HTTP header");
         }
-        let template = value.secret()?;
+        let template = secret.read(value)?;
         if HeaderValue::try_from(value.render(&template)?).is_err() {
             return value.refuse("an HTTP header must not hold a line break or control character");
         }
-        Some((name.to_owned(), template))
-    };
-    Some(all.entries()?.into_iter().filter_map(header).collect())
+        Some(template)
+    })
 }
 
 fn status(table: &mut Table<'_>) -> StatusOverrides {
     let mut status = StatusOverrides::default();
-    table.section("status", |table| {
+    let key = table.key("status", "Gives HTTP statuses another meaning.");
+    key.section(|table| {
         let mut seen = BTreeSet::new();
-        for (key, slot) in [
-            ("done", &mut status.done),
-            ("reject", &mut status.reject),
-            ("retry", &mut status.retry),
-            ("unavailable", &mut status.unavailable),
-        ] {
-            table.set(key, slot, |value| {
-                if value.raw.as_array().is_some_and(|codes| codes.is_empty()) {
-                    return Some(Vec::new());
-                }
-                let codes: Vec<u16> = value.list(|code| code.integer(200..=599))?;
-                match codes.iter().find(|code| !seen.insert(**code)) {
-                    Some(code) => value.refuse(format!("the status {code} is listed twice")),
-                    None => Some(codes),
-                }
-            });
-        }
+        let mut codes = |name, meaning| {
+            let key = table.key(name, meaning);
+            let codes: Vec<u16> = key
+                .optional(integer(200..=599).any_list())
+                .unwrap_or_default();
+            if let Some(code) = codes.iter().find(|code| !seen.insert(**code))
+                && let Some(list) = table.get(name)
+            {
+                list.error(format!("the status {code} is listed twice"));
+            }
+            codes
+        };
+        status.done = codes("done", "These acknowledge.");
+        status.reject = codes("reject", "These dead-letter at once.");
+        status.retry = codes("retry", "These count as a failed attempt.");
+        status.unavailable = codes("unavailable", "These pause the pipeline.");
     });
     status
 }

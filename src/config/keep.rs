@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::scalars::YEAR;
-use super::tree::Value;
+use serde_json::json;
+
+use super::reader::{Shape, YEAR, duration_in, integer, one_of, words};
 use crate::retention::{Consumed, Counted, Keep, Not, Permanent, Timed};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,29 +19,28 @@ pub(super) enum KeepConfig {
 }
 
 impl KeepConfig {
-    pub fn read(value: &Value<'_>) -> Option<Self> {
-        if value.raw.is_str() {
-            let forever = value.choice(&[("unconsumed", false), ("forever", true)])?;
-            return Some(if forever {
-                Self::Forever
-            } else {
-                Self::Unconsumed
-            });
-        }
-        if !value.raw.is_table() {
-            return value.expected(r#""unconsumed", "forever" or a table such as { last = 1000 }"#);
-        }
-        value.table(
-            |table| match table.one_of(&["last", "newer_than", "all", "any", "not"])? {
-                ("last", count) => count.integer(1..=i64::MAX as u64).map(Self::Last),
-                ("newer_than", age) => age
-                    .duration_in(Duration::from_millis(1)..=YEAR * 100)
-                    .map(Self::NewerThan),
-                ("all", policies) => policies.list(Self::read).map(Self::All),
-                ("any", policies) => policies.list(Self::read).map(Self::Any),
-                (_, policy) => Some(Self::Not(Box::new(Self::read(&policy)?))),
-            },
-        )
+    /// Policies nest, so the schema refers to one definition.
+    pub fn shape<'s>() -> Shape<'s, Self> {
+        let reference = || json!({ "allOf": [{ "$ref": "#/definitions/keep" }] });
+        Shape::new(reference, |value| Self::definition().read(value))
+    }
+
+    pub fn definition<'s>() -> Shape<'s, Self> {
+        const WHAT: &str = r#""unconsumed", "forever" or a table such as { last = 1000 }"#;
+        let last = integer(1..=i64::MAX as u64).map(Self::Last);
+        let age = duration_in(Duration::from_millis(1)..=YEAR * 100).map(Self::NewerThan);
+        let all = Self::shape().list().map(Self::All);
+        let any = Self::shape().list().map(Self::Any);
+        let not = Self::shape().map(|policy| Self::Not(Box::new(policy)));
+        words(&[("unconsumed", Self::Unconsumed), ("forever", Self::Forever)])
+            .or_table(one_of([
+                ("last", "The newest entries, this many.", last),
+                ("newer_than", "The entries younger than this.", age),
+                ("all", "What all of these would retain.", all),
+                ("any", "What any of these would retain.", any),
+                ("not", "What this would not retain.", not),
+            ]))
+            .expecting(WHAT, |raw| raw.is_str() || raw.is_table())
     }
 
     pub fn build(&self) -> Keep {

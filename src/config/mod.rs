@@ -6,43 +6,40 @@ mod build;
 mod error;
 mod feeds;
 mod handlers;
-mod homes;
 mod keep;
 mod machine;
 mod pipelines;
+mod reader;
 mod relations;
-mod scalars;
-mod schema;
+mod root;
 mod settings;
 mod source;
 mod template;
 #[cfg(test)]
 mod tests;
-mod tree;
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::env;
-use std::fmt::Display;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use toml::de::{DeTable, DeValue};
-use tracing::level_filters::LevelFilter;
 
-use crate::feed::Checkpoint;
-pub(crate) use build::{Feeds, Handlers};
+use crate::feed::{Checkpoint, Durable};
+pub(crate) use build::{Feeds, Handlers, build_pipeline};
 pub use error::ConfigError;
-use error::{Place, Problem, suggest};
+use error::{KeyPlaces, suggest};
 pub(crate) use feeds::FeedConfig;
+pub(crate) use machine::{check_machine, check_runnable};
 pub(crate) use pipelines::PipelineConfig;
-pub(crate) use scalars::{NAME, is_name};
-pub(crate) use schema::schema;
+use reader::Document;
+pub(crate) use reader::{NAME, is_name};
+use relations::Relations;
+pub(crate) use root::{Log, LogFormat, schema};
 pub(crate) use settings::{START, parse_start};
 use source::Source;
 use template::Env;
-use tree::{Table, Value, Walk};
 
 /// A config file, read and checked.
 ///
@@ -61,28 +58,13 @@ pub struct Config {
     pub(crate) admin: Option<SocketAddr>,
     pub(crate) grace: Duration,
     /// What is allowed but probably not meant, each with its place in the file.
-    pub(crate) warnings: Vec<String>,
+    warnings: Vec<String>,
     /// The default dead-letter feeds are among them.
     pub(crate) feeds: BTreeMap<String, FeedConfig>,
     /// In file order.
     pub(crate) pipelines: Vec<PipelineConfig>,
     /// Where each dotted key stands. Kept apart, so that moving a line changes no pipeline.
-    places: BTreeMap<String, Place>,
-}
-
-/// The `[log]` table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Log {
-    pub format: LogFormat,
-    pub level: LevelFilter,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LogFormat {
-    /// Text on a terminal, JSON elsewhere.
-    Auto,
-    Json,
-    Text,
+    places: KeyPlaces,
 }
 
 impl Config {
@@ -112,7 +94,7 @@ impl Config {
     }
 
     fn parse(path: &Path, source: &Source, env: Env<'_>) -> Result<Self, ConfigError> {
-        let (document, errors) = DeTable::parse_recoverable(&source.text);
+        let (toml, errors) = DeTable::parse_recoverable(&source.text);
         if !errors.is_empty() {
             return Err(ConfigError::new(path, source.syntax_problems(&errors)));
         }
@@ -128,99 +110,41 @@ impl Config {
         // systemd separates several state directories with colons.
         let managed = env("STATE_DIRECTORY").and_then(|all| env::split_paths(&all).next());
         let state_dir = managed.filter(|first| !first.as_os_str().is_empty());
-        let mut config = Self {
-            path: path.to_owned(),
-            state_dir: absolute(&state_dir.unwrap_or(".feedmill".into()))?,
-            log: Log {
-                format: LogFormat::Auto,
-                level: LevelFilter::INFO,
-            },
-            admin: None,
-            grace: Duration::from_secs(25),
-            warnings: Vec::new(),
-            feeds: BTreeMap::new(),
-            pipelines: Vec::new(),
-            places: BTreeMap::new(),
-        };
-
-        let file = absolute(path)?;
-        let document = DeValue::Table(document.into_inner());
-        let walk = Walk {
-            source,
-            folder: file.parent().unwrap_or(&file),
-            env,
-            found: RefCell::default(),
-        };
-        Value::root(&walk, &document).table(|root| {
-            config.read_process(root);
-            config.read_work(root);
-            Some(())
-        });
-        let mut found = walk.found.take();
-        let places = found
-            .offsets
-            .into_iter()
-            .map(|(key, at)| (key, source.place(at)));
-        config.places = places.collect();
-        config.check_relations(&mut found.problems, &mut found.warnings);
-        if !found.problems.is_empty() {
+        let state_dir = absolute(&state_dir.unwrap_or(".feedmill".into()))?;
+        let (file, toml) = (absolute(path)?, DeValue::Table(toml.into_inner()));
+        let folder = file.parent().unwrap_or(&file);
+        let document = Document::new(source, folder, env, root::locate_key);
+        let root = root::shape(&state_dir).read(&document.root(&toml));
+        let mut found = document.findings();
+        if let Some(root) = &root {
+            let relations = Relations::new(&root.feeds, &found.places);
+            relations.check(&root.pipelines, &mut found.problems, &mut found.warnings);
+        }
+        let Some(mut root) = root.filter(|_| found.problems.is_empty()) else {
             return Err(ConfigError::new(path, found.problems));
+        };
+        // A log must keep what a pipeline that has yet to run needs.
+        for (name, feed) in &mut root.feeds {
+            feed.durables = pipelines::durables(&root.pipelines, name);
         }
         found.warnings.sort_by_key(|warning| warning.place);
-        config.warnings = found.warnings.iter().map(|it| it.render(path)).collect();
-        config.name_durables();
-        Ok(config)
+        Ok(Self {
+            path: path.to_owned(),
+            state_dir: root.state_dir,
+            log: root.log,
+            admin: root.admin,
+            grace: root.grace,
+            warnings: found.warnings.iter().map(|it| it.render(path)).collect(),
+            feeds: root.feeds,
+            pipelines: root.pipelines,
+            places: found.places,
+        })
     }
 
-    fn read_process(&mut self, root: &mut Table<'_>) {
-        root.set("state_dir", &mut self.state_dir, Value::path);
-        root.section("log", |log| {
-            log.set("format", &mut self.log.format, |format| {
-                format.choice(&[
-                    ("auto", LogFormat::Auto),
-                    ("json", LogFormat::Json),
-                    ("text", LogFormat::Text),
-                ])
-            });
-            log.set("level", &mut self.log.level, |level| {
-                level.choice(&[
-                    ("off", LevelFilter::OFF),
-                    ("error", LevelFilter::ERROR),
-                    ("warn", LevelFilter::WARN),
-                    ("info", LevelFilter::INFO),
-                    ("debug", LevelFilter::DEBUG),
-                    ("trace", LevelFilter::TRACE),
-                ])
-            });
-        });
-        root.section("admin", |admin| {
-            self.admin = admin.optional("listen", |listen| {
-                listen.parsed(r#"an address such as "127.0.0.1:9464""#, address)
-            });
-        });
-        root.section("shutdown", |shutdown| {
-            shutdown.set("grace", &mut self.grace, |grace| {
-                grace.duration_in(Duration::ZERO..=scalars::DAY)
-            });
-        });
-    }
-
-    fn read_work(&mut self, root: &mut Table<'_>) {
-        let declared = root.required("feeds", |all| feeds::read_all(all, &self.state_dir));
-        let mut scope = pipelines::Scope {
-            feeds_known: declared.is_some(),
-            feeds: declared.unwrap_or_default(),
-            state_dir: &self.state_dir,
-            grace: self.grace,
-        };
-        self.pipelines = root
-            .optional("pipelines", |all| scope.read_all(all))
-            .unwrap_or_default();
-        let sound = scope
-            .feeds
-            .into_iter()
-            .filter_map(|(name, feed)| Some((name, feed?)));
-        self.feeds = sound.collect();
+    pub(crate) fn log_warnings(&self) {
+        for warning in &self.warnings {
+            tracing::warn!(event = "config_warning", "{warning}");
+        }
     }
 
     /// The named pipeline, or an error with the nearest name.
@@ -251,23 +175,8 @@ impl Config {
         Checkpoint::Local(self.state_dir.clone())
     }
 
-    /// A problem with a key of a pipeline, placed at the pipeline if the key was left out.
-    fn problem(&self, pipeline: &str, key: &str, message: impl Display) -> Problem {
-        let (table, message) = (format!("pipelines.{pipeline}"), message.to_string());
-        let key = Some(format!("{table}.{key}")).filter(|key| self.places.contains_key(key));
-        let key = key.unwrap_or(table);
-        Problem {
-            place: self.places.get(&key).copied(),
-            key,
-            message,
-        }
-    }
-}
-
-/// Only `localhost` is resolved, so that loading never waits for DNS.
-fn address(text: &str) -> Option<SocketAddr> {
-    match text.strip_prefix("localhost:") {
-        Some(port) => Some((Ipv4Addr::LOCALHOST, port.parse::<u16>().ok()?).into()),
-        None => text.parse().ok(),
+    /// The durables that this config gives a feed.
+    pub(crate) fn durables(&self, feed: &str) -> Vec<Durable> {
+        pipelines::durables(&self.pipelines, feed)
     }
 }

@@ -1,14 +1,14 @@
 //! The tables under `[pipelines]`: which feeds and which handler each joins.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use super::error::suggest;
-use super::feeds::{Declared, FeedConfig, FeedKind};
+use super::feeds::DeclaredFeeds;
 use super::handlers::HandlerConfig;
-use super::scalars::{NAME, is_name};
+use super::reader::{NAME, Shape, Table, Value, is_name, table, text};
 use super::settings;
-use super::tree::{Table, Value};
+use crate::feed::Durable;
 use crate::pipeline::Settings;
 
 /// Everything that one pipeline is built from, but for its feeds' own configs.
@@ -39,114 +39,101 @@ impl PipelineConfig {
     }
 }
 
-/// What a pipeline's keys may refer to.
-pub(super) struct Scope<'a> {
-    pub feeds: Declared,
-    /// False when `[feeds]` itself is in error, and no name can be checked.
-    pub feeds_known: bool,
-    pub state_dir: &'a Path,
-    pub grace: Duration,
+/// The durables that these pipelines give a feed: their own, and `redrive` if it takes dead letters.
+pub(super) fn durables(pipelines: &[PipelineConfig], feed: &str) -> Vec<Durable> {
+    let readers = pipelines.iter().filter(|it| it.feed == feed);
+    let takes_letters = pipelines
+        .iter()
+        .any(|it| it.dead_letters.as_deref() == Some(feed));
+    let redrive = takes_letters.then(|| Durable::new(Durable::REDRIVE));
+    let mut names = BTreeSet::new();
+    let durables = readers.map(|it| it.settings.durable.clone()).chain(redrive);
+    durables
+        .filter(|it| names.insert(it.name.clone()))
+        .collect()
 }
 
-impl Scope<'_> {
-    pub fn read_all(&mut self, all: &Value<'_>) -> Option<Vec<PipelineConfig>> {
-        let entries = all.entries()?;
-        // These come first, so that a pipeline may read the dead letters of one further down.
-        for (_, pipeline) in &entries {
-            self.declare_default_dead_letters(pipeline);
+/// Adds the dead-letter feeds of the pipelines that name none.
+pub(super) fn declare_default_dead_letters(all: &Value<'_>, feeds: &mut DeclaredFeeds) {
+    for pipeline in all.entries().unwrap_or_default() {
+        if pipeline.raw().is_table()
+            && let Some(keys) = pipeline.entries()
+            && keys.iter().all(|key| key.name() != "dead_letters")
+            && let Some(feed) = keys.iter().find(|key| key.name() == "feed")
+            && let Some(feed) = text().read(feed)
+        {
+            feeds.declare_default_dead_letters(&feed);
         }
-        let read = |(name, value): &(&str, Value<'_>)| {
-            if !is_name(name) {
-                value.error(format!("a pipeline needs {NAME}"));
-            }
-            value.table(|table| self.read(name, table))
-        };
-        Some(entries.iter().filter_map(read).collect())
     }
+}
 
-    fn declare_default_dead_letters(&mut self, pipeline: &Value<'_>) -> Option<()> {
-        let entries = pipeline.raw.is_table().then(|| pipeline.entries())??;
-        let get = |key| entries.iter().find(|(name, _)| *name == key);
-        let feed = get("feed")
-            .filter(|_| get("dead_letters").is_none())?
-            .1
-            .text()?;
-        if let FeedKind::Local { .. } = self.feed(&feed)?.kind {
-            let dead = self.feeds.entry(format!("{feed}-dead"));
-            dead.or_insert_with(|| Some(FeedConfig::local(self.state_dir)));
+pub(super) fn shape<'s>(
+    feeds: &'s DeclaredFeeds,
+    state_dir: &'s Path,
+    grace: Duration,
+) -> Shape<'s, Vec<PipelineConfig>> {
+    let pipeline = table(move |table| pipeline(table, feeds, state_dir, grace));
+    let named = pipeline.read_with(|value, pipeline| {
+        if !is_name(value.name()) {
+            value.error(format!("a pipeline needs {NAME}"));
         }
-        Some(())
-    }
+        pipeline.read(value)
+    });
+    named
+        .by_name()
+        .map(|all| all.into_iter().map(|(_, pipeline)| pipeline).collect())
+}
 
-    fn feed(&self, name: &str) -> Option<&FeedConfig> {
-        self.feeds.get(name)?.as_ref()
-    }
+fn pipeline(
+    table: &mut Table<'_>,
+    feeds: &DeclaredFeeds,
+    state_dir: &Path,
+    grace: Duration,
+) -> Option<PipelineConfig> {
+    let name = table.value().name();
+    let feed = table
+        .key("feed", "The feed to read.")
+        .required(feeds.name());
+    let source = feed.as_deref().and_then(|name| feeds.get(name));
 
-    pub fn feed_name(&self, value: &Value<'_>) -> Option<String> {
-        let name = value.text()?;
-        if !self.feeds_known || self.feeds.contains_key(&name) {
-            return Some(name);
+    let feed_or_discard = text().then(|value, name| match &*name {
+        "discard" => None,
+        _ => feeds.name().read(value),
+    });
+    let mut dead_letters = table
+        .key(
+            "dead_letters",
+            r#"The feed for units that fail, or "discard"."#,
+        )
+        .optional(feed_or_discard);
+    if let (None, Some(feed), Some(_)) = (table.get("dead_letters"), &feed, source) {
+        dead_letters = feeds.default_dead_letters(feed);
+        if dead_letters.is_none() {
+            let advice = r#"; name a feed for the units that fail, or write "discard""#;
+            table.lacks("dead_letters", advice);
         }
-        let names: Vec<_> = self.feeds.keys().map(String::as_str).collect();
-        let written = value.verbatim()?;
-        value.refuse(format!(
-            "no feed is named {written:?}; {}",
-            suggest(&name, &names)
-        ))
     }
+    let key = table.key("handler", "What the units go to.");
+    // After an error here, a placeholder lets the checks between pipelines go on.
+    let placeholder = HandlerConfig::Rust {
+        name: String::new(),
+    };
+    let (handler, timeout) = key
+        .required(HandlerConfig::shape(feeds))
+        .unwrap_or((placeholder, None));
 
-    fn read(&self, name: &str, table: &mut Table<'_>) -> Option<PipelineConfig> {
-        let mut settings = Settings::new(name);
-        settings.grace = self.grace;
-        let feed = table.required("feed", |feed| self.feed_name(feed));
-        let source = feed.as_deref().and_then(|name| self.feed(name));
-
-        let dead_letters = match (table.get("dead_letters"), feed.as_ref().zip(source)) {
-            (Some(dead), _) => dead
-                .text()
-                .filter(|name| name != "discard")
-                .and_then(|_| self.feed_name(&dead)),
-            (
-                None,
-                Some((
-                    name,
-                    FeedConfig {
-                        kind: FeedKind::Local { .. },
-                        ..
-                    },
-                )),
-            ) => Some(format!("{name}-dead")),
-            (None, Some(_)) => {
-                table.lacks(
-                    "dead_letters",
-                    r#"; name a feed for the units that fail, or write "discard""#,
-                );
-                None
-            }
-            (None, None) => None,
-        };
-        let handler = table.required("handler", |handler| {
-            handler.table(|table| {
-                let handler = HandlerConfig::read(table, self)?;
-                table.set("timeout", &mut settings.timeout, Value::duration);
-                Some(handler)
-            })
-        });
-        settings::read_durable(table, &mut settings.durable, source, self.state_dir);
-        let raw = handler.as_ref().is_some_and(HandlerConfig::is_raw);
-        settings::read_sizes(table, &mut settings.rules, raw);
-        settings::read_rules(table, &mut settings.rules, source);
-        settings::read_end(table, &mut settings.end, source);
-        // A stand-in lets the checks between pipelines go on; its error has been noted.
-        let handler = handler.unwrap_or(HandlerConfig::Rust {
-            name: String::new(),
-        });
-        Some(PipelineConfig {
-            name: name.to_owned(),
-            feed: feed?,
-            dead_letters,
-            settings,
-            handler,
-        })
-    }
+    let mut settings = Settings::new(name);
+    (settings.grace, settings.timeout) = (grace, timeout.unwrap_or(settings.timeout));
+    settings::read_durable(table, &mut settings.durable, source, state_dir);
+    settings::read_sizes(table, &mut settings.rules, handler.is_raw());
+    settings::read_rules(table, &mut settings.rules, source);
+    let end = table.key("end", "When the pipeline ends.");
+    end.section(|table| settings::read_end(table, &mut settings.end, source));
+    Some(PipelineConfig {
+        name: name.to_owned(),
+        feed: feed?,
+        dead_letters,
+        settings,
+        handler,
+    })
 }

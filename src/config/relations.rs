@@ -1,29 +1,48 @@
 //! The checks that look at several pipelines and feeds together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::error::Problem;
-use super::{Config, PipelineConfig};
-use crate::feed::Durable;
+use super::error::{KeyPlaces, Problem};
+use super::feeds::FeedConfig;
+use super::pipelines::PipelineConfig;
 
-pub(super) const JOBS_IN_A_CIRCLE: &str = "jobs in a circle wait for each other, and none can end";
+const JOBS_IN_A_CIRCLE: &str = "jobs in a circle wait for each other, and none can end";
 
-impl Config {
-    pub(super) fn check_relations(&self, problems: &mut Vec<Problem>, warnings: &mut Vec<Problem>) {
-        for (index, pipeline) in self.pipelines.iter().enumerate() {
-            let earlier = &self.pipelines[..index];
+pub(super) struct Relations<'a> {
+    feeds: &'a BTreeMap<String, FeedConfig>,
+    places: &'a KeyPlaces,
+}
+
+impl<'a> Relations<'a> {
+    pub fn new(feeds: &'a BTreeMap<String, FeedConfig>, places: &'a KeyPlaces) -> Self {
+        Self { feeds, places }
+    }
+
+    pub fn check(
+        &self,
+        pipelines: &[PipelineConfig],
+        problems: &mut Vec<Problem>,
+        warnings: &mut Vec<Problem>,
+    ) {
+        for (index, pipeline) in pipelines.iter().enumerate() {
+            let earlier = &pipelines[..index];
             problems.extend(self.check_dead_letters(pipeline, earlier));
             problems.extend(self.check_forward(pipeline));
             warnings.extend(self.check_sharing(pipeline, earlier));
         }
-        let jobs: Vec<_> = self
-            .pipelines
-            .iter()
-            .filter(|it| it.settings.is_job())
-            .collect();
-        problems.extend(self.check_cycle(&jobs, JOBS_IN_A_CIRCLE));
-        let all: Vec<_> = self.pipelines.iter().collect();
+        let all: Vec<_> = pipelines.iter().collect();
+        problems.extend(self.check_jobs(&all));
         warnings.extend(self.check_cycle(&all, "units may go round for ever"));
+    }
+
+    pub fn check_jobs(&self, pipelines: &[&PipelineConfig]) -> Option<Problem> {
+        let mut jobs = pipelines.to_vec();
+        jobs.retain(|it| it.settings.is_job());
+        self.check_cycle(&jobs, JOBS_IN_A_CIRCLE)
+    }
+
+    fn problem(&self, pipeline: &str, key: &str, message: String) -> Problem {
+        self.places.pipeline_problem(pipeline, key, message)
     }
 
     fn same_feed(&self, a: &str, b: &str) -> bool {
@@ -102,7 +121,7 @@ impl Config {
     }
 
     /// Reports one circle of two or more of these pipelines, each publishing to the next one's feed.
-    pub(super) fn check_cycle(&self, pipelines: &[&PipelineConfig], harm: &str) -> Option<Problem> {
+    fn check_cycle(&self, pipelines: &[&PipelineConfig], harm: &str) -> Option<Problem> {
         let feeds = |from: usize, to: usize| {
             from != to
                 && pipelines[from]
@@ -135,28 +154,5 @@ impl Config {
             }
         }
         None
-    }
-
-    /// The durables that this config gives a feed: its pipelines', and `redrive` if it takes dead letters.
-    pub(crate) fn durables(&self, feed: &str) -> Vec<Durable> {
-        let readers = self.pipelines.iter().filter(|it| it.feed == feed);
-        let redrive = self
-            .owner_of_dead_letters(feed)
-            .map(|_| Durable::new(Durable::REDRIVE));
-        let mut names = BTreeSet::new();
-        let durables = readers.map(|it| it.settings.durable.clone()).chain(redrive);
-        durables
-            .filter(|it| names.insert(it.name.clone()))
-            .collect()
-    }
-
-    /// Tells each log that trims of its durables, so that it keeps what a pipeline
-    /// that has yet to run needs. Other feeds stay equal when a reader is added.
-    pub(super) fn name_durables(&mut self) {
-        let mut feeds = std::mem::take(&mut self.feeds);
-        for (name, feed) in feeds.iter_mut().filter(|(_, feed)| feed.trims()) {
-            feed.durables = self.durables(name);
-        }
-        self.feeds = feeds;
     }
 }

@@ -3,12 +3,16 @@
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::feeds::{FeedConfig, FeedKind, is_filter};
-use super::scalars::{DAY, NAME, is_name, show};
-use super::tree::{Table, Value};
+use super::reader::{
+    DAY, NAME, Shape, Table, Value, boolean, duration, duration_in, integer, is_name, matching,
+    number, one_of, show, size, table, text, words,
+};
 use crate::engine::Rules;
 use crate::feed::{Checkpoint, Durable, Start};
-use crate::pipeline::{Breaker, Concurrency, End, OrderBy, Until};
+use crate::pipeline::{Breaker, Concurrency, End, OrderBy, Retry, Until};
 
 const MAX_BATCH: u64 = 1_000_000;
 const MAX_CONCURRENCY: u64 = 10_000;
@@ -32,16 +36,19 @@ pub(crate) fn parse_start(text: &str) -> Option<Start> {
     }
 }
 
-fn start(value: &Value<'_>) -> Option<Start> {
-    if value.raw.is_integer() {
-        value.integer(0..=i64::MAX as u64).map(Start::Offset)
-    } else if let Some(time) = value.raw.as_datetime() {
-        parse_start(&time.to_string()).or_else(|| {
-            value.refuse("a time needs a date, an hour and a zone, as in 2026-01-05T10:00:00Z")
-        })
-    } else {
-        value.parsed(START, parse_start)
-    }
+fn start<'s>() -> Shape<'s, Start> {
+    let offset = || integer(0..=i64::MAX as u64).map(Start::Offset);
+    let schema = move || json!({ "anyOf": [text().schema(), offset().schema()] });
+    Shape::new(schema, move |value| {
+        if value.raw().is_integer() {
+            offset().read(value)
+        } else if let Some(time) = value.raw().as_datetime() {
+            let advice = "a time needs a date, an hour and a zone, as in 2026-01-05T10:00:00Z";
+            parse_start(&time.to_string()).or_else(|| value.refuse(advice))
+        } else {
+            value.parsed(START, parse_start)
+        }
+    })
 }
 
 pub(super) fn read_durable(
@@ -53,161 +60,178 @@ pub(super) fn read_durable(
     let kind = feed.map(FeedConfig::kind);
     let is_queue = feed.is_some_and(FeedConfig::is_queue);
     if is_queue {
-        table.forbid(
-            "start",
-            "a queue has no position to start from; only a log has",
-        );
+        let why = "a queue has no position to start from; only a log has";
+        table.forbid("start", why);
     }
     if kind.is_some_and(|kind| kind != "jetstream") {
-        table.forbid(
-            "subjects",
-            "only a `jetstream` feed can be filtered by subject",
-        );
+        let why = "only a `jetstream` feed can be filtered by subject";
+        table.forbid("subjects", why);
     }
     if kind.is_some_and(|kind| kind != "amqp-stream") {
-        table.forbid(
-            "checkpoint",
-            "only an `amqp-stream` feed has a choice of where its offset is kept",
-        );
+        let why = "only an `amqp-stream` feed has a choice of where its offset is kept";
+        table.forbid("checkpoint", why);
     }
-    table.set("durable", &mut durable.name, |name| {
-        if is_queue {
-            name.warn("it has no effect on a queue, whose readers always share the work");
-        }
-        name.matching(NAME, is_name)
+    let unused = "it has no effect on a queue, whose readers always share the work";
+    let name = matching(NAME, is_name).warn_if(is_queue, unused);
+    table
+        .key(
+            "durable",
+            "Names the position in a log. Default: the pipeline's name.",
+        )
+        .set(&mut durable.name, name);
+    table
+        .key("start", "first, next, an offset or a time.")
+        .set(&mut durable.start, start());
+    let subject = matching(r#"a subject such as "orders.eu" or "orders.>""#, is_filter);
+    table
+        .key("subjects", "The JetStream subjects to take.")
+        .set(&mut durable.subjects, subject.one_or_list());
+    let local = Checkpoint::Local(state_dir.to_owned());
+    let checkpoint = words(&[("broker", Checkpoint::Broker), ("local", local)]);
+    table
+        .key("checkpoint", "Where a RabbitMQ stream's offset is kept.")
+        .set(&mut durable.checkpoint, checkpoint);
+    // SQS counts whole seconds, up to 12 hours. Elsewhere a renewal needs time to arrive.
+    let lease = duration_in(match kind {
+        Some("sqs") => Duration::from_secs(1)..=DAY / 2,
+        _ => Duration::from_millis(100)..=DAY * 7,
     });
-    table.set("start", &mut durable.start, start);
-    table.set("subjects", &mut durable.subjects, |subjects| {
-        subjects.one_or_list(|subject| {
-            subject.matching(r#"a subject such as "orders.eu" or "orders.>""#, is_filter)
-        })
-    });
-    table.set("checkpoint", &mut durable.checkpoint, |checkpoint| {
-        let local = checkpoint.choice(&[("broker", false), ("local", true)])?;
-        Some(if local {
-            Checkpoint::Local(state_dir.to_owned())
-        } else {
-            Checkpoint::Broker
-        })
-    });
-    table.set("lease", &mut durable.lease, |lease| {
-        if matches!(kind, Some("amqp-stream" | "amqp-queue")) {
-            lease.warn(
-                "it has no effect on AMQP, where a unit is held for as long as its channel is open",
-            );
-        }
-        // SQS counts whole seconds, up to 12 hours. Elsewhere a renewal needs time to arrive.
-        lease.duration_in(match kind {
-            Some("sqs") => Duration::from_secs(1)..=DAY / 2,
-            _ => Duration::from_millis(100)..=DAY * 7,
-        })
-    });
+    let is_amqp = matches!(kind, Some("amqp-stream" | "amqp-queue"));
+    let unused =
+        "it has no effect on AMQP, where a unit is held for as long as its channel is open";
+    table
+        .key("lease", "The ack wait or visibility timeout. Default: 30s.")
+        .set(&mut durable.lease, lease.warn_if(is_amqp, unused));
 }
 
 /// Reads `batch`, `concurrency` and `hold`. A default gives way to a value that was written.
 pub(super) fn read_sizes(table: &mut Table<'_>, rules: &mut Rules, raw: bool) {
-    let (mut size, mut bytes) = (raw.then_some(1), None);
-    table.section("batch", |batch| {
-        let written = batch.optional("size", |value| match value.integer(1..=MAX_BATCH)? {
-            2.. if raw => value.refuse(
-                r#"this handler's format is "raw", which takes one unit at a time; give it another `format`, or raise `concurrency`"#,
-            ),
-            size => Some(size),
+    const ONE_AT_A_TIME: &str = "this handler's format is \"raw\", which takes one unit at a time; \
+                                 give it another `format`, or raise `concurrency`";
+    let (mut units, mut bytes) = (raw.then_some(1), None);
+    table.key("batch", "When a batch closes.").section(|batch| {
+        let count = integer(1..=MAX_BATCH).then(|value, count| match count {
+            2.. if raw => value.refuse(ONE_AT_A_TIME),
+            _ => Some(Some(count)),
         });
-        size = written.or(size);
-        bytes = batch.optional("bytes", Value::size);
-        batch.set("wait", &mut rules.batch.wait, |wait| wait.duration_in(Duration::ZERO..=DAY));
+        batch
+            .key(
+                "size",
+                "The most units. Default: 100, or 1 for a raw handler.",
+            )
+            .set(&mut units, count);
+        bytes = batch
+            .key("bytes", "The most bytes. Default: 4MiB.")
+            .optional(size());
+        batch
+            .key("wait", "The longest that a unit waits. Default: 100ms.")
+            .set(&mut rules.batch.wait, duration_in(Duration::ZERO..=DAY));
     });
-    table.set("concurrency", &mut rules.concurrency, concurrency);
-    table.section("hold", |hold| {
-        let fit = |value: &Value<'_>, held: usize, batch: Option<usize>, key: &str| match batch {
-            Some(batch) if held < batch => value.refuse(format!(
-                "it is below `batch.{key}` ({batch}), so a batch could never fill"
-            )),
-            _ => Some(held),
+    table
+        .key("concurrency", "Batches at once.")
+        .set(&mut rules.concurrency, concurrency());
+    let hold = table.key("hold", "The most that is kept in memory.");
+    hold.section(|hold| {
+        let fits = |batch: Option<usize>, key: &'static str| {
+            move |value: &Value<'_>, held: usize| match batch {
+                Some(batch) if held < batch => value.refuse(format!(
+                    "it is below `batch.{key}` ({batch}), so a batch could never fill"
+                )),
+                _ => Some(held),
+            }
         };
-        rules.hold_units = hold.optional("units", |units| {
-            fit(units, units.integer(1..=MAX_HOLD)?, size, "size")
-        });
-        rules.hold_bytes = hold.optional("bytes", |held| fit(held, held.size()?, bytes, "bytes"));
+        rules.hold_units = hold
+            .key("units", "Default: 10000.")
+            .optional(integer(1..=MAX_HOLD).then(fits(units, "size")));
+        rules.hold_bytes = hold
+            .key("bytes", "Default: 64MiB.")
+            .optional(size().then(fits(bytes, "bytes")));
     });
     let batch = &mut rules.batch;
-    batch.size = size.unwrap_or(batch.size.min(rules.hold_units.unwrap_or(usize::MAX)));
+    batch.size = units.unwrap_or(batch.size.min(rules.hold_units.unwrap_or(usize::MAX)));
     batch.bytes = bytes.unwrap_or(batch.bytes.min(rules.hold_bytes.unwrap_or(usize::MAX)));
 }
 
-fn concurrency(value: &Value<'_>) -> Option<Concurrency> {
-    let slots = |value: &Value<'_>| value.integer::<usize>(1..=MAX_CONCURRENCY);
-    if !value.raw.is_table() {
-        return slots(value).map(Concurrency::from);
-    }
-    value.table(|table| {
-        let (min, max) = (
-            table.optional("min", slots).unwrap_or(1),
-            table.required("max", slots)?,
-        );
+fn concurrency<'s>() -> Shape<'s, Concurrency> {
+    let slots = || integer::<usize>(1..=MAX_CONCURRENCY);
+    slots().map(Concurrency::from).or_table(table(move |range| {
+        let min = range.key("min", "The fewest. Default: 1.");
+        let min = min.optional(slots()).unwrap_or(1);
+        let max = range.key("max", "The most.").required(slots())?;
         if min > max {
-            return value.refuse(format!("`min` ({min}) is above `max` ({max})"));
+            let message = format!("`min` ({min}) is above `max` ({max})");
+            return range.value().refuse(message);
         }
         Some(Concurrency { min, max })
-    })
+    }))
 }
 
 pub(super) fn read_rules(table: &mut Table<'_>, rules: &mut Rules, feed: Option<&FeedConfig>) {
-    rules.rate = table.optional("rate", |rate| rate.number(0.000_01..=1e9));
+    rules.rate = table
+        .key("rate", "The most units a second.")
+        .optional(number(0.000_01..=1e9));
     let is_fifo = feed.is_some_and(
         |feed| matches!(&feed.kind, FeedKind::Sqs { queue, .. } if queue.ends_with(".fifo")),
     );
     rules.order_by = table
-        .optional("order_by", order_by)
+        .key("order_by", "What stays in order.")
+        .optional(order_by())
         .or(is_fifo.then_some(OrderBy::Key));
-    table.section("retry", |table| {
-        let retry = &mut rules.retry;
-        table.set("attempts", &mut retry.attempts, |attempts| {
-            attempts.integer(1..=u32::MAX.into())
-        });
-        let first = table.optional("backoff", Value::duration);
-        let longest = table.optional("max_backoff", |value| match (first, value.duration()?) {
-            (Some(first), longest) if longest < first => {
-                value.refuse(format!("it is below `backoff` ({})", show(first)))
-            }
-            (_, longest) => Some(longest),
-        });
-        retry.backoff = first.unwrap_or(retry.backoff.min(longest.unwrap_or(Duration::MAX)));
-        retry.max_backoff = longest.unwrap_or(retry.max_backoff.max(retry.backoff));
-    });
-    let default = rules.breaker;
-    table.set("breaker", &mut rules.breaker, |breaker| {
-        if breaker.raw.is_table() {
-            breaker.table(|table| {
-                table
-                    .optional("fail_after", Value::duration)
-                    .map(Breaker::FailAfter)
-            })
-        } else {
-            Some(if breaker.boolean()? {
-                default
-            } else {
-                Breaker::Off
-            })
-        }
-    });
+    table
+        .key("retry", "How a unit that failed is tried again.")
+        .section(|table| read_retry(table, &mut rules.retry));
+    let breaker = breaker(rules.breaker);
+    table
+        .key("breaker", "Pauses on a run of failures.")
+        .set(&mut rules.breaker, breaker);
 }
 
-fn order_by(value: &Value<'_>) -> Option<OrderBy> {
-    if value.raw.is_str() {
-        let by_key = value.choice(&[("feed", false), ("key", true)])?;
-        return Some(if by_key { OrderBy::Key } else { OrderBy::Feed });
-    }
-    if !value.raw.is_table() {
-        return value.expected(r#""feed", "key", { header = "name" } or { json = "/pointer" }"#);
-    }
-    value.table(|table| match table.one_of(&["header", "json"])? {
-        ("header", name) => name.text().map(OrderBy::Header),
-        (_, pointer) => pointer
-            .matching(r#"a JSON pointer such as "/customer/id""#, is_pointer)
-            .map(OrderBy::Json),
-    })
+fn read_retry(table: &mut Table<'_>, retry: &mut Retry) {
+    table
+        .key("attempts", "Every try, the first too. Default: 5.")
+        .set(&mut retry.attempts, integer(1..=u32::MAX.into()));
+    let first = table
+        .key("backoff", "The first delay. Default: 1s.")
+        .optional(duration());
+    let longest = duration().then(|value, longest| match first {
+        Some(first) if longest < first => {
+            value.refuse(format!("it is below `backoff` ({})", show(first)))
+        }
+        _ => Some(longest),
+    });
+    let longest = table
+        .key("max_backoff", "The longest delay. Default: 1m.")
+        .optional(longest);
+    retry.backoff = first.unwrap_or(retry.backoff.min(longest.unwrap_or(Duration::MAX)));
+    retry.max_backoff = longest.unwrap_or(retry.max_backoff.max(retry.backoff));
+}
+
+fn breaker<'s>(default: Breaker) -> Shape<'s, Breaker> {
+    let switch = boolean().map(move |on| if on { default } else { Breaker::Off });
+    switch.or_table(table(|breaker| {
+        breaker
+            .key("fail_after", "A job paused this long fails. Default: 10m.")
+            .optional(duration().map(Breaker::FailAfter))
+    }))
+}
+
+fn order_by<'s>() -> Shape<'s, OrderBy> {
+    const WHAT: &str = r#""feed", "key", { header = "name" } or { json = "/pointer" }"#;
+    let pointer = matching(r#"a JSON pointer such as "/customer/id""#, is_pointer);
+    words(&[("feed", OrderBy::Feed), ("key", OrderBy::Key)])
+        .or_table(one_of([
+            (
+                "header",
+                "Orders units with the same value of this header.",
+                text().map(OrderBy::Header),
+            ),
+            (
+                "json",
+                "Orders units with the same value at this JSON pointer.",
+                pointer.map(OrderBy::Json),
+            ),
+        ]))
+        .expecting(WHAT, |raw| raw.is_str() || raw.is_table())
 }
 
 fn is_pointer(text: &str) -> bool {
@@ -219,19 +243,35 @@ fn is_pointer(text: &str) -> bool {
 }
 
 pub(super) fn read_end(table: &mut Table<'_>, end: &mut End, feed: Option<&FeedConfig>) {
-    table.section("end", |table| {
-        table.set("when", &mut end.when, |when| {
-            when.choice(&[("never", Until::Never), ("sealed", Until::Sealed), ("empty", Until::Empty)])
-        });
-        end.window = table.optional("window", |value| {
-            let window = value.duration()?;
-            if feed.is_some_and(|feed| feed.kind() == "sqs") && window < Duration::from_secs(60) {
-                value.warn("SQS's counts can lag by a minute or more, so with a shorter window a job may Complete while units remain");
-            }
-            Some(window)
-        });
-        end.interval = table.optional("interval", Value::duration);
-        table.set("unreachable_after", &mut end.unreachable_after, Value::duration);
-        end.stall_after = table.optional("stall_after", Value::duration);
+    const COUNTS_LAG: &str = "SQS's counts can lag by a minute or more, \
+                              so with a shorter window a job may Complete while units remain";
+    use Until::{Empty, Never, Sealed};
+    let when = words(&[("never", Never), ("sealed", Sealed), ("empty", Empty)]);
+    table
+        .key("when", "Default: never.")
+        .set(&mut end.when, when);
+    let window = duration().then(|value, window| {
+        if feed.is_some_and(|feed| feed.kind() == "sqs") && window < Duration::from_secs(60) {
+            value.warn(COUNTS_LAG);
+        }
+        Some(window)
     });
+    end.window = table
+        .key("window", "How long approximate counts must read empty.")
+        .optional(window);
+    end.interval = table
+        .key("interval", "How often approximate counts are read.")
+        .optional(duration());
+    table
+        .key(
+            "unreachable_after",
+            "A job with no broker this long fails. Default: 2m.",
+        )
+        .set(&mut end.unreachable_after, duration());
+    end.stall_after = table
+        .key(
+            "stall_after",
+            "A job that settles nothing this long is Stalled.",
+        )
+        .optional(duration());
 }

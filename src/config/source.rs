@@ -9,7 +9,7 @@ use super::error::{ConfigError, Place, Problem};
 /// Room for thousands of pipelines, and a quick refusal of a data file named by mistake.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// One slip can upset the parser for the rest of the file, so later errors say little.
+/// One typo can upset the parser for the rest of the file, so later errors say little.
 const MAX_SYNTAX_ERRORS: usize = 10;
 
 pub(super) struct Source {
@@ -76,7 +76,8 @@ impl Source {
                     .copied()
                     .unwrap_or(usize::MAX);
             }
-            let cause = place.and_then(|place| slip(self.text.lines().nth(place.line - 1)?));
+            let cause =
+                place.and_then(|place| likely_cause(self.text.lines().nth(place.line - 1)?));
             let message = match cause {
                 Some(cause) => format!("not valid TOML: {}; {cause}", error.message()),
                 None => format!("not valid TOML: {}", error.message()),
@@ -92,7 +93,7 @@ impl Source {
 }
 
 /// What pasting or a word processor has done to a line, which the parser's own words do not name.
-fn slip(line: &str) -> Option<&'static str> {
+fn likely_cause(line: &str) -> Option<&'static str> {
     let is_invisible =
         |c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
     if line.starts_with("```") {

@@ -8,6 +8,7 @@ use super::handlers::HandlerConfig;
 use super::keep::KeepConfig;
 use super::{Config, Source};
 use crate::feed::Start;
+use crate::handler::ExecOptions;
 use crate::pipeline::{BatchLimits, Breaker, Concurrency, OrderBy, Retry, Settings, Until};
 
 const LOCAL: &str = "feeds.in.kind = 'local'\n[pipelines.p]\nfeed = 'in'\n";
@@ -97,11 +98,11 @@ fn a_raw_handler_gets_batches_of_one_and_its_command_as_written() {
         format!("{LOCAL}handler = {{ kind = 'exec', command = ['sh', '-c', 'echo ${{X}} $${{'] }}");
     let pipeline = parse(&text, &[]).pipelines.remove(0);
     assert_eq!(pipeline.settings.rules.batch.size, 1);
-    let HandlerConfig::Exec { program, .. } = pipeline.handler else {
+    let HandlerConfig::Exec(ExecOptions { program, .. }) = pipeline.handler else {
         panic!("not exec")
     };
-    assert_eq!(program.0.command[2], "echo ${X} $${");
-    assert_eq!(program.0.cwd, Path::new("/srv/app"));
+    assert_eq!(program.command[2], "echo ${X} $${");
+    assert_eq!(program.cwd, Path::new("/srv/app"));
 }
 
 #[test]
@@ -180,10 +181,10 @@ fn the_variables_in_a_feeds_login_are_hidden_from_handlers_and_from_debug() {
             ("D", "hunter3"),
         ],
     );
-    let HandlerConfig::Coprocess { program, .. } = &config.pipelines[0].handler else {
+    let HandlerConfig::Coprocess(coprocess) = &config.pipelines[0].handler else {
         panic!("not a coprocess")
     };
-    assert_eq!(program.0.hidden_env, ["A", "B"]);
+    assert_eq!(coprocess.program.hidden_env, ["A", "B"]);
     assert!(!format!("{config:?}").contains("hunter"));
     let FeedKind::JetStream { server, .. } = &config.feeds["n"].kind else {
         panic!("not JetStream")

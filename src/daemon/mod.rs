@@ -1,26 +1,21 @@
 //! Runs a config's pipelines together: supervision, reload, the admin endpoint and systemd's notices.
 
 mod admin;
-pub(crate) mod board;
+mod error;
 mod plan;
+pub(crate) mod registry;
+mod runner;
+mod slot;
 mod supervisor;
 pub(crate) mod systemd;
-mod worker;
-
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, ConfigError, Handlers};
-use crate::handler::Handler;
+use crate::config::{Config, Handlers};
+use crate::handler::{Handler, SharedHandler};
 use crate::pipeline::Report;
-pub(crate) use supervisor::Supervisor;
-
-/// How long an exit waits for a goodbye to the brokers. Nothing depends on one.
-pub(crate) const GOODBYE: Duration = Duration::from_secs(3);
+pub use error::StartError;
+pub(crate) use supervisor::{CLOSE_TIMEOUT, Supervisor};
 
 /// Runs every pipeline of a [`Config`], as `feedmill run` does, with Rust handlers among them.
 ///
@@ -74,9 +69,13 @@ impl Daemon {
     }
 
     /// Registers what `handler = { kind = "rust", name = ".." }` means.
+    ///
+    /// Several pipelines may name one handler. Each calls its [`start`](Handler::start),
+    /// and only the last to end calls its [`stop`](Handler::stop).
     #[must_use]
     pub fn handler(mut self, name: impl Into<String>, handler: impl Handler) -> Self {
-        self.handlers.insert(name.into(), Arc::new(handler));
+        self.handlers
+            .insert(name.into(), SharedHandler::new(handler));
         self
     }
 
@@ -94,25 +93,4 @@ impl Daemon {
         while supervisor.step().await {}
         Ok(supervisor.finish().await)
     }
-}
-
-pub(crate) fn log_warnings(config: &Config) {
-    for warning in &config.warnings {
-        tracing::warn!(event = "config_warning", "{warning}");
-    }
-}
-
-/// Why a [`Daemon`] did not start. Nothing was consumed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// The config has only feeds.
-    #[error("the config has nothing under [pipelines] to run")]
-    NoPipelines,
-    /// A pipeline names a program or a Rust handler that is not there.
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    /// The admin endpoint cannot listen.
-    #[error("the admin endpoint cannot listen on {0}: {1}")]
-    Admin(SocketAddr, io::Error),
 }

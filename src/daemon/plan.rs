@@ -1,9 +1,9 @@
-//! A config, built and checked but not yet running. Making one disturbs nothing that runs.
+//! A config, built but not yet running. Making one disturbs nothing that runs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::config::{Config, ConfigError, Feeds, Handlers, PipelineConfig};
+use crate::config::{Config, ConfigError, Feeds, Handlers, PipelineConfig, build_pipeline};
 use crate::feed::Feed;
 use crate::pipeline::Pipeline;
 
@@ -30,7 +30,6 @@ impl Plan {
         handlers: &Handlers,
     ) -> Result<Self, ConfigError> {
         let all = &config.pipelines;
-        config.check_runnable(all, handlers)?;
         let mut pipelines = Vec::new();
         for own in all {
             let feeds_it = |other: &&PipelineConfig| {
@@ -40,7 +39,7 @@ impl Plan {
             };
             let used = own.publishes_to().chain([&*own.feed]);
             pipelines.push(Planned {
-                pipeline: config.pipeline(&own.name, &mut feeds, handlers)?,
+                pipeline: build_pipeline(config, own, &mut feeds, handlers)?,
                 upstream: all
                     .iter()
                     .filter(feeds_it)

@@ -6,22 +6,24 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::admin::Admin;
-use super::board::{Board, Entry};
+use super::error::StartError;
 use super::plan::{Plan, Planned};
-use super::worker::{self, Worker};
-use super::{GOODBYE, StartError};
-use crate::config::{Config, Feeds, Handlers};
+use super::registry::{Entry, StatusRegistry};
+use super::slot::Slot;
+use crate::config::{Config, Feeds, Handlers, check_runnable};
 use crate::feed::Feed;
 use crate::pipeline::{Outcome, Report, Upstream};
 
+/// How long an exit waits for the connections to close. No unit depends on that.
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often backlogs are read for the admin endpoint.
-const SURVEY_EVERY: Duration = Duration::from_secs(10);
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(10);
 const TRIM_EVERY: Duration = Duration::from_secs(5);
 
 /// Call [`launch`](Self::launch), then [`step`](Self::step) until it is false, then [`finish`](Self::finish).
@@ -30,28 +32,15 @@ pub(crate) struct Supervisor {
     feeds: Feeds,
     /// Every pipeline that there has been, in the order of first appearance.
     slots: Vec<Slot>,
-    workers: JoinSet<(usize, Report)>,
+    runners: JoinSet<(usize, Report)>,
     stop: CancellationToken,
     abort: CancellationToken,
     reloaded: bool,
-    board: watch::Sender<Vec<Arc<Entry>>>,
+    registry: watch::Sender<Vec<Arc<Entry>>>,
     admin: Option<Admin>,
-    survey_every: watch::Sender<Option<Duration>>,
+    backlog_interval: watch::Sender<Option<Duration>>,
     unread: Vec<Arc<dyn Feed>>,
     trimmer: Option<AbortOnDropHandle<Infallible>>,
-}
-
-struct Slot {
-    entry: Arc<Entry>,
-    /// `None` once a reload has removed it.
-    wanted: Option<Planned>,
-    /// Stops its worker, while it has one.
-    running: Option<CancellationToken>,
-    /// A reload has stopped the worker, and `wanted` starts when that has ended.
-    outdated: bool,
-    /// What the jobs that it feeds wait for.
-    outcome: watch::Sender<Option<Outcome>>,
-    report: Report,
 }
 
 /// The pipelines that a reload affects, by name.
@@ -74,13 +63,13 @@ impl Supervisor {
             handlers,
             feeds: Feeds::new(config),
             slots: Vec::new(),
-            workers: JoinSet::new(),
+            runners: JoinSet::new(),
             stop: stop.child_token(),
             abort,
             reloaded: false,
-            board: watch::Sender::default(),
+            registry: watch::Sender::default(),
             admin: None,
-            survey_every: watch::Sender::default(),
+            backlog_interval: watch::Sender::default(),
             unread: Vec::new(),
             trimmer: None,
         };
@@ -88,8 +77,8 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    pub fn board(&self) -> Board {
-        self.board.subscribe()
+    pub fn registry(&self) -> StatusRegistry {
+        self.registry.subscribe()
     }
 
     pub fn feeds(&mut self) -> &mut Feeds {
@@ -102,12 +91,13 @@ impl Supervisor {
     }
 
     /// Has the backlogs read at least this often.
-    pub fn survey(&self, every: Duration) {
-        self.survey_every
+    pub fn read_backlogs(&self, every: Duration) {
+        self.backlog_interval
             .send_modify(|now| *now = Some(now.unwrap_or(every).min(every)));
     }
 
-    /// Restarts the pipelines that differ in this config. After an error nothing has changed.
+    /// Restarts the pipelines that differ in this config. After an error, or if
+    /// the future is dropped, nothing has changed.
     pub async fn reload(&mut self, config: &Config) -> Result<Changes, StartError> {
         let changes = self.adopt(config).await?;
         self.reloaded = true;
@@ -119,22 +109,27 @@ impl Supervisor {
         if config.pipelines.is_empty() {
             return Err(StartError::NoPipelines);
         }
+        // Secrets and certificates may be on a slow disk, and pipelines may share this thread.
+        let (copy, handlers) = (config.clone(), self.handlers.clone());
+        spawn_blocking(move || check_runnable(&copy, &copy.pipelines, &handlers))
+            .await
+            .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
         let plan = Plan::new(config, self.feeds.reloaded(config), &self.handlers)?;
         match config.admin {
             Some(address)
                 if self
                     .admin
                     .as_ref()
-                    .is_none_or(|admin| admin.address != address) =>
+                    .is_none_or(|admin| admin.address() != address) =>
             {
-                let admin = Admin::listen(address, self.board()).await;
+                let admin = Admin::listen(address, self.registry()).await;
                 self.admin = Some(admin.map_err(|error| StartError::Admin(address, error))?);
-                self.survey(SURVEY_EVERY);
+                self.read_backlogs(BACKLOG_INTERVAL);
             }
             Some(_) => {}
             None => self.admin = None,
         }
-        super::log_warnings(config);
+        config.log_warnings();
         (self.feeds, self.unread) = (plan.feeds, plan.unread);
         Ok(self.assign(plan.pipelines))
     }
@@ -144,10 +139,10 @@ impl Supervisor {
         for slot in &mut self.slots {
             let kept = pipelines
                 .iter()
-                .any(|planned| planned.pipeline.name == slot.entry.name);
-            if !kept && slot.wanted.is_some() {
+                .any(|planned| planned.pipeline.name == slot.entry().name);
+            if !kept && slot.wanted().is_some() {
                 slot.want(None);
-                changes.removed.push(Arc::clone(&slot.entry.name));
+                changes.removed.push(Arc::clone(&slot.entry().name));
             }
         }
         let mut entries = Vec::new();
@@ -158,23 +153,25 @@ impl Supervisor {
                 self.slots.len() - 1
             });
             let slot = &mut self.slots[index];
-            entries.push(Arc::clone(&slot.entry));
-            match &slot.wanted {
+            entries.push(Arc::clone(slot.entry()));
+            match slot.wanted() {
                 Some(wanted) if *wanted == planned => continue,
                 Some(_) => changes.changed.push(name),
                 None => changes.added.push(name),
             }
             slot.want(Some(planned));
         }
-        self.board.send_replace(entries);
+        self.registry.send_replace(entries);
         changes
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        self.slots.iter().position(|slot| *slot.entry.name == *name)
+        self.slots
+            .iter()
+            .position(|slot| *slot.entry().name == *name)
     }
 
-    /// Starts every pipeline that is wanted and has neither a worker nor an outcome.
+    /// Starts every pipeline that is wanted and has neither a runner nor an outcome.
     pub fn launch(&mut self) {
         (0..self.slots.len()).for_each(|index| self.start(index));
         let unread = self.unread.clone();
@@ -189,13 +186,11 @@ impl Supervisor {
     }
 
     fn start(&mut self, index: usize) {
-        let slot = &self.slots[index];
-        let (Some(planned), None, None) = (&slot.wanted, &slot.running, *slot.outcome.borrow())
-        else {
+        let Some(planned) = self.slots[index].due_to_start() else {
             return;
         };
         let upstream = planned.upstream.iter().filter_map(|name| {
-            let outcome = self.slots[self.position(name)?].outcome.subscribe();
+            let outcome = self.slots[self.position(name)?].watch_outcome();
             Some(Upstream {
                 name: name.clone(),
                 outcome,
@@ -203,43 +198,30 @@ impl Supervisor {
         });
         let mut pipeline = planned.pipeline.clone();
         pipeline.upstream = upstream.collect();
-        pipeline.monitor = Arc::clone(&slot.entry.monitor);
         pipeline.abort = self.abort.clone();
-        let worker = Worker {
-            pipeline,
-            entry: Arc::clone(&slot.entry),
-            stop: self.stop.child_token(),
-            reloaded: self.reloaded,
-            survey_every: self.survey_every.subscribe(),
-        };
-        self.slots[index].running = Some(worker.stop.clone());
-        self.workers
-            .spawn(async move { (index, worker.run().await) });
+        let runner = self.slots[index].start(pipeline, self.stop.child_token(), self.reloaded);
+        let run = runner.run(self.backlog_interval.subscribe());
+        self.runners.spawn(async move { (index, run.await) });
     }
 
-    /// Waits for a worker to end, and acts on it. False when none is left. Cancel-safe.
+    /// Waits for a runner to end, and acts on it. False when none is left. Cancel-safe.
     pub async fn step(&mut self) -> bool {
-        let (index, report) = match self.workers.join_next().await {
+        let (index, report) = match self.runners.join_next().await {
             None => return false,
             Some(Ok(ended)) => ended,
-            // A worker catches its pipeline's panics, so this is a bug of its own.
+            // A runner catches its pipeline's panics, so this is a bug of its own.
             Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
         };
-        let is_daemon = self.slots.iter().any(|slot| !slot.entry.notes().job);
-        let slot = &mut self.slots[index];
-        slot.running = None;
-        slot.report = worker::sum(&slot.report, report);
-        let outcome = slot.report.outcome;
-        let outdated = std::mem::take(&mut slot.outdated);
-        if outdated && slot.wanted.is_some() && !self.stop.is_cancelled() {
+        let is_daemon = self.slots.iter().any(|slot| !slot.is_job());
+        let (slot, outcome) = (&mut self.slots[index], report.outcome);
+        let outdated = slot.ended(report);
+        if outdated && slot.wanted().is_some() && !self.stop.is_cancelled() {
             self.start(index);
             return true;
         }
         slot.set_outcome(Some(outcome));
-        let at_start_up = !self.reloaded && !slot.entry.monitor.status.borrow().started;
-        if outcome == Outcome::Failed
-            && (is_daemon && at_start_up || !outdated && !slot.entry.notes().job)
-        {
+        let at_start_up = !self.reloaded && !slot.entry().monitor.status.borrow().started;
+        if outcome == Outcome::Failed && (is_daemon && at_start_up || !outdated && !slot.is_job()) {
             self.stop.cancel();
         }
         true
@@ -247,57 +229,17 @@ impl Supervisor {
 
     /// The worst verdict of the jobs, or a failure of any pipeline. `None` is a daemon's clean stop.
     pub fn verdict(&self) -> Option<Outcome> {
-        let counts = |slot: &&Slot| {
-            slot.entry.notes().job
-                || (slot.wanted.is_some() && slot.report.outcome == Outcome::Failed)
-        };
-        self.slots
-            .iter()
-            .filter(counts)
-            .map(|slot| slot.report.outcome)
-            .max()
+        self.slots.iter().filter_map(Slot::verdict).max()
     }
 
     /// Leaves the brokers, and returns a report for every pipeline that there has been.
     pub async fn finish(self) -> Vec<Report> {
         if self.trimmer.is_some() {
             drop(self.trimmer);
-            let _ = timeout(GOODBYE, trim(&self.unread)).await;
+            let _ = timeout(CLOSE_TIMEOUT, trim(&self.unread)).await;
         }
-        let _ = timeout(GOODBYE, self.feeds.close()).await;
-        self.slots.into_iter().map(|slot| slot.report).collect()
-    }
-}
-
-impl Slot {
-    fn new(name: &Arc<str>) -> Self {
-        Self {
-            entry: Arc::new(Entry::new(name)),
-            wanted: None,
-            running: None,
-            outdated: false,
-            outcome: watch::Sender::default(),
-            report: worker::blank(name),
-        }
-    }
-
-    /// Gives it a new definition, or none. A job that had ended runs again.
-    fn want(&mut self, planned: Option<Planned>) {
-        if let Some(Planned { pipeline, .. }) = &planned {
-            self.set_outcome(None);
-            let mut notes = self.entry.notes();
-            (notes.feed, notes.job) = (pipeline.feed.name().into(), pipeline.settings.is_job());
-        }
-        self.wanted = planned;
-        if let Some(stop) = &self.running {
-            stop.cancel();
-            self.outdated = true;
-        }
-    }
-
-    fn set_outcome(&self, outcome: Option<Outcome>) {
-        self.entry.notes().outcome = outcome;
-        self.outcome.send_replace(outcome);
+        let _ = timeout(CLOSE_TIMEOUT, self.feeds.close()).await;
+        self.slots.into_iter().map(Slot::into_report).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use sd_notify::NotifyState;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::board::{Board, views};
+use super::registry::{StatusRegistry, views};
 use crate::pipeline::Outcome;
 use crate::pipeline::monitor::State;
 
@@ -43,7 +43,7 @@ impl Systemd {
     }
 
     /// Announces readiness, then keeps the status line and the watchdog going.
-    pub async fn attend(&self, board: Board) {
+    pub async fn attend(&self, registry: StatusRegistry) {
         if self.notices.is_none() {
             return;
         }
@@ -51,14 +51,14 @@ impl Systemd {
         let tick = watchdog.map_or(TICK, |limit| (limit / 4).clamp(STARTING_TICK, TICK));
         let (began, mut ready, mut last_status) = (Instant::now(), false, String::new());
         loop {
-            let views = views(&board);
+            let views = views(&registry);
             let views = || views.iter().map(|(_, view)| view);
             let mut notice = Vec::new();
-            let status = summary(&board);
+            let status = summary(&registry);
             if !ready {
                 let answered = views()
                     .all(|view| !matches!(view.status.state, State::Starting | State::Ended));
-                let failed = views().any(|view| view.notes.outcome == Some(Outcome::Failed));
+                let failed = views().any(|view| view.details.outcome == Some(Outcome::Failed));
                 ready = !failed && (answered || began.elapsed() >= FIRST_ANSWERS);
                 notice.extend(ready.then_some(NotifyState::Ready));
             }
@@ -134,8 +134,8 @@ fn notify(socket: &OsStr, lines: &[String]) -> io::Result<()> {
 }
 
 /// One line, such as `2 active, 1 reconnecting (load); 5210 handled, 0 dead-lettered`.
-fn summary(board: &Board) -> String {
-    let views = views(board);
+fn summary(registry: &StatusRegistry) -> String {
+    let views = views(registry);
     let mut by_state: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let (mut handled, mut dead) = (0, 0);
     for (entry, view) in &views {
@@ -163,7 +163,7 @@ mod tests {
     use tokio::sync::watch;
 
     use super::*;
-    use crate::daemon::board::Entry;
+    use crate::daemon::registry::Entry;
 
     #[tokio::test(start_paused = true)]
     async fn a_wedged_loop_starves_the_watchdog() {
@@ -174,13 +174,13 @@ mod tests {
                 .status
                 .send_modify(|status| status.turned = Some(Instant::now()))
         };
-        let board = watch::channel(vec![Arc::clone(&entry)]).1;
+        let registry = watch::channel(vec![Arc::clone(&entry)]).1;
         let (sender, mut notices) = mpsc::channel(BACKLOG);
         let systemd = Systemd {
             notices: Some(sender),
             watchdog: Some(Duration::from_secs(8)),
         };
-        tokio::spawn(async move { systemd.attend(board).await });
+        tokio::spawn(async move { systemd.attend(registry).await });
         let mut fed_within = async |seconds| {
             sleep(Duration::from_secs(seconds)).await;
             let lines: Vec<_> = std::iter::from_fn(|| notices.try_recv().ok())

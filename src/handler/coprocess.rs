@@ -9,7 +9,7 @@ use tokio::process::ChildStdout;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::process::{Exit, LOG_LINE_LIMIT, Pipe, Process, Working};
+use super::process::{BatchProcesses, Exit, LOG_LINE_LIMIT, Pipe, Process};
 use super::reply::{self, Number};
 use super::{CoprocessOptions, Handler, HandlerError, encode, text};
 use crate::unit::{Answer, Batch};
@@ -21,11 +21,11 @@ pub(crate) struct Coprocess {
     options: CoprocessOptions,
     pipeline: Arc<str>,
     /// It grows to the most batches that ever ran at once.
-    idle: Mutex<Vec<Worker>>,
-    working: Working,
+    idle: Mutex<Vec<Child>>,
+    processes: BatchProcesses,
 }
 
-struct Worker {
+struct Child {
     process: Process,
     replies: mpsc::Receiver<Vec<u8>>,
 }
@@ -42,20 +42,20 @@ enum Exchange {
 }
 
 impl Coprocess {
-    pub fn new(options: CoprocessOptions) -> Self {
+    pub fn new(pipeline: &str, options: CoprocessOptions) -> Self {
         Self {
-            pipeline: options.pipeline.as_str().into(),
+            pipeline: pipeline.into(),
             options,
             idle: Mutex::default(),
-            working: Working::default(),
+            processes: BatchProcesses::default(),
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Worker>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Child>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn spawn(&self) -> Result<Worker, String> {
+    fn spawn(&self) -> Result<Child, String> {
         let program = &self.options.program;
         let mut command = program.prepare(&self.pipeline);
         command.args(program.arguments());
@@ -63,7 +63,7 @@ impl Coprocess {
             Process::spawn(command, &self.pipeline, None).map_err(|e| program.cannot_start(&e))?;
         let (sender, replies) = mpsc::channel(1);
         tokio::spawn(read_stdout(stdout, sender, Arc::clone(&self.pipeline)));
-        Ok(Worker { process, replies })
+        Ok(Child { process, replies })
     }
 
     async fn run(&self, batch: &Batch) -> Result<Answer, Answer> {
@@ -71,31 +71,33 @@ impl Coprocess {
         loop {
             let waiting = self.idle().pop();
             let is_new = waiting.is_none();
-            let mut worker = waiting
+            let mut child = waiting
                 .map_or_else(|| self.spawn(), Ok)
                 .map_err(Answer::CannotStart)?;
-            self.working.insert(batch, &worker.process);
-            let exchange = if is_new || worker.is_ready() {
-                worker.exchange(&line).await
+            self.processes.insert(batch, &child.process);
+            let exchange = if is_new || child.is_ready() {
+                child.exchange(&line).await
             } else {
                 Exchange::Unread
             };
             let fault = match exchange {
                 Exchange::Reply(reply) => match reply::parse(&reply, batch, Number::Required) {
                     Ok(answer) => {
-                        self.idle().push(worker);
+                        self.idle().push(child);
                         return Ok(answer);
                     }
                     Err(fault) => fault,
                 },
                 Exchange::Early => "the handler replied before it had read the batch".into(),
-                Exchange::Died => return Err(worker.dismiss().await.failure(" before it replied")),
-                Exchange::Unread if is_new => return Err(never_read(&worker.dismiss().await)),
+                Exchange::Died => {
+                    return Err(child.shut_down().await.failure(" before it replied"));
+                }
+                Exchange::Unread if is_new => return Err(never_read(&child.shut_down().await)),
                 Exchange::Unread => {
-                    let why = if worker.replies.is_empty() {
-                        worker.dismiss().await.describe(" while it was idle")
+                    let why = if child.replies.is_empty() {
+                        child.shut_down().await.describe(" while it was idle")
                     } else {
-                        worker.process.end().await;
+                        child.process.end().await;
                         "the handler replied with no batch to reply to".into()
                     };
                     let pipeline = &*self.pipeline;
@@ -108,7 +110,7 @@ impl Coprocess {
                 }
             };
             // Its next line could be taken for the reply to another batch.
-            worker.process.end().await;
+            child.process.end().await;
             return Err(Answer::Failed(fault));
         }
     }
@@ -118,7 +120,7 @@ impl Coprocess {
 impl Handler for Coprocess {
     async fn handle(&self, batch: &Batch) -> Answer {
         let (Ok(answer) | Err(answer)) = self.run(batch).await;
-        self.working.remove(batch);
+        self.processes.remove(batch);
         answer
     }
 
@@ -133,20 +135,20 @@ impl Handler for Coprocess {
     async fn interrupted(&self, batch: &Batch) -> Option<String> {
         const HINT: &str =
             r#"a coprocess must print a line such as {"batch":N} and flush its stdout"#;
-        let last_words = self.working.remove(batch)?.await.last_words();
-        Some(last_words.map_or_else(|| HINT.into(), |words| format!("{HINT}; {words}")))
+        let last_stderr = self.processes.remove(batch)?.await.last_stderr();
+        Some(last_stderr.map_or_else(|| HINT.into(), |words| format!("{HINT}; {words}")))
     }
 
     async fn stop(&self) {
         let idle = std::mem::take(&mut *self.idle());
         tokio::join!(
-            join_all(idle.into_iter().map(Worker::dismiss)),
-            self.working.finish()
+            join_all(idle.into_iter().map(Child::shut_down)),
+            self.processes.finish()
         );
     }
 }
 
-impl Worker {
+impl Child {
     fn is_ready(&self) -> bool {
         !self.process.has_exited() && !self.replies.is_closed() && self.replies.is_empty()
     }
@@ -174,9 +176,9 @@ impl Worker {
     }
 
     /// Closes stdin, which asks the process to exit, and ends it if it does not.
-    async fn dismiss(mut self) -> Exit {
+    async fn shut_down(mut self) -> Exit {
         self.process.close_stdin();
-        let _ = timeout(EXIT_GRACE, self.process.gone()).await;
+        let _ = timeout(EXIT_GRACE, self.process.exit()).await;
         self.process.end().await
     }
 }

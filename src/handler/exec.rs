@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdout, Command};
 
-use super::process::{Pipe, Process, Working};
+use super::process::{BatchProcesses, Pipe, Process};
 use super::sink::{self, Content};
 use super::{ExecFormat, ExecOptions, Handler, encode};
 use crate::unit::{Answer, Batch, Unit};
@@ -26,15 +26,15 @@ const PLACEHOLDER: &str = "{}";
 pub(crate) struct Exec {
     options: ExecOptions,
     pipeline: Arc<str>,
-    working: Working,
+    processes: BatchProcesses,
 }
 
 impl Exec {
-    pub fn new(options: ExecOptions) -> Self {
+    pub fn new(pipeline: &str, options: ExecOptions) -> Self {
         Self {
-            pipeline: options.pipeline.as_str().into(),
+            pipeline: pipeline.into(),
             options,
-            working: Working::default(),
+            processes: BatchProcesses::default(),
         }
     }
 
@@ -95,12 +95,12 @@ impl Exec {
         let (command, input) = self.prepare(batch)?;
         let (mut process, stdout) = Process::spawn(command, &self.pipeline, Some(batch.number))
             .map_err(|error| self.not_started(&error))?;
-        self.working.insert(batch, &process);
+        self.processes.insert(batch, &process);
 
         let feed = async {
             process.write(&input).await;
             process.close_stdin();
-            Ok(process.gone().await)
+            Ok(process.exit().await)
         };
         let (exit, output) = match tokio::try_join!(feed, collect(stdout)) {
             Ok(both) => both,
@@ -129,16 +129,16 @@ impl Exec {
 impl Handler for Exec {
     async fn handle(&self, batch: &Batch) -> Answer {
         let result = self.run(batch).await;
-        self.working.remove(batch);
+        self.processes.remove(batch);
         result.err().unwrap_or(Answer::Done)
     }
 
     async fn interrupted(&self, batch: &Batch) -> Option<String> {
-        self.working.remove(batch)?.await.last_words()
+        self.processes.remove(batch)?.await.last_stderr()
     }
 
     async fn stop(&self) {
-        self.working.finish().await;
+        self.processes.finish().await;
     }
 }
 
@@ -155,7 +155,8 @@ async fn collect(mut stdout: Pipe<ChildStdout>) -> io::Result<Content> {
             return Ok(Content::Output(bytes));
         }
     }
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
+    let file = tokio::task::spawn_blocking(tempfile::tempfile).await??;
+    let mut file = tokio::fs::File::from_std(file);
     loop {
         file.write_all(&bytes).await?;
         bytes.clear();

@@ -12,6 +12,7 @@ mod http;
 mod options;
 mod process;
 mod reply;
+mod shared;
 mod sink;
 mod text;
 
@@ -28,6 +29,7 @@ pub(crate) use options::{
     StatusOverrides,
 };
 pub(crate) use process::Program;
+pub(crate) use shared::SharedHandler;
 pub(crate) use sink::{before_stdout, stdout_closed};
 
 use crate::unit::{Answer, Batch};

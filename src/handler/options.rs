@@ -7,9 +7,8 @@ use crate::unit::object::BodyForm;
 use crate::{Secret, Tls};
 
 /// The settings of an `exec` handler.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ExecOptions {
-    pub pipeline: String,
     pub program: Program,
     pub format: ExecFormat,
     /// For [`ExecFormat::Jsonl`].
@@ -29,15 +28,14 @@ pub(crate) enum ExecFormat {
 }
 
 /// The settings of a `coprocess` handler.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CoprocessOptions {
-    pub pipeline: String,
     pub program: Program,
     pub body: BodyForm,
 }
 
 /// The settings of a `file` handler.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FileOptions {
     /// Exactly `-` is stdout.
     pub path: PathBuf,

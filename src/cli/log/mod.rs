@@ -4,63 +4,21 @@
 //! bodies, at levels up to `error`, and their failures reach us as errors anyway.
 
 mod line;
+mod settings;
 mod sink;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::io::{self, IsTerminal};
 use std::panic::PanicHookInfo;
-use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
 
-use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::config::{Log, LogFormat};
 use line::{Fields, Style};
+use settings::is_kept;
+pub(super) use settings::{configure, is_interactive};
 pub(super) use sink::{bars, flush};
-
-static SETTINGS: LazyLock<RwLock<Settings>> =
-    LazyLock::new(|| RwLock::new(Settings::new(LogFormat::Auto, LevelFilter::INFO)));
-
-struct Settings {
-    style: Style,
-    filter: Targets,
-}
-
-impl Settings {
-    fn new(format: LogFormat, level: LevelFilter) -> Self {
-        let terminal = io::stderr().is_terminal();
-        let style = if format == LogFormat::Json || (format == LogFormat::Auto && !terminal) {
-            Style::Json
-        } else if terminal {
-            let plain =
-                variable("NO_COLOR").is_some() || variable("TERM").as_deref() == Some("dumb");
-            Style::Terminal { colour: !plain }
-        } else {
-            Style::Text
-        };
-        let filter: Targets = variable("RUST_LOG")
-            .and_then(|text| text.parse().ok())
-            .unwrap_or_default();
-        // A `RUST_LOG` meant for a handler written in Rust must not silence us.
-        let level = filter.default_level().unwrap_or(level);
-        Self {
-            style,
-            filter: filter.with_default(level),
-        }
-    }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn settings() -> RwLockReadGuard<'static, Settings> {
-    SETTINGS.read().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Starts logging, with the defaults until [`configure`] is called.
 pub(super) fn install() {
@@ -69,22 +27,10 @@ pub(super) fn install() {
     std::panic::set_hook(Box::new(log_panic));
 }
 
-/// Applies the config's `[log]`.
-pub(super) fn configure(log: Log) {
-    *SETTINGS.write().unwrap_or_else(PoisonError::into_inner) =
-        Settings::new(log.format, log.level);
-    tracing::callsite::rebuild_interest_cache();
-}
-
-/// Whether a person is reading, so that a progress bar belongs among the lines.
-pub(super) fn is_interactive() -> bool {
-    matches!(settings().style, Style::Terminal { .. })
-}
-
-/// Writes a command's last word, whatever the level. It may have several lines,
+/// Writes a command's final error, whatever the level. It may have several lines,
 /// which stay as they are unless the command's stderr `is_log` in JSON.
 pub(super) fn failure(message: &str, is_log: bool) {
-    let style = settings().style;
+    let style = settings::style();
     sink::write(&match style {
         Style::Json if is_log => Fields::new("command_failed", message).render(Level::ERROR, style),
         _ => line::failure(message, style),
@@ -146,13 +92,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
                 fields.inherit(outer);
             }
         }
-        let style = settings().style;
+        let style = settings::style();
         sink::write(&fields.render(*event.metadata().level(), style));
     }
-}
-
-fn is_kept(metadata: &Metadata<'_>) -> bool {
-    let target = metadata.target();
-    let ours = target.split("::").next() == Some(env!("CARGO_CRATE_NAME"));
-    ours && (metadata.is_span() || settings().filter.would_enable(target, metadata.level()))
 }

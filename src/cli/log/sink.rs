@@ -73,7 +73,7 @@ fn drain() {
             let message =
                 format!("dropped {dropped} log lines, because stderr was not read in time");
             text += &Fields::new("log_lines_dropped", &message)
-                .render(Level::WARN, super::settings().style);
+                .render(Level::WARN, super::settings::style());
         }
         // There is nowhere to report that stderr is closed or full.
         let _ = BARS.suspend(|| write_whole_lines(text.as_bytes()));

@@ -4,6 +4,7 @@ mod blocks;
 mod lines;
 mod producer;
 mod source;
+mod target;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,13 +14,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::progress::Bar;
-use super::seal::{self, Target};
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::unit::Unit;
 pub(super) use lines::Format;
 pub(super) use producer::Producer;
 pub(super) use source::{CHUNK_UNITS, Source, open};
+pub(super) use target::{Target, marker, run_id};
 
 /// Ctrl-C ends a pipe's writer too, and the end of its output can reach us before our own signal.
 const SIGNAL_LAG: Duration = Duration::from_millis(50);
@@ -51,7 +52,7 @@ pub(super) struct Args {
     #[arg(long)]
     seal: bool,
     /// The run that the marker names [default: a new id]
-    #[arg(long, value_name = "ID", value_parser = seal::run_id)]
+    #[arg(long, value_name = "ID", value_parser = run_id)]
     run: Option<String>,
     /// Publish this command's output, and seal only if it exits 0
     #[arg(last = true)]
@@ -80,7 +81,7 @@ impl Args {
         let mut producer = Producer::new(feed, self.target.unreachable_after, &signals);
         let result = self.publish(source, &mut producer, &signals).await;
         producer.close().await;
-        result.map_err(|failure| with_count(failure, producer.confirmed, self.seal))?;
+        result.map_err(|failure| with_count(failure, producer.confirmed(), self.seal))?;
         Ok(Exit::Success)
     }
 
@@ -101,18 +102,18 @@ impl Args {
                 .for_each(|unit| self.label(unit, key.as_ref()));
             source.warn_of_a_document(&chunk);
             producer.publish(chunk, &source.name).await?;
-            bar.show_units(source.position(), producer.confirmed);
+            bar.show_units(source.position(), producer.confirmed());
         }
         drop(bar);
-        if producer.confirmed == 0 {
+        if producer.confirmed() == 0 {
             source.warn_of_no_units();
         }
-        log_published(&self.target.feed, producer.confirmed);
+        log_published(&self.target.feed, producer.confirmed());
         if self.seal {
             if source.length.is_none() {
                 tokio::time::sleep(SIGNAL_LAG).await;
             }
-            let mut marker = seal::marker(self.run.clone());
+            let mut marker = marker(self.run.clone());
             marker.started = Some(started);
             producer.seal(&marker).await?;
         }
@@ -159,5 +160,5 @@ pub(super) fn log_published(feed: &str, count: u64) {
 
 /// A count with its noun.
 pub(super) fn units(count: u64) -> String {
-    super::check::count(count, "unit")
+    super::print::count(count, "unit")
 }

@@ -9,7 +9,7 @@ use super::source::Chunk;
 use crate::backoff::Backoff;
 use crate::cli::Failure;
 use crate::cli::signals::Signals;
-use crate::daemon::GOODBYE;
+use crate::daemon::CLOSE_TIMEOUT;
 use crate::feed::{Feed, FeedError, Marker, Remedy, ReopeningPublisher};
 
 /// Publishes to one feed and keeps its marker.
@@ -18,8 +18,7 @@ pub(in crate::cli) struct Producer {
     publisher: ReopeningPublisher,
     unreachable_after: Duration,
     signals: Signals,
-    /// The units that the broker has confirmed.
-    pub confirmed: u64,
+    confirmed: u64,
 }
 
 /// A run of failed calls.
@@ -37,6 +36,11 @@ impl Producer {
             signals: signals.clone(),
             confirmed: 0,
         }
+    }
+
+    /// How many units the broker has confirmed.
+    pub fn confirmed(&self) -> u64 {
+        self.confirmed
     }
 
     /// Makes a call that is safe to repeat, and to drop at a signal.
@@ -117,7 +121,7 @@ impl Producer {
     }
 
     pub async fn close(&self) {
-        let _ = timeout(GOODBYE, self.feed.close()).await;
+        let _ = timeout(CLOSE_TIMEOUT, self.feed.close()).await;
     }
 
     /// Waits before the next try, or gives up.
@@ -166,7 +170,7 @@ mod tests {
     use crate::feed::{Depth, Durable, Failures, Publisher, Subscribe, Subscription, Terms};
     use crate::unit::Unit;
 
-    /// Answers each publish from a script, and notes what it was asked.
+    /// Answers each publish from a script, and details what it was asked.
     #[derive(Clone, Default)]
     struct Scripted {
         answers: Arc<Mutex<VecDeque<Result<Failures, FeedError>>>>,

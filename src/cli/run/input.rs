@@ -1,7 +1,7 @@
 //! `run --input`: publishes a file once for each run, however often that run is started.
 //!
 //! A sealed run is recognised by its marker, whose id holds the input's digest, so it needs no
-//! disk. The journal covers the rest: a crash in mid-publish, and a run that `--run` has named.
+//! disk. The progress file covers the rest: a crash in mid-publish, and a run that `--run` has named.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -9,11 +9,11 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::journal::{Journal, Note};
+use super::progress_file::{InputProgress, ProgressFile};
+use crate::cli::Failure;
 use crate::cli::progress::Bar;
 use crate::cli::publish::{self, CHUNK_UNITS, Format, Producer, Source, units};
 use crate::cli::signals::Signals;
-use crate::cli::{Failure, seal};
 use crate::config::{Config, Feeds};
 use crate::feed::{Durable, Feed, FeedError, Marker, Start, Subscribe};
 use crate::unit::Unit;
@@ -24,7 +24,7 @@ const COMPLETED: &str = "-completed";
 /// Input that is published and sealed.
 pub(super) struct Input {
     producer: Producer,
-    journal: Journal,
+    saved: ProgressFile,
     marker: Marker,
     named: bool,
 }
@@ -41,8 +41,8 @@ impl Input {
         let (feed, durable) = (&*first.feed, &first.settings.durable);
         let content = signals.unless_stopped(Content::read(path)).await??;
         let needed = named.is_some() || content.units > CHUNK_UNITS as u64;
-        let mut journal = signals
-            .unless_stopped(Journal::open(&config.state_dir, feed, needed))
+        let mut saved = signals
+            .unless_stopped(ProgressFile::open(&config.state_dir, feed, needed))
             .await?;
         let mut producer = Producer::new(
             feeds.get(feed)?,
@@ -51,11 +51,13 @@ impl Input {
         );
 
         let prefix = format!("input-{}-", content.digest);
-        let noted = journal.read()?.filter(|note| {
-            note.digest == content.digest && named.is_none_or(|run| run == note.run)
+        let earlier = saved.read()?.filter(|progress| {
+            progress.digest == content.digest && named.is_none_or(|run| run == progress.run)
         });
         let is_this_run = |marker: &Marker| match named {
-            Some(_) => noted.as_ref().is_some_and(|note| note.run == marker.run),
+            Some(_) => earlier
+                .as_ref()
+                .is_some_and(|progress| progress.run == marker.run),
             None => marker.run.starts_with(&prefix) && !marker.run.ends_with(COMPLETED),
         };
         let marker = match producer.call(async |feed| feed.marker().await).await? {
@@ -70,51 +72,54 @@ impl Input {
                 marker
             }
             other => {
-                let mut note = match noted.filter(|note| other.is_none() && note.confirmed > 0) {
-                    // Units may be skipped only if they can still be there: the feed may have been purged.
-                    Some(note)
-                        if producer
-                            .call(async |feed| feed.depth(durable).await)
-                            .await?
-                            .total()
-                            >= note.confirmed =>
-                    {
-                        let (run, done) = (&*note.run, units(note.confirmed));
-                        tracing::info!(
-                            event = "input_resumed",
-                            feed,
-                            run,
-                            "going on after the {done} already published"
-                        );
-                        note
-                    }
-                    _ => Note::new(
-                        &content.digest,
-                        named.map_or_else(|| prefix + &seal::marker(None).run, String::from),
-                    ),
-                };
-                journal.write(&note);
+                let mut progress =
+                    match earlier.filter(|progress| other.is_none() && progress.confirmed > 0) {
+                        // Units may be skipped only if they can still be there: the feed may have been purged.
+                        Some(progress)
+                            if producer
+                                .call(async |feed| feed.depth(durable).await)
+                                .await?
+                                .total()
+                                >= progress.confirmed =>
+                        {
+                            let (run, done) = (&*progress.run, units(progress.confirmed));
+                            tracing::info!(
+                                event = "input_resumed",
+                                feed,
+                                run,
+                                "going on after the {done} already published"
+                            );
+                            progress
+                        }
+                        _ => InputProgress::new(
+                            &content.digest,
+                            named.map_or_else(|| prefix + &publish::marker(None).run, String::from),
+                        ),
+                    };
+                saved.write(&progress);
                 producer.begin().await?;
-                producer.call(async |feed| pin(feed, durable).await).await?;
-                let before = note.confirmed;
+                producer
+                    .call(async |feed| create_durable(feed, durable).await)
+                    .await?;
+                let before = progress.confirmed;
                 let sent = content
-                    .send(feed, &mut producer, &mut note, &mut journal, signals)
+                    .send(feed, &mut producer, &mut progress, &mut saved, signals)
                     .await;
                 sent.map_err(|failure| {
-                    publish::with_count(failure, before + producer.confirmed, true)
+                    publish::with_count(failure, before + producer.confirmed(), true)
                 })?;
-                let mut marker = Marker::new(&*note.run);
-                marker.started = Some(note.started);
+                let mut marker = Marker::new(&*progress.run);
+                marker.started = Some(progress.started);
                 producer.seal(&marker).await?;
-                note.confirmed = 0;
-                journal.write(&note);
+                progress.confirmed = 0;
+                saved.write(&progress);
                 marker
             }
         };
-        journal.unlock();
+        saved.unlock();
         Ok(Self {
             producer,
-            journal,
+            saved,
             marker,
             named: named.is_some(),
         })
@@ -124,7 +129,7 @@ impl Input {
     pub async fn complete(self) {
         let Self {
             producer,
-            journal,
+            saved,
             marker,
             named,
         } = self;
@@ -139,7 +144,7 @@ impl Input {
         } else {
             producer.call(rename).await
         };
-        let forgotten = journal.forget(&marker.run).map_err(Failure::failed);
+        let forgotten = saved.forget(&marker.run).map_err(Failure::failed);
         if let Err(Failure { message, .. }) = renamed.and(forgotten) {
             tracing::warn!(
                 event = "input_not_closed",
@@ -150,7 +155,7 @@ impl Input {
 }
 
 /// A new durable that starts at `next` must exist before the input, or it would pass over all of it.
-async fn pin(feed: &dyn Feed, durable: &Durable) -> Result<(), FeedError> {
+async fn create_durable(feed: &dyn Feed, durable: &Durable) -> Result<(), FeedError> {
     if durable.start == Start::Next
         && let Some(mut subscription) = feed.subscribe(&Subscribe::new(durable.clone())).await?
     {
@@ -160,7 +165,7 @@ async fn pin(feed: &dyn Feed, durable: &Durable) -> Result<(), FeedError> {
     Ok(())
 }
 
-/// Input that has been read through once, and found sound.
+/// Input that has been read through once, and is valid.
 struct Content {
     file: File,
     name: String,
@@ -207,13 +212,13 @@ impl Content {
         Source::file(file, self.name.clone(), Format::Lines)
     }
 
-    /// Publishes the units after those that the note counts, and keeps the count up.
+    /// Publishes the units after those that the progress counts, and keeps the count up.
     async fn send(
         &self,
         feed: &str,
         producer: &mut Producer,
-        note: &mut Note,
-        journal: &mut Journal,
+        progress: &mut InputProgress,
+        saved: &mut ProgressFile,
         signals: &Signals,
     ) -> Result<(), Failure> {
         let (mut source, mut hasher, mut read) = (self.source()?, Sha256::new(), 0);
@@ -222,23 +227,23 @@ impl Content {
             hash(&mut hasher, &chunk.units);
             let first = read;
             read += chunk.units.len() as u64;
-            if read > note.confirmed {
-                chunk.retain(|index| first + index as u64 >= note.confirmed);
+            if read > progress.confirmed {
+                chunk.retain(|index| first + index as u64 >= progress.confirmed);
                 producer.publish(chunk, &self.name).await?;
-                note.confirmed = read;
-                journal.write(note);
+                progress.confirmed = read;
+                saved.write(progress);
             }
             bar.show_units(source.position(), read);
         }
         if hex(hasher) != self.digest {
-            note.confirmed = 0;
-            journal.write(note);
+            progress.confirmed = 0;
+            saved.write(progress);
             return Err(Failure::failed(format!(
                 "{} changed while it was being published",
                 self.name
             )));
         }
-        publish::log_published(feed, producer.confirmed);
+        publish::log_published(feed, producer.confirmed());
         Ok(())
     }
 }

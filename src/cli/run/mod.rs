@@ -1,7 +1,7 @@
 //! `feedmill run`: the daemon, joined to signals, systemd, the terminal and the exit code.
 
 mod input;
-mod journal;
+mod progress_file;
 mod report;
 
 use std::convert::Infallible;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind};
 
 use super::signals::{self, Signals};
-use super::{Exit, Failure, Global, log, progress, runtime, seal};
+use super::{Exit, Failure, Global, log, progress, publish, runtime};
 use crate::config::{Config, ConfigError, Handlers};
 use crate::daemon::systemd::Systemd;
 use crate::daemon::{StartError, Supervisor};
@@ -66,7 +66,7 @@ enum When {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit, Failure> {
-        let config = self.load(global);
+        let config = global.read().and_then(|it| self.apply_flags(it));
         let pipelines = config.as_ref().map_or(1, |config| config.pipelines.len());
         runtime::block_on_pipelines(pipelines, self.run_and_report(global, config))
     }
@@ -99,9 +99,7 @@ impl Args {
         Ok(verdict?.map_or(Exit::Success, Exit::from))
     }
 
-    /// Loads the config, with the flags applied.
-    fn load(&self, global: &Global) -> Result<Config, ConfigError> {
-        let mut config = global.read()?;
+    fn apply_flags(&self, mut config: Config) -> Result<Config, ConfigError> {
         for name in &self.pipelines {
             config.pipeline_config(name)?;
         }
@@ -142,9 +140,9 @@ impl Args {
         tracing::info!(event = "starting", version, config = %config.path.display(), "feedmill is starting");
 
         let systemd = Systemd::connect();
-        let (board, stopping) = (supervisor.board(), supervisor.stopping());
+        let (registry, stopping) = (supervisor.registry(), supervisor.stopping());
         let notices = async {
-            stopping.run_until_cancelled(systemd.attend(board)).await;
+            stopping.run_until_cancelled(systemd.attend(registry)).await;
             pending::<Infallible>().await
         };
         let work = async {
@@ -184,7 +182,7 @@ impl Args {
     fn check_run(&self, config: &Config) -> Result<(), Failure> {
         let Some(run) = &self.run else { return Ok(()) };
         if self.input.is_some() {
-            seal::run_id(run).map_err(Failure::usage)?;
+            publish::run_id(run).map_err(Failure::usage)?;
         } else if config
             .pipelines
             .iter()
@@ -208,14 +206,14 @@ impl Args {
     ) {
         let show_bars = log::is_interactive()
             && supervisor
-                .board()
+                .registry()
                 .borrow()
                 .iter()
-                .any(|entry| entry.notes().job);
+                .any(|entry| entry.details().job);
         if show_bars {
-            supervisor.survey(progress::SURVEY_EVERY);
+            supervisor.read_backlogs(progress::BACKLOG_INTERVAL);
         }
-        let mut bars = std::pin::pin!(progress::show_jobs(supervisor.board()));
+        let mut bars = std::pin::pin!(progress::show_jobs(supervisor.registry()));
         let (stopping, mut announced) = (supervisor.stopping(), false);
         supervisor.launch();
         loop {
@@ -228,9 +226,10 @@ impl Args {
                 more = supervisor.step() => if !more { break },
                 _ = hangup.recv(), if !announced => {
                     systemd.reloading();
-                    match self.reload(global, supervisor).await {
-                        Ok(config) => grace = config.grace,
-                        Err(error) => tracing::error!(event = "reload_failed", "the config stays as it was: {error}"),
+                    match stopping.run_until_cancelled(self.reload(global, supervisor)).await {
+                        Some(Ok(config)) => grace = config.grace,
+                        Some(Err(error)) => tracing::error!(event = "reload_failed", "the config stays as it was: {error}"),
+                        None => continue,
                     }
                     systemd.reloaded();
                 }
@@ -251,7 +250,11 @@ impl Args {
         global: &Global,
         supervisor: &mut Supervisor,
     ) -> Result<Config, StartError> {
-        let config = self.load(global)?;
+        // A secret's file may be slow, and this thread also feeds systemd's watchdog.
+        let global = global.clone();
+        let read = tokio::task::spawn_blocking(move || global.read()).await;
+        let read = read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        let config = self.apply_flags(read?)?;
         let changes = supervisor.reload(&config).await?;
         log::configure(config.log);
         let list = |names: Vec<Arc<str>>| (!names.is_empty()).then(|| names.join(","));
@@ -277,14 +280,5 @@ fn advise(config: &Config, report: &Report) {
             event = "advice",
             "`feedmill peek {dead}` shows the dead letters, and `feedmill redrive {name}` tries them again"
         );
-    }
-}
-
-impl From<StartError> for Failure {
-    fn from(error: StartError) -> Self {
-        match error {
-            StartError::NoPipelines | StartError::Config(_) => Self::usage(error),
-            StartError::Admin(..) => Self::failed(error),
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. They are read off the board at each scrape, so keeping them costs nothing.
+//! The Prometheus metrics. They are read from the registry at each scrape, so keeping them costs nothing.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,23 +10,23 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::daemon::board::{Board, Entry, STATES, View, views};
+use crate::daemon::registry::{Entry, STATES, StatusRegistry, View, views};
 use crate::engine::CloseReason;
 use crate::pipeline::monitor::State;
 
-pub(super) fn render(board: &Board) -> String {
-    let mut registry = Registry::with_prefix("feedmill");
+pub(super) fn render(registry: &StatusRegistry) -> String {
+    let mut metrics = Registry::with_prefix("feedmill");
     let version = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
-    registry.register("build", "The version that is running", version);
-    registry.register_collector(Box::new(Pipelines(board.clone())));
+    metrics.register("build", "The version that is running", version);
+    metrics.register_collector(Box::new(Pipelines(registry.clone())));
     let mut text = String::new();
     // A `String` takes every write.
-    let _ = prometheus_text::encode(&mut text, &registry);
+    let _ = prometheus_text::encode(&mut text, &metrics);
     text
 }
 
 #[derive(Debug)]
-struct Pipelines(Board);
+struct Pipelines(StatusRegistry);
 
 impl Collector for Pipelines {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
@@ -100,12 +100,12 @@ impl Page<'_> {
         self.gauge(
             "backlog_units",
             "Units that no worker has settled.",
-            |view| view.notes.backlog.as_ref().map(|depth| depth.total()),
+            |view| view.details.backlog.as_ref().map(|depth| depth.total()),
         )?;
         self.gauge(
             "dead_letters",
             "Units that wait in the dead-letter feed.",
-            |view| view.notes.dead_letters,
+            |view| view.details.dead_letters,
         )?;
         self.family(
             "lag_seconds",
@@ -144,7 +144,7 @@ impl Page<'_> {
             view.status.totals.reconnects
         })?;
         self.counter("restarts", "Restarts after a fatal error.", |view| {
-            view.notes.restarts
+            view.details.restarts
         })
     }
 
@@ -154,7 +154,7 @@ impl Page<'_> {
         })
     }
 
-    /// A value that is not known has no sample, since zero would be a lie.
+    /// A value that is not known has no sample, since zero would be wrong.
     fn gauge(
         &mut self,
         name: &str,

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::board::Board;
+use super::registry::StatusRegistry;
 
 /// Beyond this the oldest connection is closed, so idle clients can neither
 /// lock out a probe nor use up the descriptors that the pipelines need.
@@ -28,24 +28,28 @@ const LONGEST_HEAD: usize = 16 << 10;
 
 /// A listening endpoint. Dropping it closes the listener and its connections.
 pub(super) struct Admin {
-    /// As configured, so the port may be zero.
-    pub address: SocketAddr,
+    address: SocketAddr,
     _server: AbortOnDropHandle<Infallible>,
 }
 
 impl Admin {
-    pub async fn listen(address: SocketAddr, board: Board) -> io::Result<Self> {
+    /// As configured, so the port may be zero.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub async fn listen(address: SocketAddr, registry: StatusRegistry) -> io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
         let bound = listener.local_addr()?;
         tracing::info!(event = "admin_listening", address = %bound, "the admin endpoint is up");
         Ok(Self {
             address,
-            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, board))),
+            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, registry))),
         })
     }
 }
 
-async fn serve(listener: TcpListener, board: Board) -> Infallible {
+async fn serve(listener: TcpListener, registry: StatusRegistry) -> Infallible {
     let mut open: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
         match listener.accept().await {
@@ -56,7 +60,7 @@ async fn serve(listener: TcpListener, board: Board) -> Infallible {
                 }
                 open.push_back(AbortOnDropHandle::new(tokio::spawn(answer(
                     stream,
-                    board.clone(),
+                    registry.clone(),
                 ))));
             }
             Err(error) => {
@@ -70,14 +74,14 @@ async fn serve(listener: TcpListener, board: Board) -> Infallible {
     }
 }
 
-async fn answer(stream: TcpStream, board: Board) {
+async fn answer(stream: TcpStream, registry: StatusRegistry) {
     let service =
-        service_fn(|request| ready(Ok::<_, Infallible>(routes::respond(&request, &board))));
+        service_fn(|request| ready(Ok::<_, Infallible>(routes::respond(&request, &registry))));
     let exchange = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .max_buf_size(LONGEST_HEAD)
         .serve_connection(TokioIo::new(stream), service);
-    // A client that errs or dawdles is not worth a log line.
+    // A client that fails or is slow is not worth a log line.
     let _ = timeout(EXCHANGE_TIMEOUT, exchange).await;
 }

@@ -6,11 +6,11 @@ use prometheus_client::encoding::prometheus_text;
 use serde_json::json;
 
 use super::metrics;
-use crate::daemon::board::{Board, View, views};
+use crate::daemon::registry::{StatusRegistry, View, views};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub(super) fn respond<B>(request: &Request<B>, board: &Board) -> Response<String> {
+pub(super) fn respond<B>(request: &Request<B>, registry: &StatusRegistry) -> Response<String> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut refusal = response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into());
         refusal
@@ -19,13 +19,13 @@ pub(super) fn respond<B>(request: &Request<B>, board: &Board) -> Response<String
         return refusal;
     }
     match request.uri().path() {
-        "/healthz" => probe(board, |view| view.is_wedged().then(|| "wedged".into())),
-        "/readyz" => probe(board, |view| (!view.is_ready()).then(|| describe(view))),
-        "/status" => response(StatusCode::OK, "application/json", status(board)),
+        "/healthz" => probe(registry, |view| view.is_wedged().then(|| "wedged".into())),
+        "/readyz" => probe(registry, |view| (!view.is_ready()).then(|| describe(view))),
+        "/status" => response(StatusCode::OK, "application/json", status(registry)),
         "/metrics" => response(
             StatusCode::OK,
             prometheus_text::CONTENT_TYPE,
-            metrics::render(board),
+            metrics::render(registry),
         ),
         _ => response(
             StatusCode::NOT_FOUND,
@@ -45,8 +45,8 @@ fn response(status: StatusCode, content_type: &'static str, body: String) -> Res
 }
 
 /// 200, or 503 with a line for each pipeline that has a `fault`.
-fn probe(board: &Board, fault: impl Fn(&View) -> Option<String>) -> Response<String> {
-    let faults: String = views(board)
+fn probe(registry: &StatusRegistry, fault: impl Fn(&View) -> Option<String>) -> Response<String> {
+    let faults: String = views(registry)
         .iter()
         .filter_map(|(entry, view)| Some(format!("{}: {}\n", entry.name, fault(view)?)))
         .collect();
@@ -69,14 +69,14 @@ fn describe(view: &View) -> String {
     }
 }
 
-fn status(board: &Board) -> String {
-    let views = views(board);
+fn status(registry: &StatusRegistry) -> String {
+    let views = views(registry);
     let pipelines = views.iter().map(|(entry, view)| {
-        let View { status, notes } = view;
+        let View { status, details } = view;
         json!({
             "name": &*entry.name,
-            "feed": notes.feed,
-            "job": notes.job,
+            "feed": details.feed,
+            "job": details.job,
             "state": view.state(),
             "ready": view.is_ready(),
             "trouble": view.trouble(),
@@ -89,11 +89,11 @@ fn status(board: &Board) -> String {
             "running": status.running,
             "concurrency": status.concurrency,
             "lag_seconds": status.lag.as_secs_f64(),
-            "backlog": notes.backlog.as_ref().map(|depth| depth.total()),
-            "position": notes.backlog.as_ref().and_then(|depth| depth.position),
-            "dead_letters": notes.dead_letters,
+            "backlog": details.backlog.as_ref().map(|depth| depth.total()),
+            "position": details.backlog.as_ref().and_then(|depth| depth.position),
+            "dead_letters": details.dead_letters,
             "reconnects": status.totals.reconnects,
-            "restarts": notes.restarts,
+            "restarts": details.restarts,
         })
     });
     let status = json!({
@@ -114,7 +114,7 @@ mod tests {
     use tokio::time::{Instant, advance};
 
     use super::*;
-    use crate::daemon::board::Entry;
+    use crate::daemon::registry::Entry;
     use crate::pipeline::monitor::State;
 
     #[tokio::test(start_paused = true)]
@@ -123,8 +123,8 @@ mod tests {
         entry.monitor.status.send_modify(|status| {
             (status.state, status.turned) = (State::Active, Some(Instant::now()));
         });
-        let board = watch::channel(vec![entry]).1;
-        let get = |path| respond(&Request::get(path).body(()).unwrap(), &board);
+        let registry = watch::channel(vec![entry]).1;
+        let get = |path| respond(&Request::get(path).body(()).unwrap(), &registry);
         for path in ["/healthz", "/readyz"] {
             assert_eq!(get(path).status(), 200);
         }

@@ -1,6 +1,7 @@
 //! Child processes for `exec` and `coprocess`: starts them, logs their stderr,
-//! and sees to it that none outlives its purpose.
+//! and ends each one that is no longer needed.
 
+mod exit;
 mod group;
 mod pipe;
 mod program;
@@ -8,7 +9,6 @@ mod program;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -20,7 +20,8 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::text;
-use crate::unit::{Answer, Batch};
+use crate::unit::Batch;
+pub(super) use exit::Exit;
 use group::Group;
 pub(super) use pipe::Pipe;
 pub(crate) use program::Program;
@@ -28,22 +29,18 @@ pub(crate) use program::Program;
 /// The most of one output line that is logged.
 pub(super) const LOG_LINE_LIMIT: usize = 8 << 10;
 
-/// `EX_DATAERR` and `EX_TEMPFAIL` of `sysexits.h`.
-const REJECT: i32 = 65;
-const UNAVAILABLE: i32 = 75;
-
 /// A running child. Dropping it ends the child's process group.
 pub(super) struct Process {
     stdin: Option<ChildStdin>,
     /// Takes stdin along: closed before the signal, it would make half an input look whole.
     end: Option<oneshot::Sender<Option<ChildStdin>>>,
     exited: CancellationToken,
-    gone: Gone,
+    exit: Exited,
 }
 
 /// Resolves once the child has exited, its stderr is logged and, unless it
 /// succeeded, its group has been ended.
-pub(super) type Gone = Shared<BoxFuture<'static, Exit>>;
+pub(super) type Exited = Shared<BoxFuture<'static, Exit>>;
 
 impl Process {
     /// Starts a command from [`Program::prepare`].
@@ -69,15 +66,15 @@ impl Process {
             batch,
         );
         let task = tokio::spawn(async move {
-            let (status, last_words) = tokio::join!(life, log);
+            let (status, last_stderr) = tokio::join!(life, log);
             drop(kept_open);
-            Exit { status, last_words }
+            Exit::new(status, last_stderr)
         });
         let process = Self {
             stdin,
             end: Some(end),
             exited: exited.clone(),
-            gone: task.map(Result::unwrap_or_default).boxed().shared(),
+            exit: task.map(Result::unwrap_or_default).boxed().shared(),
         };
         Ok((process, Pipe::new(stdout, exited)))
     }
@@ -111,15 +108,15 @@ impl Process {
         self.exited.is_cancelled()
     }
 
-    pub fn gone(&self) -> Gone {
-        self.gone.clone()
+    pub fn exit(&self) -> Exited {
+        self.exit.clone()
     }
 
     /// Ends the group, if it still runs, and waits for that.
     pub async fn end(self) -> Exit {
-        let gone = self.gone();
+        let exit = self.exit();
         drop(self);
-        gone.await
+        exit.await
     }
 }
 
@@ -172,58 +169,17 @@ async fn log_stderr(pipe: Pipe<ChildStderr>, pipeline: Arc<str>, batch: Option<u
     text::reason(last.trim_start())
 }
 
-/// How a child ended.
-#[derive(Clone, Default)]
-pub(super) struct Exit {
-    status: Option<ExitStatus>,
-    /// Its last line on stderr, or nothing.
-    last_words: String,
-}
-
-impl Exit {
-    pub fn is_success(&self) -> bool {
-        self.status.is_some_and(|status| status.success())
-    }
-
-    /// What the exit means for a batch that the child has not done.
-    pub fn failure(&self, when: &str) -> Answer {
-        let reason = self.describe(when);
-        match self.status.and_then(|status| status.code()) {
-            Some(REJECT) => Answer::Rejected(reason),
-            Some(UNAVAILABLE) => Answer::unavailable(reason),
-            _ => Answer::Failed(reason),
-        }
-    }
-
-    /// A sentence with the status, then `when`, then the last line on stderr.
-    pub fn describe(&self, when: &str) -> String {
-        let how = match self.status.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("exited with code {code}"),
-            Some((_, Some(signal))) => format!("was killed by signal {signal}"),
-            _ => "ended".into(),
-        };
-        let colon = if self.last_words.is_empty() { "" } else { ": " };
-        format!("the handler {how}{when}{colon}{}", self.last_words)
-    }
-
-    /// A clause for the reason of a timeout.
-    pub fn last_words(&self) -> Option<String> {
-        let words = &self.last_words;
-        (!words.is_empty()).then(|| format!("its last line on stderr was: {words}"))
-    }
-}
-
 /// The child that works on each batch. An entry outlives a dropped `handle`
 /// future, which is how `interrupted` finds what to wait for.
 #[derive(Default)]
-pub(super) struct Working(Mutex<HashMap<u64, Gone>>);
+pub(super) struct BatchProcesses(Mutex<HashMap<u64, Exited>>);
 
-impl Working {
+impl BatchProcesses {
     pub fn insert(&self, batch: &Batch, process: &Process) {
-        self.entries().insert(batch.number, process.gone());
+        self.entries().insert(batch.number, process.exit());
     }
 
-    pub fn remove(&self, batch: &Batch) -> Option<Gone> {
+    pub fn remove(&self, batch: &Batch) -> Option<Exited> {
         self.entries().remove(&batch.number)
     }
 
@@ -233,7 +189,7 @@ impl Working {
         futures_util::future::join_all(left.into_values()).await;
     }
 
-    fn entries(&self) -> MutexGuard<'_, HashMap<u64, Gone>> {
+    fn entries(&self) -> MutexGuard<'_, HashMap<u64, Exited>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

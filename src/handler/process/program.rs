@@ -9,7 +9,7 @@ use rustix::fs::{Access, access};
 use tokio::process::Command;
 
 /// A program and its surroundings.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Program {
     /// The program, then its arguments. No shell reads them.
     pub command: Vec<String>,

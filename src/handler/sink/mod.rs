@@ -7,16 +7,17 @@ mod target;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+pub(super) use target::Content;
 use target::Target;
+pub(crate) use target::before_stdout;
 
 static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None));
 static STDOUT_CLOSED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
-static BEFORE_STDOUT: OnceLock<fn()> = OnceLock::new();
 
 /// The one sink on stdout, which all pipelines share.
 pub(super) fn stdout() -> &'static Sink {
@@ -29,11 +30,6 @@ pub(crate) async fn stdout_closed() {
     STDOUT_CLOSED.cancelled().await;
 }
 
-/// Has `hook` called before each piece that goes to stdout, so that a progress bar can make way.
-pub(crate) fn before_stdout(hook: fn()) {
-    let _ = BEFORE_STDOUT.set(hook);
-}
-
 /// Fails if stdout is known to be closed.
 pub(super) fn check_stdout() -> Result<(), &'static str> {
     if STDOUT_CLOSED.is_cancelled() {
@@ -41,16 +37,6 @@ pub(super) fn check_stdout() -> Result<(), &'static str> {
     } else {
         Ok(())
     }
-}
-
-/// One piece to write.
-pub(super) enum Content {
-    /// Whole lines. In a regular file they start on a new line, and are synced.
-    Lines(Vec<u8>),
-    /// A child's output, passed on as it is.
-    Output(Vec<u8>),
-    /// The same, in a temporary file.
-    Spilled(std::fs::File),
 }
 
 type Job = (Content, oneshot::Sender<io::Result<()>>);

@@ -5,11 +5,27 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
 
-use super::{BEFORE_STDOUT, Content};
+static BEFORE_STDOUT: OnceLock<fn()> = OnceLock::new();
+
+/// Has `hook` called before each piece that goes to stdout, so that a progress bar can make way.
+pub(crate) fn before_stdout(hook: fn()) {
+    let _ = BEFORE_STDOUT.set(hook);
+}
+
+/// One piece to write.
+pub enum Content {
+    /// Whole lines. In a regular file they start on a new line, and are synced.
+    Lines(Vec<u8>),
+    /// A child's output, passed on as it is.
+    Output(Vec<u8>),
+    /// The same, in a temporary file.
+    Spilled(std::fs::File),
+}
 
 pub(super) struct Target {
     /// `None` is stdout.

@@ -4,6 +4,7 @@
 mod brokers;
 mod errors;
 mod files;
+mod huge;
 #[cfg(all(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 mod schema;
 

@@ -1,5 +1,5 @@
-//! Holds the schema and the parser to the same keys and words. The parser lists
-//! what it takes when it meets something that is like nothing it knows.
+//! Checks that the printed schema has every key and word that the reader takes. The reader
+//! lists what it takes when it meets something that is like nothing it knows.
 
 use std::collections::BTreeSet;
 

@@ -11,16 +11,19 @@ use feedmill::{
 use super::{copying, publish};
 use crate::support::{Project, until, within};
 
-/// Counts its units, and refuses to start if it is `broken`.
+/// Counts its calls, and refuses to start if it is `broken`.
 #[derive(Clone, Default)]
 struct Counting {
     broken: bool,
     units: Arc<AtomicUsize>,
+    starts: Arc<AtomicUsize>,
+    stops: Arc<AtomicUsize>,
 }
 
 #[async_trait]
 impl Handler for Counting {
     async fn start(&self, _job: bool) -> Result<(), HandlerError> {
+        self.starts.fetch_add(1, SeqCst);
         if self.broken {
             Err(HandlerError::Fatal("no licence".into()))
         } else {
@@ -31,6 +34,10 @@ impl Handler for Counting {
     async fn handle(&self, batch: &Batch) -> Answer {
         self.units.fetch_add(batch.units.len(), SeqCst);
         Answer::Done
+    }
+
+    async fn stop(&self) {
+        self.stops.fetch_add(1, SeqCst);
     }
 }
 
@@ -81,6 +88,24 @@ async fn a_registered_handler_gets_its_units_until_the_stop() {
         ends,
         [("a", Outcome::Stopped, 2), ("b", Outcome::Stopped, 0)]
     );
+}
+
+#[tokio::test]
+async fn a_handler_that_two_pipelines_name_is_stopped_once_both_have_ended() {
+    // The job `b` reads the dead letters of `a`, so it is still running when `a` ends.
+    let project = Project::new(
+        "state_dir = 'state'\nfeeds.a.kind = 'local'
+         [pipelines.a]\nfeed = 'a'\nend.when = 'sealed'\nhandler = { kind = 'rust', name = 'count' }
+         [pipelines.b]\nfeed = 'a-dead'\nend.when = 'sealed'\nhandler = { kind = 'rust', name = 'count' }",
+    );
+    let handler = Counting::default();
+    let config = Config::load(project.path("feedmill.toml")).unwrap();
+    let run = tokio::spawn(outcomes(config, handler.clone()));
+    until("both starts", || handler.starts.load(SeqCst) == 2).await;
+    publish(&project, "a", "x").await;
+    project.run(&["seal", "a-dead"]).await.exited(0);
+    assert_eq!(run.await.unwrap(), [Outcome::Completed; 2]);
+    assert_eq!(handler.stops.load(SeqCst), 1);
 }
 
 #[tokio::test]

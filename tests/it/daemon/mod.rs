@@ -8,6 +8,7 @@ mod logs;
 mod reload;
 #[cfg(target_os = "linux")]
 mod service;
+mod slow_files;
 
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

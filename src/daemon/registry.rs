@@ -15,19 +15,19 @@ use crate::pipeline::{DeadLetters, Outcome, Pipeline};
 const MISSED_HEARTBEATS: u32 = 4;
 
 /// The pipelines of the present config, in its order.
-pub(crate) type Board = watch::Receiver<Vec<Arc<Entry>>>;
+pub(crate) type StatusRegistry = watch::Receiver<Vec<Arc<Entry>>>;
 
 /// One pipeline. It outlives restarts and reloads, so its totals only grow.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub name: Arc<str>,
     pub monitor: Arc<Monitor>,
-    notes: Mutex<Notes>,
+    details: Mutex<Details>,
 }
 
 /// What the daemon knows of a pipeline beyond its [`Status`].
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Notes {
+pub(crate) struct Details {
     pub feed: String,
     pub job: bool,
     pub restarts: u64,
@@ -45,7 +45,7 @@ pub(crate) struct Notes {
 /// An [`Entry`] at one moment.
 pub(crate) struct View {
     pub status: Status,
-    pub notes: Notes,
+    pub details: Details,
 }
 
 impl Entry {
@@ -53,23 +53,23 @@ impl Entry {
         Self {
             name: Arc::clone(name),
             monitor: Arc::default(),
-            notes: Mutex::default(),
+            details: Mutex::default(),
         }
     }
 
-    pub fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn details(&self) -> MutexGuard<'_, Details> {
+        self.details.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn view(&self) -> View {
         let status = self.monitor.status.borrow().clone();
-        let notes = self.notes().clone();
-        View { status, notes }
+        let details = self.details().clone();
+        View { status, details }
     }
 
     /// Keeps the backlog and the count of dead letters fresh. Reads cost the
     /// broker something, so none is made while nobody has asked for an interval.
-    pub async fn survey(
+    pub async fn read_backlogs(
         &self,
         pipeline: &Pipeline,
         mut every: watch::Receiver<Option<Duration>>,
@@ -94,14 +94,14 @@ impl Entry {
             let backlog = pipeline.feed.depth(&pipeline.settings.durable).await.ok();
             let settled = self.view().settled();
             {
-                let mut notes = self.notes();
-                (notes.backlog, notes.settled_by_then) = (backlog, settled);
+                let mut details = self.details();
+                (details.backlog, details.settled_by_then) = (backlog, settled);
             }
             let dead = match &pipeline.dead_letters {
                 DeadLetters::Feed(dead) => dead.depth(&redrive).await.ok(),
                 DeadLetters::Stay | DeadLetters::Discard => None,
             };
-            self.notes().dead_letters = dead.map(|depth| depth.total());
+            self.details().dead_letters = dead.map(|depth| depth.total());
             tokio::time::sleep(interval).await;
         }
     }
@@ -118,11 +118,11 @@ impl View {
             .is_some_and(|turned| turned.elapsed() > HEARTBEAT * MISSED_HEARTBEATS)
     }
 
-    /// It is consuming, or would be if it had to. A job that is done owes nothing more.
+    /// It is consuming, or would be if it had to. A job that has its verdict counts as ready.
     pub fn is_ready(&self) -> bool {
         let working = matches!(self.status.state, State::Active | State::Standby);
         let done = matches!(
-            self.notes.outcome,
+            self.details.outcome,
             Some(Outcome::Completed | Outcome::Stalled)
         );
         done || (working && !self.is_wedged())
@@ -130,7 +130,7 @@ impl View {
 
     /// What it is doing, or how it ended, in a word.
     pub fn state(&self) -> &'static str {
-        match (self.notes.outcome, self.status.state) {
+        match (self.details.outcome, self.status.state) {
             (Some(Outcome::Completed), _) => "completed",
             (Some(Outcome::Stalled), _) => "stalled",
             (Some(Outcome::Stopped), _) => "stopped",
@@ -153,7 +153,7 @@ impl View {
                 .status
                 .trouble
                 .as_deref()
-                .or(self.notes.failure.as_deref()),
+                .or(self.details.failure.as_deref()),
         }
     }
 }
@@ -174,8 +174,8 @@ pub(super) const STATES: [&str; 11] = [
 ];
 
 /// The pipelines by name, as they are now.
-pub(crate) fn views(board: &Board) -> Vec<(Arc<Entry>, View)> {
-    let entries = board.borrow().clone();
+pub(crate) fn views(registry: &StatusRegistry) -> Vec<(Arc<Entry>, View)> {
+    let entries = registry.borrow().clone();
     entries
         .into_iter()
         .map(|entry| (entry.clone(), entry.view()))

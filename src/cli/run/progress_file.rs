@@ -16,7 +16,7 @@ const LOCK_POLL: Duration = Duration::from_millis(100);
 
 /// A run that has not Completed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Note {
+pub(super) struct InputProgress {
     version: u64,
     /// Of the input's units.
     pub digest: String,
@@ -26,7 +26,7 @@ pub(super) struct Note {
     pub confirmed: u64,
 }
 
-impl Note {
+impl InputProgress {
     pub fn new(digest: &str, run: String) -> Self {
         Self {
             version: VERSION,
@@ -50,40 +50,40 @@ impl Note {
     }
 }
 
-/// One feed's note. Where it cannot be written, as on a read-only disk, it says so once and holds nothing.
-pub(super) struct Journal {
+/// One feed's progress. Where it cannot be written, as on a read-only disk, it says so once and holds nothing.
+pub(super) struct ProgressFile {
     path: PathBuf,
-    /// `None` while the journal is off.
+    /// `None` while the file is not in use.
     lock: Option<File>,
 }
 
-impl Journal {
+impl ProgressFile {
     /// Waits until no other process is publishing input to this feed.
-    /// A journal that is not `needed` does not make `state_dir` for itself.
+    /// A file that is not `needed` does not make `state_dir` for itself.
     pub async fn open(state_dir: &Path, feed: &str, needed: bool) -> Self {
         let folder = state_dir.join("inputs");
-        let mut journal = Self {
+        let mut saved = Self {
             path: folder.join(format!("{feed}.json")),
             lock: None,
         };
         if needed || state_dir.exists() {
             match lock(&folder, feed).await {
-                Ok(lock) => journal.lock = Some(lock),
-                Err(error) if needed => journal.give_up(&error),
+                Ok(lock) => saved.lock = Some(lock),
+                Err(error) if needed => saved.give_up(&error),
                 Err(_) => {}
             }
         }
-        journal
+        saved
     }
 
-    pub fn read(&self) -> Result<Option<Note>, Failure> {
-        let note = match fs::read(&self.path) {
+    pub fn read(&self) -> Result<Option<InputProgress>, Failure> {
+        let progress = match fs::read(&self.path) {
             _ if self.lock.is_none() => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => Err(error.to_string()),
-            Ok(text) => Note::parse(&text),
+            Ok(text) => InputProgress::parse(&text),
         };
-        note.map(Some).map_err(|cause| {
+        progress.map(Some).map_err(|cause| {
             let path = self.path.display();
             Failure::failed(format!(
                 "cannot read {path}: {cause}; remove it to publish the input from its start"
@@ -91,8 +91,8 @@ impl Journal {
         })
     }
 
-    pub fn write(&mut self, note: &Note) {
-        let write = || replace(&self.path, &serde_json::to_vec(note)?);
+    pub fn write(&mut self, progress: &InputProgress) {
+        let write = || replace(&self.path, &serde_json::to_vec(progress)?);
         if self.lock.is_some()
             && let Err(error) = write()
         {
@@ -105,10 +105,10 @@ impl Journal {
         let _ = self.lock.as_ref().map(File::unlock);
     }
 
-    /// Removes this run's note.
+    /// Removes this run's progress.
     pub fn forget(&self, run: &str) -> io::Result<()> {
         match self.read() {
-            Ok(Some(note)) if note.run == run => fs::remove_file(&self.path),
+            Ok(Some(progress)) if progress.run == run => fs::remove_file(&self.path),
             _ => Ok(()),
         }
     }
@@ -128,19 +128,19 @@ impl Journal {
 async fn lock(folder: &Path, feed: &str) -> io::Result<File> {
     fs::create_dir_all(folder)?;
     let file = File::create(folder.join(format!("{feed}.lock")))?;
-    let mut said = false;
+    let mut logged = false;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if said => tokio::time::sleep(LOCK_POLL).await,
+            Err(TryLockError::WouldBlock) if logged => tokio::time::sleep(LOCK_POLL).await,
             Err(TryLockError::WouldBlock) => {
                 tracing::info!(
                     event = "input_waiting",
                     feed,
                     "another process is publishing input to this feed"
                 );
-                said = true;
+                logged = true;
             }
         }
     }
@@ -153,24 +153,24 @@ mod tests {
     const SAMPLE: &str = r#"{"version":1,"digest":"ab","run":"r1","started":"2026-01-05T10:00:00Z","confirmed":4000}"#;
 
     #[test]
-    fn a_note_of_version_1_opens() {
-        let note = Note::parse(SAMPLE.as_bytes()).unwrap();
+    fn a_progress_file_of_version_1_opens() {
+        let progress = InputProgress::parse(SAMPLE.as_bytes()).unwrap();
         assert_eq!(
-            (&*note.digest, &*note.run, note.confirmed),
+            (&*progress.digest, &*progress.run, progress.confirmed),
             ("ab", "r1", 4000)
         );
-        assert_eq!(serde_json::to_string(&note).unwrap(), SAMPLE);
+        assert_eq!(serde_json::to_string(&progress).unwrap(), SAMPLE);
     }
 
     #[test]
-    fn a_later_or_cut_off_note_is_refused() {
+    fn a_later_or_cut_off_progress_file_is_refused() {
         assert!(
-            Note::parse(br#"{"version":2}"#)
+            InputProgress::parse(br#"{"version":2}"#)
                 .unwrap_err()
                 .contains("version 2")
         );
         assert_eq!(
-            Note::parse(&SAMPLE.as_bytes()[..30]).unwrap_err(),
+            InputProgress::parse(&SAMPLE.as_bytes()[..30]).unwrap_err(),
             "it is damaged"
         );
     }

@@ -9,34 +9,47 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::board::Entry;
+use super::registry::Entry;
 use crate::backoff::Backoff;
 use crate::pipeline::monitor::State;
 use crate::pipeline::{Outcome, Pipeline, Report};
 
 const FIRST_RESTART: Duration = Duration::from_secs(1);
-/// The longest wait for a restart. A run that lasts as long counts as sound, and resets the wait.
+/// The longest wait for a restart. A run that lasts as long resets the wait.
 const LONGEST_RESTART: Duration = Duration::from_secs(60);
 
-pub(super) struct Worker {
-    pub pipeline: Pipeline,
-    pub entry: Arc<Entry>,
-    pub stop: CancellationToken,
-    /// It comes from a reload, so no failure of it is one of start-up.
-    pub reloaded: bool,
-    pub survey_every: watch::Receiver<Option<Duration>>,
+pub(super) struct Runner {
+    pipeline: Pipeline,
+    entry: Arc<Entry>,
+    stop: CancellationToken,
+    /// A reload started it, so none of its failures counts as one at start-up.
+    reloaded: bool,
 }
 
-impl Worker {
-    /// The report covers all its runs.
-    pub async fn run(self) -> Report {
-        tokio::select! {
-            report = self.persist() => report,
-            never = self.entry.survey(&self.pipeline, self.survey_every.clone()) => match never {},
+impl Runner {
+    pub fn new(
+        pipeline: Pipeline,
+        entry: Arc<Entry>,
+        stop: CancellationToken,
+        reloaded: bool,
+    ) -> Self {
+        Self {
+            pipeline,
+            entry,
+            stop,
+            reloaded,
         }
     }
 
-    async fn persist(&self) -> Report {
+    /// The report covers all its runs.
+    pub async fn run(self, backlog_interval: watch::Receiver<Option<Duration>>) -> Report {
+        tokio::select! {
+            report = self.run_with_restarts() => report,
+            never = self.entry.read_backlogs(&self.pipeline, backlog_interval) => match never {},
+        }
+    }
+
+    async fn run_with_restarts(&self) -> Report {
         let name = &*self.entry.name;
         let mut total = blank(name);
         let mut backoff = Backoff::between(FIRST_RESTART, LONGEST_RESTART);
@@ -45,7 +58,7 @@ impl Worker {
             total = sum(&total, self.run_once().await);
             let at_start_up = !self.reloaded && !self.entry.monitor.status.borrow().started;
             let failed = total.outcome == Outcome::Failed;
-            self.entry.notes().failure.clone_from(&total.error);
+            self.entry.details().failure.clone_from(&total.error);
             if !failed || at_start_up || self.pipeline.settings.is_job() || self.stop.is_cancelled()
             {
                 return total;
@@ -66,7 +79,7 @@ impl Worker {
                 total.outcome = Outcome::Stopped;
                 return total;
             }
-            self.entry.notes().restarts += 1;
+            self.entry.details().restarts += 1;
         }
     }
 
