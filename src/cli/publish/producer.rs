@@ -170,7 +170,7 @@ mod tests {
     use crate::feed::{Depth, Durable, Failures, Publisher, Subscribe, Subscription, Terms};
     use crate::unit::Unit;
 
-    /// Answers each publish from a script, and details what it was asked.
+    /// Answers each publish from a script, and records what it was asked.
     #[derive(Clone, Default)]
     struct Scripted {
         answers: Arc<Mutex<VecDeque<Result<Failures, FeedError>>>>,

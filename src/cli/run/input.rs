@@ -212,7 +212,7 @@ impl Content {
         Source::file(file, self.name.clone(), Format::Lines)
     }
 
-    /// Publishes the units after those that the progress counts, and keeps the count up.
+    /// Publishes the units after those that `progress` counts, and keeps the count up.
     async fn send(
         &self,
         feed: &str,

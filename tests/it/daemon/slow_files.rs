@@ -26,3 +26,40 @@ async fn a_reload_that_waits_for_a_secret_holds_up_neither_work_nor_a_stop() {
         .await;
     process.stop(Signal::TERM).await.exited(0);
 }
+
+/// The runtime has one thread, so the secret can be released only if it is read on another.
+#[cfg(all(feature = "amqp", feature = "jetstream"))]
+#[tokio::test]
+async fn a_feed_that_waits_for_a_secret_leaves_the_runtime_free() {
+    use std::sync::{Mutex, mpsc};
+    use std::{io, time::Duration};
+
+    use feedmill::feed::{AmqpOptions, AmqpQueue, Connection, JetStream, JetStreamOptions};
+    use feedmill::{Feed, Secret};
+
+    let feeds: [fn(Connection) -> Box<dyn Feed>; 2] = [
+        |to| Box::new(AmqpQueue::new("f", AmqpOptions::new(to, "q"))),
+        |to| Box::new(JetStream::new("f", JetStreamOptions::new(to, "s"))),
+    ];
+    for feed in feeds {
+        let (began, mut reading) = tokio::sync::mpsc::unbounded_channel();
+        let (release, released) = mpsc::channel();
+        let released = Mutex::new(released);
+        let feed = feed(Connection::new(Secret::rotating(move || {
+            began.send(()).unwrap();
+            let answer = released
+                .lock()
+                .unwrap()
+                .recv_timeout(Duration::from_secs(20));
+            Err(io::Error::other(
+                answer.unwrap_or("the runtime was blocked"),
+            ))
+        })));
+        let (checked, ()) = tokio::join!(feed.check(), async move {
+            reading.recv().await;
+            release.send("released").unwrap();
+        });
+        let error = checked.unwrap_err().to_string();
+        assert!(error.contains("released"), "{error}");
+    }
+}
