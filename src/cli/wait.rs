@@ -6,7 +6,7 @@ use super::print::print;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::Feeds;
-use crate::pipeline::{Outcome, Pipeline, Until};
+use crate::pipeline::{Job, Outcome, Until};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -39,13 +39,13 @@ impl Args {
         }
         end.run = self.run;
         let dead_letters = definition.dead_letters.as_ref().map(|it| feeds.get(it));
-        let feed = feeds.get(&definition.feed)?;
-        let mut job = Pipeline::new(&definition.name, feed, crate::handler::batch(|_| async {}))
-            .durable(definition.settings.durable.clone())
-            .until(end);
-        if let Some(dead) = dead_letters.transpose()? {
-            job = job.dead_letters(dead);
-        }
+        let job = Job {
+            name: definition.name.as_str().into(),
+            feed: feeds.get(&definition.feed)?,
+            dead_letters: dead_letters.transpose()?,
+            durable: definition.settings.durable.clone(),
+            end,
+        };
 
         let stop = Signals::install()?.stop;
         let verdict = job.wait(stop.clone());
