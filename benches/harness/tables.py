@@ -16,6 +16,7 @@ DETAILS = {
         "units": "Backlog",
     },
     "Latency": {"median_ms": "Median, ms", "p99_ms": "99th percentile, ms"},
+    "Takeover": {"takeover_s": "Kill to first batch, s"},
     "SQS requests": {
         "requests": "Requests a unit",
         "ending_s": "Last delete to exit, s",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from . import trials
+from .distance import ROUND_TRIP_MS
 from .resting import HOLD, PIPELINES
 from .results import Run, number
 
@@ -67,6 +68,18 @@ def latency(m: Medians) -> Finding:
     return figure, ours - bare <= 1
 
 
+def distant(m: Medians) -> Finding:
+    rate = m.of("rate", trials.DISTANT)
+    return f"{number(rate)} units/s", rate >= 2000
+
+
+def takeover(m: Medians) -> Finding:
+    rounds = m.run.values(m.feed, trials.TAKEOVER, "takeover_s")
+    if not rounds:
+        raise LookupError(m.feed)
+    return at_most(5, max(rounds), " s in the slowest round")
+
+
 def idle(m: Medians) -> Finding:
     percent, links = (m.of(f, trials.IDLE) for f in ("core_percent", "connections"))
     return f"{percent:.2f}%, {links:.0f} connections", percent < 1
@@ -101,6 +114,11 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
     "Four workers: at least 3.6 times one": lambda m: at_least(
         3.6, m.ratio("rate", trials.FOUR_WORKERS, trials.ONE_WORKER)
     ),
+    f"Batches of one, {ROUND_TRIP_MS} ms away: at least 2,000 units/s": distant,
+    f"Four slow workers, {ROUND_TRIP_MS} ms away: each at least 0.8 of an even share": (
+        lambda m: at_least(0.8, m.of("least_share", trials.DISTANT_WORKERS))
+    ),
+    "A standby takes over within 5 s of a kill": takeover,
     "SQS requests: at most 0.22 a unit": lambda m: at_most(0.22, m.of("requests"), ""),
     "SQS when idle: one poll at a time": lambda m: at_most(
         1, m.of("polls", trials.IDLE), " at a time"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from . import drain, fleet, latency, resting, worker
+from . import distance, drain, fleet, latency, resting, worker
 from .config import Table
 from .places import BENCHES, PYTHON
 from .results import Figures
@@ -39,6 +39,8 @@ SCENARIOS = {
     "latency": BROKER_FEEDS,
     "order": ["jetstream", "local"],
     "workers": ["amqp-queue", "jetstream", "sqs", "local"],
+    "distance": ["amqp-queue"],
+    "takeover": ["amqp-stream"],
     "requests": ["sqs"],
     "idle": FEEDS,
 }
@@ -49,6 +51,9 @@ COPROCESS = "feedmill, Python coprocess"
 ORDERED = "feedmill, ordered"
 ONE_WORKER = "feedmill, 1 worker"
 FOUR_WORKERS = "feedmill, 4 workers"
+DISTANT = f"feedmill, {distance.ROUND_TRIP_MS} ms away"
+DISTANT_WORKERS = f"feedmill, 4 workers {distance.ROUND_TRIP_MS} ms away"
+TAKEOVER = "feedmill, takeover"
 BARE_LATENCY = "bare, latency"
 LATENCY = "feedmill, latency"
 STUCK = "feedmill, stuck"
@@ -110,6 +115,13 @@ def of(scenario: str, feed: str, size: float) -> Iterator[Trial]:
             yield Trial(
                 FOUR_WORKERS, partial(fleet.rate, count=scaled(12_000), workers=4)
             )
+        case "distance":
+            yield Trial(DISTANT, partial(distance.rate, count=scaled(50_000)))
+            shares = partial(distance.shares, count=scaled(2000), workers=4)
+            yield Trial(DISTANT_WORKERS, shares)
+        case "takeover":
+            # This lasts the slow handler for minutes, whatever the size of the run.
+            yield Trial(TAKEOVER, partial(fleet.takeover, count=20_000))
         case "requests":
             yield from (standard, idle)
         case "idle":
