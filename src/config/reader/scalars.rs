@@ -61,6 +61,9 @@ pub fn url<'s>(schemes: &'s [&str]) -> Shape<'s, Template> {
             let starts: Vec<_> = schemes.iter().map(|it| format!("`{it}://`")).collect();
             return value.refuse(format!("the URL must begin with {}", starts.join(" or ")));
         }
+        if let Err(why) = crate::secret::check_one_url(&text) {
+            return value.refuse(why);
+        }
         let advice = if text.contains('@') {
             "; percent-encode a password that is written in it, or substitute it with `${VAR}`"
         } else {

@@ -3,7 +3,7 @@
 //! Counts and probes share one connection among all feeds with the same login.
 //! A feed gets one of its own when it first publishes, because an alarm or a slow queue
 //! blocks a connection that publishes. A subscription has its own, because a lock belongs
-//! to a connection and one unreadable message ends it.
+//! to a connection, and closing it is the sure way to give its units back.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -12,17 +12,20 @@ use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::runtime;
 
+use super::alarm::Alarm;
 use super::fault::{Cause, DEADLINE, Fault, Result, within};
-use super::link::{Link, Node};
-use super::{AmqpOptions, lock};
+use super::link::Link;
+use super::mutex::lock;
+use super::node::Node;
+use super::options::AmqpOptions;
 use crate::feed::{FeedError, Remedy};
 
 type Slot = tokio::sync::Mutex<Option<Arc<Link>>>;
 
 /// A connection runs on the runtime that opened it, so only that runtime may share it.
-type Sharers = (runtime::Id, Vec<Node>);
+type SharingKey = (runtime::Id, Vec<Node>);
 
-static SHARED: Mutex<Vec<(Sharers, Weak<Slot>)>> = Mutex::new(Vec::new());
+static SHARED: Mutex<Vec<(SharingKey, Weak<Slot>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -36,20 +39,23 @@ pub(super) struct Broker {
     pub options: AmqpOptions,
     /// This process has published here, so the queue is known not to be unused.
     pub has_published: AtomicBool,
-    /// Counts failed connects, so that a node that hangs is not always tried first.
-    turn: AtomicUsize,
+    alarm: Arc<Alarm>,
+    /// Moves on with each failed connect, so that a node that hangs is not always tried first.
+    first_node: AtomicUsize,
     reads: Mutex<Option<Arc<Slot>>>,
     writes: Slot,
 }
 
 impl Broker {
     pub fn new(feed: String, kind: Kind, options: AmqpOptions) -> Arc<Self> {
+        let feed: Arc<str> = feed.into();
         Arc::new(Self {
-            feed: feed.into(),
+            alarm: Arc::new(Alarm::new(Arc::clone(&feed))),
+            feed,
             kind,
             options,
             has_published: AtomicBool::new(false),
-            turn: AtomicUsize::new(0),
+            first_node: AtomicUsize::new(0),
             reads: Mutex::default(),
             writes: Slot::default(),
         })
@@ -70,7 +76,12 @@ impl Broker {
         self.error(Remedy::Reopen, fault)
     }
 
-    fn error(&self, remedy: Remedy, fault: Fault) -> FeedError {
+    fn error(&self, remedy: Remedy, mut fault: Fault) -> FeedError {
+        if fault.cause == Cause::TimedOut
+            && let Some(alarm) = self.alarm.describe()
+        {
+            fault = fault.during(alarm);
+        }
         let remedy = if fault.is_fatal() {
             Remedy::GiveUp
         } else {
@@ -81,15 +92,15 @@ impl Broker {
 
     /// A new connection, to the first node that takes it.
     pub async fn connect(&self) -> Result<Arc<Link>> {
-        let nodes = Node::all(&self.options.connection)?;
-        let first = self.turn.load(Ordering::Relaxed) % nodes.len();
+        let nodes = Node::all(&self.options.connection).await?;
+        let first = self.first_node.load(Ordering::Relaxed) % nodes.len();
         let mut faults = Vec::new();
         for index in (first..nodes.len()).chain(0..first) {
-            match nodes[index].connect(&self.feed).await {
+            match nodes[index].connect(&self.feed, &self.alarm).await {
                 Ok(link) => return Ok(link),
                 Err(fault) => faults.push(fault),
             }
-            self.turn.store(index + 1, Ordering::Relaxed);
+            self.first_node.store(index + 1, Ordering::Relaxed);
         }
         let cause = if faults.iter().all(Fault::is_fatal) {
             Cause::Fatal
@@ -110,17 +121,18 @@ impl Broker {
         }
         let slot = shared_slot((
             runtime::Handle::current().id(),
-            Node::all(&self.options.connection)?,
+            Node::all(&self.options.connection).await?,
         ));
         *lock(&self.reads) = Some(Arc::clone(&slot));
-        self.revive(&slot).await
+        self.link_in(&slot).await
     }
 
     pub async fn writes(&self) -> Result<Arc<Link>> {
-        self.revive(&self.writes).await
+        self.link_in(&self.writes).await
     }
 
-    async fn revive(&self, slot: &Slot) -> Result<Arc<Link>> {
+    /// The connection in `slot`, or a new one if that has died.
+    async fn link_in(&self, slot: &Slot) -> Result<Arc<Link>> {
         let mut slot = slot.lock().await;
         match slot.as_ref().filter(|link| link.is_alive()) {
             Some(link) => Ok(Arc::clone(link)),
@@ -184,7 +196,7 @@ impl Broker {
         };
         arguments.insert("x-queue-type".into(), AMQPValue::LongString(kind.into()));
         // To RabbitMQ 3 the same argument means that the first requeue drops a message.
-        if self.kind == Kind::Queue && link.limits_deliveries().await? {
+        if self.kind == Kind::Queue && link.version().0 >= 4 {
             arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(-1));
         }
         create(link, &self.queue()?, arguments).await
@@ -218,16 +230,16 @@ fn short_name(name: String) -> Result<ShortString> {
     })
 }
 
-fn shared_slot(sharers: Sharers) -> Arc<Slot> {
+fn shared_slot(key: SharingKey) -> Arc<Slot> {
     let mut shared = lock(&SHARED);
     shared.retain(|(_, slot)| slot.strong_count() > 0);
     let found = shared
         .iter()
-        .find(|(key, _)| *key == sharers)
+        .find(|(other, _)| *other == key)
         .and_then(|(_, slot)| slot.upgrade());
     found.unwrap_or_else(|| {
         let slot = Arc::default();
-        shared.push((sharers, Arc::downgrade(&slot)));
+        shared.push((key, Arc::downgrade(&slot)));
         slot
     })
 }

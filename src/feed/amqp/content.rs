@@ -9,14 +9,14 @@ use lapin::message::Delivery as Message;
 use lapin::types::{AMQPValue, DecimalValue, FieldTable, ShortString};
 
 use super::broker::Kind;
+use super::wire;
 use crate::feed::packed::{self, KEY_HEADER};
 use crate::unit::{HeaderValue, Headers, Unit, UnitId};
 
-pub(super) const STREAM_OFFSET: &str = "x-stream-offset";
-pub(super) const DELIVERY_COUNT: &str = "x-delivery-count";
+pub(super) use wire::{DELIVERY_COUNT, STREAM_OFFSET};
 
 /// Headers that describe a delivery, and are no part of a unit's content.
-const BOOKKEEPING: [&str; 2] = [STREAM_OFFSET, DELIVERY_COUNT];
+const BOOKKEEPING: [&str; 3] = [STREAM_OFFSET, DELIVERY_COUNT, "x-acquired-count"];
 /// Headers that the broker acts on: the first two send copies to other queues,
 /// and a stream keeps a message's route in the others.
 const ACTED_ON: [&str; 4] = ["CC", "BCC", "x-exchange", "x-routing-key"];
@@ -28,6 +28,7 @@ const FRAME_RESERVE: usize = 2048;
 const ENTRY_OVERHEAD: usize = 16;
 /// Well inside what lapin will parse.
 const MAX_NESTING: usize = 16;
+const PRIORITY: &str = "amqp-priority";
 pub(super) const PERSISTENT: u8 = 2;
 
 /// A header of the broker's that holds a count.
@@ -39,6 +40,7 @@ pub(super) fn count(message: &Message, name: &str) -> Option<u64> {
 }
 
 pub(super) fn decode(mut message: Message, queue: &str) -> Unit {
+    wire::restore_headers(&mut message);
     // lapin grows a body by doubling, and `hold` counts only its length.
     message.data.shrink_to_fit();
     let properties = &message.properties;
@@ -58,12 +60,22 @@ pub(super) fn decode(mut message: Message, queue: &str) -> Unit {
         ("content-encoding", properties.content_encoding()),
         ("correlation-id", properties.correlation_id()),
         ("reply-to", properties.reply_to()),
+        ("amqp-type", properties.kind()),
+        ("amqp-app-id", properties.app_id()),
+        ("amqp-user-id", properties.user_id()),
+        ("amqp-expiration", properties.expiration()),
     ] {
         if let Some(text) = property
             && unit.headers.get(name).is_none()
         {
             unit.headers.push(name, text.as_str());
         }
+    }
+    // Zero is the default, which some clients write on every message.
+    if let Some(priority @ 1..) = *properties.priority()
+        && unit.headers.get(PRIORITY).is_none()
+    {
+        unit.headers.push(PRIORITY, priority.to_string());
     }
     let route = message.routing_key.as_str();
     let only_an_address = message.exchange.is_empty() && route == queue;
@@ -118,35 +130,33 @@ fn value_of(value: &AMQPValue) -> HeaderValue {
 
 /// The body and properties that carry a unit, packed if the broker would alter or refuse it.
 pub(super) fn encode(unit: &Unit, kind: Kind, frame_max: usize) -> (Bytes, BasicProperties) {
-    let mut fit = Fit {
-        kind,
-        room: frame_max.saturating_sub(FRAME_RESERVE),
-    };
+    let room = frame_max.saturating_sub(FRAME_RESERVE);
+    let convert = |unit: &Unit| HeaderEncoder { kind, room }.properties(unit);
     let reserved =
         |name| name == KEY_HEADER || BOOKKEEPING.contains(&name) || ACTED_ON.contains(&name);
     let plain = !packed::looks_packed(unit) && !unit.headers.iter().any(|(name, _)| reserved(name));
-    if plain && let Some(properties) = fit.properties(unit) {
+    if plain && let Some(properties) = packed::fit(unit, convert) {
         return (unit.body.clone(), properties);
     }
-    let parcel = packed::pack(unit);
-    let mut label = FieldTable::default();
-    for (name, value) in parcel.headers.iter() {
-        label.insert(
+    let packed = packed::pack(unit);
+    let mut table = FieldTable::default();
+    for (name, value) in packed.headers.iter() {
+        table.insert(
             ShortString::truncated(name),
             AMQPValue::LongString(value.to_text().as_bytes().into()),
         );
     }
-    (parcel.body, BasicProperties::default().with_headers(label))
+    (packed.body, BasicProperties::default().with_headers(table))
 }
 
 /// Converts headers for as long as they fit the destination.
-struct Fit {
+struct HeaderEncoder {
     kind: Kind,
     /// Bytes left in the header frame.
     room: usize,
 }
 
-impl Fit {
+impl HeaderEncoder {
     fn spend(&mut self, bytes: usize) -> Option<()> {
         self.room = self.room.checked_sub(bytes)?;
         Some(())
@@ -161,7 +171,11 @@ impl Fit {
                 .as_str()
                 .filter(|text| (1..=255).contains(&text.len()) && text.is_ascii())
                 .filter(|text| !text.contains('\0'));
+            // The user id, the expiration and the priority stay headers. The broker would check
+            // the first against our login, drop the copy after the second, and reorder by the third.
             properties = match (name, short) {
+                ("amqp-type", Some(text)) => properties.with_type(text.into()),
+                ("amqp-app-id", Some(text)) => properties.with_app_id(text.into()),
                 ("content-type", Some(text)) => properties.with_content_type(text.into()),
                 ("content-encoding", Some(text)) => properties.with_content_encoding(text.into()),
                 ("correlation-id", Some(text)) => properties.with_correlation_id(text.into()),

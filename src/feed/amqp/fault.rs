@@ -18,6 +18,10 @@ pub(super) enum Cause {
     Passing,
     /// It will not.
     Fatal,
+    /// The broker did not answer in time, perhaps because of an alarm.
+    TimedOut,
+    /// The broker cancelled a consumer.
+    Cancelled,
     /// There is no such queue.
     Missing,
     /// Another connection owns this exclusive queue.
@@ -28,9 +32,7 @@ pub(super) enum Cause {
     TooLarge,
     /// A delivery was held past `consumer_timeout`.
     HeldTooLong,
-    /// The broker cancelled a consumer.
-    Cancelled,
-    /// lapin cannot parse a frame, and has dropped the connection.
+    /// lapin cannot parse a frame. Reconnecting would only cost each prefetched unit a delivery.
     Unreadable,
 }
 
@@ -61,30 +63,31 @@ impl Fault {
     }
 
     pub fn cancelled() -> Self {
-        Self::new(
-            Cause::Cancelled,
-            "RabbitMQ cancelled the consumer; the queue was deleted or its node is down",
-        )
+        let why = "RabbitMQ cancelled the consumer; the queue was deleted or its node is down";
+        Self::new(Cause::Cancelled, why)
+    }
+
+    /// A passive declare needed no permission before RabbitMQ 4.2.6.
+    pub fn in_passive_declare(error: lapin::Error) -> Self {
+        let is_refused = matches!(error.kind(), ErrorKind::ProtocolError(e) if e.get_id() == 403);
+        let mut fault = Self::from(error);
+        if is_refused {
+            fault.message += ": looking at a queue needs `read` on it, \
+                              or `configure` on RabbitMQ 4.2.6 and 4.3.0";
+        }
+        fault
     }
 
     pub fn is_fatal(&self) -> bool {
-        matches!(self.cause, Cause::Fatal | Cause::Missing)
+        matches!(
+            self.cause,
+            Cause::Fatal | Cause::Missing | Cause::Unreadable
+        )
     }
 
     /// Says what was being done.
     pub fn during(self, what: impl Display) -> Self {
         Self::new(self.cause, format!("{what}: {}", self.message))
-    }
-
-    /// A reader would meet an unreadable message again after each reconnect.
-    pub fn in_reader(self, place: impl Display) -> Self {
-        if self.cause != Cause::Unreadable {
-            return self;
-        }
-        Self::fatal(format!(
-            "{place} has a routing key, property or header name that is not UTF-8, or headers \
-             nested too deeply, and cannot be read"
-        ))
     }
 
     fn refusal(error: &AMQPError) -> Self {
@@ -104,6 +107,10 @@ impl Fault {
                 "; check that the feed's `kind` fits the queue's type",
             ),
             403 => (Cause::Fatal, "; check the login and its permissions"),
+            530 if says("consumers per channel") => (
+                Cause::Fatal,
+                "; set `consumer_max_per_channel` to 4 or more",
+            ),
             530 if !says("limit") && !says("is down") => (Cause::Fatal, ""),
             540 => (
                 Cause::Fatal,
@@ -147,6 +154,9 @@ impl Fault {
 
 /// Gives `work` a deadline.
 pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Fault::passing(format!("RabbitMQ did not answer in {} s", limit.as_secs()));
+    let late = |_| {
+        let why = format!("RabbitMQ did not answer in {} s", limit.as_secs());
+        Fault::new(Cause::TimedOut, why)
+    };
     tokio::time::timeout(limit, work).await.map_err(late)?
 }

@@ -16,15 +16,15 @@ use super::broker::{Broker, Kind};
 use super::content::{self, PERSISTENT};
 use super::fault::{Cause, DEADLINE, Fault, Result, within};
 use super::link::Channel;
-use super::lock;
+use super::mutex::lock;
 use crate::feed::{Failures, FeedError, Publisher};
 use crate::unit::Unit;
 
 /// A body that is taken to be within any broker's `max_message_size`.
-const SURELY_FITS: usize = 4 << 10;
+const ALWAYS_FITS: usize = 4 << 10;
 /// The most that is sent before waiting for confirms: lapin copies each body.
-const FLIGHT_BYTES: usize = 8 << 20;
-const FLIGHT_UNITS: usize = 4096;
+const UNCONFIRMED_BYTES: usize = 8 << 20;
+const UNCONFIRMED_UNITS: usize = 4096;
 
 /// Publishes one message, and says whether the broker stored it.
 pub(super) async fn send(
@@ -40,7 +40,10 @@ pub(super) async fn send(
     let properties = properties.with_delivery_mode(PERSISTENT);
     let confirm = channel.basic_publish("".into(), queue.clone(), mandatory, &body, properties);
     match confirm.await?.await? {
-        Confirmation::Ack(None) => Ok(true),
+        Confirmation::Ack(None) => {
+            channel.link.confirmed();
+            Ok(true)
+        }
         Confirmation::Nack(None) | Confirmation::NotRequested => Ok(false),
         // lapin may pin a return on the wrong confirm, so it fails the whole call.
         Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)) => Err(Fault::passing(format!(
@@ -62,8 +65,8 @@ pub(super) struct AmqpPublisher {
     sent: AtomicU64,
 }
 
-/// Messages on their way, by index.
-type Flight<'a> = Vec<(usize, MaybeDone<BoxFuture<'a, Result<bool>>>)>;
+/// Messages that were sent and await their confirms, by index.
+type Unconfirmed<'a> = Vec<(usize, MaybeDone<BoxFuture<'a, Result<bool>>>)>;
 
 impl AmqpPublisher {
     pub async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
@@ -72,7 +75,7 @@ impl AmqpPublisher {
             broker: Arc::clone(broker),
             queue: broker.queue()?,
             idle: Mutex::default(),
-            fits: AtomicUsize::new(SURELY_FITS),
+            fits: AtomicUsize::new(ALWAYS_FITS),
             origin: fastrand::u64(..),
             sent: AtomicU64::new(0),
         }))
@@ -100,23 +103,23 @@ impl AmqpPublisher {
         properties.with_message_id(format!("{:016x}-{number}", self.origin).into())
     }
 
-    /// Publishes units from the front of `rest`, as many as may be in flight together.
-    async fn fly(
+    /// Publishes units from the front of `rest`, as many as may be unconfirmed together.
+    async fn publish_some(
         &self,
         channel: &Channel,
         rest: &mut std::iter::Enumerate<std::slice::Iter<'_, Unit>>,
         failures: &mut Failures,
     ) -> Result<()> {
         let (now, frame_max) = (Timestamp::now(), channel.link.frame_max());
-        let (mut flight, mut bytes) = (Flight::new(), 0);
+        let (mut sent, mut bytes) = (Unconfirmed::new(), 0);
         for (index, unit) in rest {
             let (body, properties) = content::encode(unit, self.broker.kind, frame_max);
             let size = body.len();
             let mut sending =
                 maybe_done(send(channel, &self.queue, body, self.stamp(properties, now)).boxed());
             if size > self.fits.load(Ordering::Relaxed) {
-                self.land(flight, failures).await?;
-                return match self.land(vec![(index, sending)], failures).await {
+                self.await_confirms(sent, failures).await?;
+                return match self.await_confirms(vec![(index, sending)], failures).await {
                     Ok(()) => {
                         self.fits.fetch_max(size, Ordering::Relaxed);
                         Ok(())
@@ -131,17 +134,17 @@ impl AmqpPublisher {
             }
             // The first poll queues the frames, and so fixes their order.
             (&mut sending).now_or_never();
-            flight.push((index, sending));
+            sent.push((index, sending));
             bytes += size;
-            if bytes >= FLIGHT_BYTES || flight.len() >= FLIGHT_UNITS {
+            if bytes >= UNCONFIRMED_BYTES || sent.len() >= UNCONFIRMED_UNITS {
                 break;
             }
         }
-        self.land(flight, failures).await
+        self.await_confirms(sent, failures).await
     }
 
-    async fn land(&self, flight: Flight<'_>, failures: &mut Failures) -> Result<()> {
-        for (index, mut sending) in flight {
+    async fn await_confirms(&self, sent: Unconfirmed<'_>, failures: &mut Failures) -> Result<()> {
+        for (index, mut sending) in sent {
             (&mut sending).await;
             if std::pin::Pin::new(&mut sending).take_output().transpose()? != Some(true) {
                 let why = "RabbitMQ refused a message; the queue is full or its leader is changing";
@@ -157,14 +160,19 @@ impl AmqpPublisher {
         while rest.len() > 0 {
             let channel = self.channel().await?;
             self.broker.has_published.store(true, Ordering::Relaxed);
-            if let Err(fault) = within(DEADLINE, self.fly(&channel, &mut rest, &mut failures)).await
+            if let Err(fault) = within(
+                DEADLINE,
+                self.publish_some(&channel, &mut rest, &mut failures),
+            )
+            .await
             {
-                if !channel.link.is_blocked() {
-                    return Err(fault);
+                if channel.link.is_blocked() {
+                    // Otherwise lapin would keep the frames of every try until the alarm ends.
+                    channel.link.close().await;
+                    // Another call may have closed it first. The cause is still the alarm.
+                    return Err(Fault::new(Cause::TimedOut, fault.message));
                 }
-                // Otherwise lapin would keep the frames of every try until the alarm ends.
-                channel.link.close().await;
-                return Err(fault.during("a memory or disk alarm in the broker blocks publishing"));
+                return Err(fault);
             }
             lock(&self.idle).push(channel);
         }

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::JetStreamOptions;
 use super::fault::{Fault, Result};
+use crate::secret::{check_one_url, has_misplaced_at};
 use crate::{Secret, Tls};
 
 /// It has no `Debug`, since it holds secrets.
@@ -35,7 +36,12 @@ impl Login {
     fn new(url: &Secret, options: &JetStreamOptions) -> Result<Self> {
         let unusable =
             || Fault::fatal("its URL is not of the form nats://HOST:PORT or tls://HOST:PORT");
-        let url = Url::parse(&expose(url)?).map_err(|_| unusable())?;
+        let url = expose(url)?;
+        check_one_url(&url).map_err(Fault::fatal)?;
+        if has_misplaced_at(&url) {
+            return Err(unusable());
+        }
+        let url = Url::parse(&url).map_err(|_| unusable())?;
         let (scheme @ ("nats" | "tls"), Some(host)) = (url.scheme(), url.host_str()) else {
             return Err(unusable());
         };

@@ -3,6 +3,7 @@
 use url::Url;
 
 use super::options::SqsOptions;
+use crate::secret::{check_one_url, has_misplaced_at};
 
 const FIFO: &str = ".fifo";
 /// The domains of AWS's partitions, each followed by that of its dual-stack endpoints.
@@ -114,8 +115,10 @@ pub(super) fn origin_of(url: &str) -> String {
 }
 
 fn web_url(text: &str) -> Option<Url> {
+    check_one_url(text).ok()?;
     let url = Url::parse(text).ok()?;
-    let anonymous = url.username().is_empty() && url.password().is_none();
+    let anonymous =
+        url.username().is_empty() && url.password().is_none() && !has_misplaced_at(text);
     (anonymous && matches!(url.scheme(), "http" | "https")).then_some(url)
 }
 

@@ -37,6 +37,7 @@ impl Endpoint {
             .url
             .expose()
             .map_err(|error| format!("cannot read `url`: {error}"))?;
+        crate::secret::check_one_url(&url).map_err(|why| format!("`url`: {why}"))?;
         let url = Url::parse(&url).map_err(|error| format!("`url` is not a URL: {error}"))?;
         let address = address(&url)?;
         let tls = match (&options.tls, address.secure) {

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use feedmill::feed::{AmqpOptions, AmqpQueue, AmqpStream, Connection, Remedy, Subscribe};
+use feedmill::feed::{AmqpOptions, AmqpQueue, AmqpStream, Connection, Remedy};
 use feedmill::{Feed, Secret};
 use futures_util::future::try_join_all;
 
 use super::fixture::*;
 use super::relay::relay;
-use crate::support::{Broker, Proxy, closed_port};
+use crate::support::{Broker, Project, Proxy, closed_port};
 
 on_both_versions!(
     a_missing_virtual_host_is_named,
@@ -17,7 +17,9 @@ on_both_versions!(
     the_next_url_is_tried_when_a_node_is_down,
     idle_feeds_on_one_broker_share_one_connection,
     a_silent_link_is_given_up_and_its_lock_freed,
-    a_name_that_is_not_utf8_fails_the_reader_loudly,
+    a_password_with_an_unescaped_slash_is_not_shown,
+    a_consumer_timeout_that_comes_as_a_cancel_is_named,
+    a_refused_look_at_a_queue_names_the_permission,
 );
 
 fn unreachable() -> String {
@@ -143,26 +145,86 @@ async fn a_silent_link_is_given_up_within_45_seconds_by_default() {
     assert!(silenced.elapsed() < Duration::from_secs(45));
 }
 
-/// No AMQP client here will send such a header, so a relay spoils one on its way to the feed.
-async fn a_name_that_is_not_utf8_fails_the_reader_loudly(broker: Broker) {
-    let scratch = Scratch::new(broker, "classic").await;
-    let properties =
-        lapin::BasicProperties::default().with_headers(table([("~~spoil~~", true.into())]));
-    scratch.send("", &scratch.name, b"odd", properties).await;
+#[tokio::test]
+async fn joined_urls_are_refused_for_a_list_and_not_shown() {
+    for separator in [";", ",", ", ", " "] {
+        let joined = [unreachable(), unreachable()].join(separator);
+        let options = AmqpOptions::new(Connection::new(joined), "q");
+        let error = AmqpQueue::new("orders", options).check().await.unwrap_err();
+        let text = error.to_string();
+        assert!(
+            error.is_fatal() && text.contains("as a list") && !text.contains("hunter2"),
+            "{text}"
+        );
+    }
+}
 
-    let spoil = |frame: &mut [u8]| {
-        if let Some(at) = memchr::memmem::find(frame, b"~~spoil~~") {
-            frame[at] = 0xff;
+#[tokio::test]
+async fn check_refuses_joined_urls_without_connecting() {
+    let url = [unreachable(), unreachable()].join(";");
+    let project = Project::new(&format!(
+        "[feeds.q]\nkind = 'amqp-queue'\nqueue = 'q'\nurl = '{url}'"
+    ));
+    let run = project.run(&["check"]).await.exited(2);
+    assert!(
+        run.stderr.contains("as a list") && !run.stderr.contains("hunter2"),
+        "{}",
+        run.stderr
+    );
+}
+
+/// The parser takes the user for the host, and the end of the password for the virtual host.
+async fn a_password_with_an_unescaped_slash_is_not_shown(broker: Broker) {
+    let port = url::Url::parse(&broker.url()).unwrap().port().unwrap();
+    let connection = Connection::new(format!("amqp://127.0.0.1:{port}/hunter2@127.0.0.1"));
+    let feed = AmqpQueue::new("orders", AmqpOptions::new(connection, "q"));
+    let text = feed.check().await.unwrap_err().to_string();
+    assert!(
+        text.contains("%2F") && !text.contains("hunter2") && !text.contains(&port.to_string()),
+        "{text}"
+    );
+}
+
+/// No RabbitMQ 4.3 runs here, so the relay claims that version. Deleting the queue sends the cancel.
+async fn a_consumer_timeout_that_comes_as_a_cancel_is_named(broker: Broker) {
+    let scratch = Scratch::new(broker, "quorum").await;
+    scratch.fill(0..1).await;
+    let claim_4_3 = |frame: &mut [u8]| {
+        if let Some(at) = memchr::memmem::find(frame, b"\x07versionS") {
+            frame[at + 13..][..4].copy_from_slice(b"4.3.");
         }
     };
-    let feed = AmqpQueue::new("orders", scratch.options(&relay(&scratch.url, spoil).await));
-    let error = match feed.subscribe(&Subscribe::new(durable())).await {
-        Ok(subscription) => failure(&mut subscription.unwrap(), credit(1)).await,
-        Err(error) => error,
-    };
+    let feed = AmqpQueue::new(
+        "orders",
+        scratch.options(&relay(&scratch.url, claim_4_3).await),
+    );
+    let mut subscription = subscribe(&feed).await;
+    take(&mut subscription, 1).await;
+    scratch.delete().await;
+    let error = failure(&mut subscription, credit(0)).await;
+    let text = error.to_string();
+    assert_eq!(error.remedy(), Remedy::Reopen);
     assert!(
-        error.is_fatal() && error.to_string().contains("UTF-8"),
+        text.contains("`consumer_timeout`") && !text.contains("deleted"),
+        "{text}"
+    );
+}
+
+/// The relay turns the 404 of a passive declare into the 403 of RabbitMQ 4.2.6.
+async fn a_refused_look_at_a_queue_names_the_permission(broker: Broker) {
+    let scratch = Scratch::at(broker.url()).await;
+    let refuse = |frame: &mut [u8]| {
+        if frame[7..].starts_with(&[0, 20, 0, 40]) {
+            frame[11..13].copy_from_slice(&403u16.to_be_bytes());
+        }
+    };
+    let feed = AmqpQueue::new(
+        "orders",
+        scratch.options(&relay(&scratch.url, refuse).await),
+    );
+    let error = feed.check().await.unwrap_err();
+    assert!(
+        error.is_fatal() && error.to_string().contains("`configure` on RabbitMQ 4.2.6"),
         "{error}"
     );
-    await_depth(&scratch.queue(), 1, 0).await;
 }

@@ -2,16 +2,18 @@
 
 use feedmill::feed::Remedy;
 use feedmill::{Feed, HeaderValue, Headers, Unit};
+use futures_util::StreamExt;
 use lapin::BasicProperties;
 use lapin::types::AMQPValue;
 
 use super::fixture::*;
-use crate::support::{Broker, refusals, remedies};
+use crate::support::{Broker, refusals, remedies, within};
 
 on_both_versions!(
     any_content_comes_back_as_it_was_published,
     another_client_sees_plain_properties_and_typed_headers,
     a_foreign_message_keeps_its_route_id_and_time,
+    a_producers_properties_reach_the_handler_and_survive_a_hop,
     a_publish_to_a_deleted_queue_fails,
     a_full_queue_refuses_only_the_units_beyond_it,
 );
@@ -68,6 +70,7 @@ fn awkward_units() -> Vec<Unit> {
         "feedmill-packed",
         "x-stream-offset",
         "x-delivery-count",
+        "x-acquired-count",
         "x-routing-key",
         "x-exchange",
         "x-stream-filter-value",
@@ -207,6 +210,53 @@ async fn a_foreign_message_keeps_its_route_id_and_time(broker: Broker) {
             "{kind}"
         );
         assert_eq!(direct.id.is_some(), kind == "stream");
+    }
+}
+
+async fn a_producers_properties_reach_the_handler_and_survive_a_hop(broker: Broker) {
+    let source = Scratch::new(broker, "classic").await;
+    let properties = BasicProperties::default()
+        .with_type("order.created".into())
+        .with_app_id("shop".into())
+        .with_user_id("guest".into())
+        .with_expiration("600000".into())
+        .with_priority(3)
+        .with_headers(table([("x-acquired-count", AMQPValue::LongLongInt(2))]));
+    source.send("", &source.name, b"1", properties).await;
+    let units = peek(&source.queue(), None).await;
+    let expected = Headers::from_iter([
+        ("amqp-type", HeaderValue::from("order.created")),
+        ("amqp-app-id", "shop".into()),
+        ("amqp-user-id", "guest".into()),
+        ("amqp-expiration", "600000".into()),
+        ("amqp-priority", "3".into()),
+    ]);
+    assert_eq!(units[0].headers, expected);
+
+    for kind in ["classic", "stream"] {
+        let target = Scratch::new(broker, kind).await;
+        assert_eq!(refusals(&*feed_of(&target, kind), &units).await, []);
+        let name = target.name.as_str().into();
+        target
+            .channel
+            .basic_qos(1, Default::default())
+            .await
+            .unwrap();
+        let from = table([("x-stream-offset", AMQPValue::LongLongInt(0))]);
+        let from = if kind == "stream" { from } else { table([]) };
+        let consume = target
+            .channel
+            .basic_consume(name, "".into(), Default::default(), from);
+        let mut consumer = consume.await.unwrap();
+        let copy = within("the copy", consumer.next())
+            .await
+            .unwrap()
+            .unwrap()
+            .properties;
+        assert_eq!(copy.kind(), &Some("order.created".into()), "{kind}");
+        assert_eq!(copy.app_id(), &Some("shop".into()), "{kind}");
+        assert_eq!(copy.expiration(), &None, "the copy would expire");
+        assert_eq!(copy.priority().unwrap_or(0), 0, "the copy would overtake");
     }
 }
 

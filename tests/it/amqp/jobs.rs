@@ -10,18 +10,18 @@ use crate::support::{Broker, Project, eventually};
 on_both_versions!(
     typed_headers_keep_their_types_when_dead_lettered_twice,
     a_unit_stays_in_its_source_when_its_dead_letter_queue_is_deleted,
+    forward_into_a_full_queue_sends_each_unit_once,
 );
 
-const RUN: [&str; 3] = ["run", "--until", "empty"];
+pub const RUN: [&str; 3] = ["run", "--until", "empty"];
+
+pub fn feed(name: &str, scratch: &Scratch) -> String {
+    let (url, queue) = (&scratch.url, &scratch.name);
+    format!("[feeds.{name}]\nkind = 'amqp-queue'\nurl = '{url}'\nqueue = '{queue}'\n")
+}
 
 /// A pipeline from one queue, with its dead letters in another and a shell script as its handler.
 pub fn job(source: &Scratch, dead: &Scratch, script: &str, keys: &str) -> Project {
-    let feed = |name,
-                Scratch {
-                    url, name: queue, ..
-                }: &Scratch| {
-        format!("[feeds.{name}]\nkind = 'amqp-queue'\nurl = '{url}'\nqueue = '{queue}'\n")
-    };
     Project::new(&format!(
         "{}{}[pipelines.work]
         feed = 'source'
@@ -33,7 +33,7 @@ pub fn job(source: &Scratch, dead: &Scratch, script: &str, keys: &str) -> Projec
     ))
 }
 
-fn quick_job(source: &Scratch, dead: &Scratch, script: &str, keys: &str) -> Project {
+pub fn quick_job(source: &Scratch, dead: &Scratch, script: &str, keys: &str) -> Project {
     let keys = format!("end = {{ window = '500ms', interval = '250ms' }}\n{keys}");
     job(source, dead, script, &keys)
 }
@@ -107,6 +107,37 @@ async fn a_unit_stays_in_its_source_when_its_dead_letter_queue_is_deleted(broker
     let run = worker.wait().await.exited(1);
     assert!(run.stderr.contains(&dead.name), "{}", run.stderr);
     await_depth(&source.queue(), 1, 0).await;
+}
+
+async fn forward_into_a_full_queue_sends_each_unit_once(broker: Broker) {
+    let source = Scratch::new(broker, "classic").await;
+    let target = Scratch::at(broker.url()).await;
+    let limit = table([
+        ("x-max-length", AMQPValue::LongInt(10)),
+        ("x-overflow", AMQPValue::LongString("reject-publish".into())),
+    ]);
+    target.declare("classic", limit).await;
+    source.fill(0..24).await;
+    let project = Project::new(&format!(
+        "{}{}[pipelines.work]
+        feed = 'source'
+        dead_letters = 'discard'
+        end = {{ window = '500ms', interval = '250ms' }}
+        handler = {{ kind = 'forward', to = 'target' }}",
+        feed("source", &source),
+        feed("target", &target),
+    ));
+    let mut worker = project.spawn(&RUN);
+    let is_refusal = |line: &serde_json::Value| line.to_string().contains("the queue is full");
+    worker.log_line("a refusal", is_refusal).await;
+    let mut bodies = std::collections::BTreeSet::new();
+    for _ in 0..24 {
+        let message = get(&target).await;
+        message.ack(Default::default()).await.unwrap();
+        assert!(bodies.insert(message.data), "a unit came twice");
+    }
+    worker.wait().await.exited(0);
+    await_depth(&target.queue(), 0, 0).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use feedmill::feed::{AmqpQueue, AmqpStream, Marker, Remedy};
+use feedmill::feed::{AmqpQueue, AmqpStream, Marker, Remedy, Subscribe};
 use feedmill::{Feed, Tls, Unit};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
@@ -18,6 +18,11 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
     write_certificates(folder.path());
     write_users(folder.path());
     let (port, path) = (free_port(), folder.path().display());
+    // RabbitMQ 3.10 does not have the setting.
+    let consumer_max = match broker {
+        Broker::RabbitMq4 => "consumer_max_per_channel = 4",
+        _ => "",
+    };
     let config = format!(
         "listeners.ssl.1 = 127.0.0.1:{port}
          ssl_options.cacertfile = {path}/ca.pem
@@ -27,7 +32,8 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
          ssl_options.fail_if_no_peer_cert = true
          load_definitions = {path}/users.json
          max_message_size = 100000
-         consumer_timeout = 3000"
+         consumer_timeout = 3000
+         {consumer_max}"
     );
     let config: Vec<_> = config.lines().map(str::trim).collect();
     let server = PrivateBroker::start(broker, &config.join("\n")).await;
@@ -35,6 +41,8 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
     the_documented_permissions_are_enough(&server).await;
     a_unit_over_the_size_limit_is_skipped_alone(&server).await;
     the_consumer_timeout_is_named_on_a_queue_and_harmless_on_a_stream(&server).await;
+    the_window_widens_with_at_most_four_consumers(&server).await;
+    an_alarm_is_named_in_the_log_and_in_errors(&server, broker).await;
     a_restart_keeps_the_checkpoint_and_gives_no_verdict(&server).await;
 }
 
@@ -135,7 +143,8 @@ async fn tls_needs_the_private_ca_and_a_client_certificate(
             .unwrap(),
         []
     );
-    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [7]);
+    super::raw::publish(&scratch, &super::raw::binary_correlation_id(), b"8").await;
+    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 2).await), [7, 8]);
 }
 
 async fn a_unit_over_the_size_limit_is_skipped_alone(server: &PrivateBroker) {
@@ -174,6 +183,64 @@ async fn the_consumer_timeout_is_named_on_a_queue_and_harmless_on_a_stream(serve
         numbers(&take(&mut paused, 2900).await),
         (100..3000).collect::<Vec<_>>()
     );
+}
+
+async fn the_window_widens_with_at_most_four_consumers(server: &PrivateBroker) {
+    // A queue's own timeout overrides the broker's short one, which widening might outlast.
+    let scratch = Scratch::at(server.url()).await;
+    scratch
+        .declare("classic", table([("x-consumer-timeout", 600_000.into())]))
+        .await;
+    scratch.fill(0..300).await;
+    let mut request = Subscribe::new(durable());
+    request.prefetch = 2;
+    let mut subscription = subscribe_with(&scratch.queue(), &request).await;
+    let taken = take(&mut subscription, 300).await;
+    assert_eq!(numbers(&taken), (0..300).collect::<Vec<_>>());
+    subscription.reader.stop().await.unwrap();
+    ack(&subscription, &taken).await;
+    await_depth(&scratch.queue(), 0, 0).await;
+}
+
+async fn an_alarm_is_named_in_the_log_and_in_errors(server: &PrivateBroker, shared: Broker) {
+    let source = Scratch::new(shared, "classic").await;
+    source.fill(0..3).await;
+    let (dead, target) = (
+        declared(server, "classic").await,
+        declared(server, "classic").await,
+    );
+    let (published, sealed) = (target.queue(), target.queue());
+    let publisher = published.publisher().await.unwrap();
+    server.ctl(&["set_vm_memory_high_watermark", "0"]).await;
+
+    let project = super::jobs::quick_job(&source, &dead, "exit 65", "batch.size = 1");
+    let mut worker = project.spawn(&super::jobs::RUN);
+    assert_eq!(worker.event("broker_alarm").await["alarm"], "low on memory");
+    // The message that makes the broker block a connection may still be stored.
+    let (units, marker) = ([Unit::new("1")], Marker::new("r1"));
+    let errors = tokio::join!(
+        eventually("a failed publish", async || publisher
+            .publish(&units)
+            .await
+            .err()),
+        eventually("a failed seal", async || sealed
+            .set_marker(Some(&marker))
+            .await
+            .err()),
+    );
+    for error in <[_; 2]>::from(errors) {
+        assert!(
+            !error.is_fatal() && error.to_string().contains("low on memory"),
+            "{error}"
+        );
+    }
+
+    server.ctl(&["set_vm_memory_high_watermark", "0.6"]).await;
+    let run = worker.wait().await.exited(3);
+    for event in ["broker_alarm", "broker_alarm_cleared"] {
+        assert_eq!(run.events(event).len(), 1, "{}", run.stderr);
+    }
+    await_depth(&source.queue(), 0, 0).await;
 }
 
 async fn a_restart_keeps_the_checkpoint_and_gives_no_verdict(server: &PrivateBroker) {

@@ -2,6 +2,7 @@
 
 mod logins;
 mod output;
+mod urls;
 
 use crate::support::{Finished, Process, Project};
 

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -25,6 +26,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 #[derive(Clone, Copy, Default)]
 struct Faults {
     silent: bool,
+    delay: Duration,
     cut_below: usize,
     stranded_below: usize,
 }
@@ -112,6 +114,13 @@ impl Proxy {
             .send_modify(|faults| faults.silent = true);
     }
 
+    /// Holds each read back for this long, in both directions.
+    pub fn delay(&self, delay: Duration) {
+        self.shared
+            .faults
+            .send_modify(|faults| faults.delay = delay);
+    }
+
     /// Silences the open connections for good, like a firewall that forgot them. New ones work.
     pub fn strand(&self) {
         self.shared
@@ -189,6 +198,10 @@ async fn copy(
     let mut buffer = vec![0; 64 << 10];
     loop {
         let read = from.read(&mut buffer).await;
+        let delay = shared.faults.borrow().delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         open(shared, number).await;
         match read? {
             0 => return to.shutdown().await,

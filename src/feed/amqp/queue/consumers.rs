@@ -10,7 +10,10 @@ use lapin::types::FieldTable;
 
 use super::settler::QueueSettler;
 use crate::feed::amqp::fault::{Fault, Result};
-use crate::feed::amqp::lock;
+use crate::feed::amqp::mutex::lock;
+
+/// The most consumers on the channel at any moment, since `consumer_max_per_channel` may be this low.
+pub(super) const MOST_CONSUMERS: usize = 4;
 
 /// A change of consumers.
 #[derive(Clone, Copy)]
@@ -19,7 +22,7 @@ pub(super) enum Step {
     /// Cancels the others once this one stands, so that an end check always sees one.
     Replace(u16),
     /// The same, where the queue lets only one consumer be active.
-    Succeed(u16),
+    ReplaceActive(u16),
     CancelAll,
 }
 
@@ -27,7 +30,7 @@ impl Step {
     /// The prefetch of the consumer that it starts.
     pub fn prefetch(self) -> Option<u16> {
         match self {
-            Self::Add(prefetch) | Self::Replace(prefetch) | Self::Succeed(prefetch) => {
+            Self::Add(prefetch) | Self::Replace(prefetch) | Self::ReplaceActive(prefetch) => {
                 Some(prefetch)
             }
             Self::CancelAll => None,
@@ -101,10 +104,16 @@ impl Consumers {
     /// Takes a step, and also returns the last messages of the consumers that it cancelled.
     pub async fn step(mut self, shared: &QueueSettler, step: Step) -> Result<(Self, Vec<Message>)> {
         let mut messages = Vec::new();
-        let cancelled = match step {
+        let mut cancelled = match step {
             Step::Add(_) => Vec::new(),
             _ => std::mem::take(&mut self.0),
         };
+        // This makes room for the new one. The oldest must stay, as it may be the active one.
+        if cancelled.len() >= MOST_CONSUMERS
+            && let Some(newest) = cancelled.pop()
+        {
+            newest.cancel(shared, &mut messages).await?;
+        }
         if let Some(prefetch) = step.prefetch() {
             self.0.push(Member::start(shared, prefetch).await?);
         }
@@ -113,9 +122,9 @@ impl Consumers {
         }
         // A classic queue of RabbitMQ 3 sends its next active consumer nothing until
         // something else happens, such as another consume.
-        if let Step::Succeed(_) = step {
-            let nudge = Member::start(shared, 1).await?;
-            nudge.cancel(shared, &mut messages).await?;
+        if let Step::ReplaceActive(_) = step {
+            let extra = Member::start(shared, 1).await?;
+            extra.cancel(shared, &mut messages).await?;
         }
         lock(&shared.tags).consumer = self.0.last().map(|member| member.consumer.tag());
         Ok((self, messages))

@@ -1,24 +1,31 @@
 //! Classic and quorum queues.
 
-mod census;
 mod consumers;
+mod empty;
 mod reader;
+mod settings;
 mod settler;
+mod transit;
+mod unsettled;
 mod window;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use lapin::options::{BasicGetOptions, QueuePurgeOptions};
 
 use self::reader::QueueReader;
+use self::settings::Settings;
 use super::broker::{Broker, Kind};
-use super::fault::Fault;
+use super::fault::{self, Fault};
 use super::link::Link;
+use super::mutex::lock;
+use super::options::AmqpOptions;
 use super::publisher::AmqpPublisher;
-use super::{AmqpOptions, content, lock, marker};
+use super::{content, marker};
 use crate::feed::{
     Depth, Durable, Feed, FeedError, Lag, Marker, Publisher, Shortfall, Subscribe, Subscription,
     Terms,
@@ -47,6 +54,10 @@ pub struct AmqpQueue {
     counted_on: Mutex<Option<Weak<Link>>>,
     /// Whether that count was zero, which the broker also says when it does not know.
     counted_zero: AtomicBool,
+    /// The highest count so far, to compare with `x-max-length`.
+    most_counted: AtomicU32,
+    /// As they were last read.
+    settings: Mutex<Option<Settings>>,
 }
 
 impl AmqpQueue {
@@ -56,7 +67,34 @@ impl AmqpQueue {
             broker: Broker::new(name.into(), Kind::Queue, options),
             counted_on: Mutex::default(),
             counted_zero: AtomicBool::new(false),
+            most_counted: AtomicU32::new(0),
+            settings: Mutex::default(),
         }
+    }
+
+    /// Looks for the queue, and notes how many messages it has.
+    async fn count(&self, link: &Arc<Link>) -> fault::Result<Option<lapin::Queue>> {
+        let queue = self.broker.find(link).await?;
+        let messages = queue.as_ref().map_or(0, lapin::Queue::message_count);
+        self.most_counted.fetch_max(messages, Ordering::Relaxed);
+        Ok(queue)
+    }
+
+    /// Reads the settings of the queue, which exists, and warns of any that are new.
+    async fn read_settings(&self, link: &Arc<Link>) -> fault::Result<Settings> {
+        let settings = settings::read(link, &self.broker.queue()?).await?;
+        if lock(&self.settings).replace(settings.clone()).as_ref() != Some(&settings) {
+            for (setting, risk) in settings.risks() {
+                let feed = self.name();
+                tracing::warn!(
+                    event = "queue_may_drop",
+                    feed,
+                    setting,
+                    "the queue has `{setting}`, so {risk}"
+                );
+            }
+        }
+        Ok(settings)
     }
 }
 
@@ -75,17 +113,23 @@ impl Feed for AmqpQueue {
     }
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        self.broker
-            .call(QueueReader::subscribe(&self.broker, request))
-            .await
-            .map(Some)
+        let subscribe = async {
+            let link = self.broker.connect().await?;
+            if self.count(&link).await?.is_none() {
+                self.broker.ensure(&link).await?;
+            }
+            let settings = self.read_settings(&link).await?;
+            settings.check()?;
+            QueueReader::subscribe(&self.broker, &link, &settings, request).await
+        };
+        self.broker.call(subscribe).await.map(Some)
     }
 
     async fn depth(&self, _durable: &Durable) -> Result<Depth, FeedError> {
         let count = async {
             let link = self.broker.reads().await?;
             let mut depth = Depth::new(self.name(), true);
-            if let Some(queue) = self.broker.find(&link).await? {
+            if let Some(queue) = self.count(&link).await? {
                 depth.visible = queue.message_count().into();
                 // One worker may have several consumers, so their number counts no units.
                 if let consumers @ 1.. = queue.consumer_count() {
@@ -128,20 +172,39 @@ impl Feed for AmqpQueue {
     }
 
     async fn publisher(&self) -> Result<Box<dyn Publisher>, FeedError> {
-        self.broker.call(AmqpPublisher::open(&self.broker)).await
+        let open = async {
+            let publisher = AmqpPublisher::open(&self.broker).await?;
+            if lock(&self.settings).is_none() {
+                self.read_settings(&self.broker.reads().await?).await?;
+            }
+            Ok(publisher)
+        };
+        self.broker.call(open).await
     }
 
     async fn audit(
         &self,
         _durable: &Durable,
-        _marker: Option<&Marker>,
+        marker: Option<&Marker>,
     ) -> Result<Option<Shortfall>, FeedError> {
         if self.counted_zero.load(Ordering::Relaxed) {
-            self.broker
-                .call(census::confirm_empty(&self.broker))
-                .await?;
+            self.broker.call(empty::confirm_empty(&self.broker)).await?;
         }
-        Ok(None)
+        // Without a marker, a job claims only that the queue is empty.
+        let Some(marker) = marker else {
+            return Ok(None);
+        };
+        let known = lock(&self.settings).clone();
+        let settings = match known {
+            Some(settings) => settings,
+            None => {
+                let read = async { self.read_settings(&self.broker.reads().await?).await };
+                self.broker.call(read).await?
+            }
+        };
+        let most = self.most_counted.load(Ordering::Relaxed);
+        let dropped = settings.may_have_dropped(marker.started, Timestamp::now(), most);
+        Ok(dropped.map(Shortfall::SetAside))
     }
 
     async fn check(&self) -> Result<(), FeedError> {
@@ -149,6 +212,21 @@ impl Feed for AmqpQueue {
         broker
             .call(async { broker.find(&broker.reads().await?).await.map(drop) })
             .await
+    }
+
+    async fn check_use(&self, durables: &[Durable], _: bool) -> Result<(), FeedError> {
+        let check = async {
+            let link = self.broker.reads().await?;
+            if self.broker.find(&link).await?.is_none() {
+                return Ok(());
+            }
+            let settings = self.read_settings(&link).await?;
+            if durables.is_empty() {
+                return Ok(());
+            }
+            settings.check()
+        };
+        self.broker.call(check).await
     }
 
     /// Takes one message at a time, so that only those shown count a delivery.
@@ -167,7 +245,7 @@ impl Feed for AmqpQueue {
             let got = channel
                 .basic_get(queue.name().clone(), BasicGetOptions::default())
                 .await;
-            got.map_err(|error| Fault::from(error).in_reader("the next message"))
+            got.map_err(Fault::from)
         };
         while let Some(got) = broker.call(get()).await? {
             if !visit(content::decode(got.delivery, queue.name().as_str())) {

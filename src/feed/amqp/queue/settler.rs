@@ -1,6 +1,5 @@
 //! A queue subscription's channel, and the delivery tags that are out on it.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -9,10 +8,11 @@ use lapin::Consumer;
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicNackOptions};
 use lapin::types::ShortString;
 
+use super::unsettled::Unsettled;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::Channel;
-use crate::feed::amqp::lock;
+use crate::feed::amqp::mutex::lock;
 use crate::feed::{Failures, FeedError, Receipt, Settlement, Settler};
 
 pub(super) struct QueueSettler {
@@ -28,8 +28,7 @@ pub(super) struct QueueSettler {
 
 #[derive(Default)]
 pub(super) struct Tags {
-    /// Given to the pipeline and not settled.
-    pub out: BTreeSet<u64>,
+    pub out: Unsettled,
     /// The tag of the newest live consumer.
     pub consumer: Option<ShortString>,
     pub stopped: Option<Stopped>,
@@ -51,14 +50,9 @@ impl QueueSettler {
     /// Returns whether a stopped subscription now holds nothing.
     fn send(&self, how: &Settlement, receipts: &[Receipt]) -> bool {
         let Tags { out, stopped, .. } = &mut *lock(&self.tags);
-        let mut settled: Vec<u64> = receipts
-            .iter()
-            .map(|r| r.number)
-            .filter(|tag| out.remove(tag))
-            .collect();
-        settled.sort_unstable();
+        let mut settled = out.remove(receipts.iter().map(|receipt| receipt.number));
         let Some(stopped) = stopped else {
-            let oldest_out = out.first().copied().unwrap_or(u64::MAX);
+            let oldest_out = out.oldest().unwrap_or(u64::MAX);
             let (run, scattered) =
                 settled.split_at(settled.partition_point(|&tag| tag < oldest_out));
             run.last()
@@ -134,14 +128,14 @@ impl Settler for QueueSettler {
         how: &Settlement,
         receipts: &[Receipt],
     ) -> std::result::Result<Failures, FeedError> {
-        let passing = self.gate.read().await;
+        let open_gate = self.gate.read().await;
         let was_open = self.channel.is_open();
         let repeated = || self.closed.initialized() && lock(&self.tags).out.is_empty();
         if !was_open && !repeated() {
             return Err(self.broker.lost(Fault::closed()));
         }
         let is_done = self.send(how, receipts);
-        drop(passing);
+        drop(open_gate);
         if is_done {
             self.close().await?;
         }

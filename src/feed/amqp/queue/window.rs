@@ -4,17 +4,23 @@
 //! and narrows by replacing them all. That is kept rare: when a node dies, a quorum
 //! queue keeps the units of its cancelled consumers until the node is back.
 
+use std::time::Duration;
+
+use super::transit::{Totals, Transit};
 use crate::feed::amqp::sizes::Sizes;
 use crate::feed::{Credit, Subscribe};
 
-/// The prefetch before any unit's size is known.
+/// The size that a unit is taken to have until one is seen: RabbitMQ 4's default limit.
+const ASSUMED_BYTES: usize = 16 << 20;
+/// The most that is prefetched until then, however large `hold` is.
 const FIRST: usize = 32;
 
 pub(super) struct Window {
     /// What the handlers need out at once.
     prefetch: usize,
     hold: Credit,
-    pub sizes: Sizes,
+    sizes: Sizes,
+    transit: Transit,
 }
 
 /// What the live consumers have out.
@@ -45,22 +51,37 @@ fn prefetch(units: usize) -> u16 {
 }
 
 impl Window {
-    pub fn new(request: &Subscribe) -> Self {
+    pub fn new(request: &Subscribe, round_trip: Duration) -> Self {
         Self {
             prefetch: request.prefetch,
             hold: request.hold,
             sizes: Sizes::default(),
+            transit: Transit::new(round_trip),
         }
+    }
+
+    pub fn received(&mut self, units: usize, bytes: usize) {
+        self.sizes.record(units, bytes);
+    }
+
+    /// Follows the pace at which a window of `size` units is being settled.
+    pub fn observe(&mut self, totals: Totals, size: usize) {
+        self.transit.observe(totals, size);
+    }
+
+    fn fitting(&self, bytes: usize) -> usize {
+        let assumed = (bytes / ASSUMED_BYTES).clamp(1, FIRST);
+        self.sizes.fitting(bytes).unwrap_or(assumed)
     }
 
     /// The most units that `hold` allows.
     fn cap(&self) -> usize {
-        let fitting = self.sizes.fitting(self.hold.bytes).unwrap_or(FIRST);
-        fitting.min(self.hold.units).max(1)
+        self.fitting(self.hold.bytes).min(self.hold.units).max(1)
     }
 
     fn usual(&self) -> usize {
-        self.prefetch.clamp(1, self.cap())
+        let wanted = self.prefetch.saturating_add(self.transit.units());
+        wanted.clamp(1, self.cap())
     }
 
     /// The nearest prefetch to `wanted` for a consumer that will be the only one.
@@ -81,17 +102,15 @@ impl Window {
         } = load;
         let (cap, usual) = (self.cap(), self.usual());
         // A window that was widened for an outage would starve other workers after it.
-        let hoards = credit.units == 0 && size > 4 * usual && refilled >= usual;
-        if hoards || size > cap + cap / 2 {
+        let is_too_wide = credit.units == 0 && size > 4 * usual && refilled >= usual;
+        if is_too_wide || size > cap + cap / 2 {
             return Some(Change::Replace(self.fresh(unsettled)));
         }
         let spare = cap.saturating_sub(size + unsettled - own);
         if credit.units == 0 || spare == 0 {
             return None;
         }
-        let room = credit
-            .units
-            .min(self.sizes.fitting(credit.bytes).unwrap_or(FIRST));
+        let room = credit.units.min(self.fitting(credit.bytes));
         let short = usual.saturating_sub(size).min(spare);
         if short >= size {
             return Some(Change::Add(prefetch(short)));
@@ -109,8 +128,8 @@ mod tests {
 
     /// A prefetch of 200 and a hold of 10,000 units and 64 MiB.
     fn after_units_of(bytes: usize) -> Window {
-        let mut window = Window::new(&Subscribe::new(Durable::new("test")));
-        window.sizes.record(1, bytes);
+        let mut window = Window::new(&Subscribe::new(Durable::new("test")), Duration::ZERO);
+        window.received(1, bytes);
         window
     }
 
@@ -132,10 +151,10 @@ mod tests {
 
     #[test]
     fn the_first_window_grows_as_soon_as_sizes_are_known() {
-        let unused = Window::new(&Subscribe::new(Durable::new("test")));
-        assert_eq!(unused.fresh(0), 32);
-        let change = after_units_of(256).change(load(32, 1, 1), credit(199));
-        assert_eq!(change, Some(Change::Add(168)));
+        let unused = Window::new(&Subscribe::new(Durable::new("test")), Duration::ZERO);
+        assert_eq!(unused.fresh(0), 4);
+        let change = after_units_of(256).change(load(4, 1, 1), credit(199));
+        assert_eq!(change, Some(Change::Add(196)));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::settler::StreamSettler;
 use super::store::Store;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::Link;
-use crate::feed::amqp::lock;
+use crate::feed::amqp::mutex::lock;
 use crate::feed::{Durable, Limits, Start, Subscribe, Subscription};
 
 pub(super) struct Durables {

@@ -13,7 +13,7 @@ use crate::feed::Gaps;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Cause, Result};
 use crate::feed::amqp::link::Link;
-use crate::feed::amqp::lock;
+use crate::feed::amqp::mutex::lock;
 use crate::feed::amqp::stream_consumer::COUNT_LAG;
 
 type Gap = Option<RangeInclusive<u64>>;

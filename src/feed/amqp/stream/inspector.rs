@@ -13,8 +13,9 @@ use crate::feed::Start;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::{Channel, Link};
+use crate::feed::amqp::marker;
+use crate::feed::amqp::mutex::lock;
 use crate::feed::amqp::stream_consumer::{self, At, COUNT_LAG, Entry, StreamConsumer};
-use crate::feed::amqp::{lock, marker};
 
 /// A stream with entries has nearly always begun to deliver by now.
 const PROMPT: Duration = Duration::from_millis(200);

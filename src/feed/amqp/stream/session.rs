@@ -13,7 +13,7 @@ use super::checkpoint::CheckpointData;
 use super::claim::{Claim, Saved};
 use super::progress::Progress;
 use crate::feed::amqp::fault::{Fault, Result};
-use crate::feed::amqp::lock;
+use crate::feed::amqp::mutex::lock;
 
 /// A crash repeats about a second of work. Checkpoints fall on the clock's whole
 /// seconds, so that a process with many idle sessions wakes once for them all.

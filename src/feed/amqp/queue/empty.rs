@@ -13,7 +13,7 @@ use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::Channel;
 
-/// A fleet's workers end together, and may count each other's census.
+/// A fleet's workers end together, and may count each other's consumers.
 const TRIES: u64 = 4;
 const STAGGER_MILLIS: u64 = 200;
 
