@@ -127,6 +127,14 @@ impl Feed for FileMarked {
         self.inner.check().await
     }
 
+    async fn check_use(
+        &self,
+        durables: &[Durable],
+        is_published_to: bool,
+    ) -> Result<(), FeedError> {
+        self.inner.check_use(durables, is_published_to).await
+    }
+
     async fn peek(
         &self,
         durable: Option<&Durable>,

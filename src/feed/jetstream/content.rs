@@ -199,7 +199,10 @@ pub(super) fn encode(unit: &Unit, subject_is_key: bool) -> (HeaderMap, Bytes, us
     let is_plain = !packed::looks_packed(unit)
         && unit.key.as_deref() != Some("")
         && unit.headers.get(KEY_HEADER).is_none();
-    let ((headers, size), body) = match is_plain.then(|| wire(&unit.headers, key)).flatten() {
+    let ((headers, size), body) = match is_plain
+        .then(|| packed::fit(unit, |unit| wire(&unit.headers, key)))
+        .flatten()
+    {
         Some(headers) => (headers, unit.body.clone()),
         None => {
             let packed = packed::pack(unit);

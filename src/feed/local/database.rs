@@ -166,14 +166,12 @@ impl Database {
     /// disk is short of space. Doing so sooner would copy a backlog while it is being drained.
     /// Returns whether another call should follow at once.
     pub fn shrink(&mut self) -> Result<bool> {
+        self.empty_wal_if_space_is_low()?;
+        let space = Space::of(&self.folder)?;
         let page = pragma(&self.connection, "page_size")?;
         let free = pragma(&self.connection, "freelist_count")? * page;
         let used = pragma(&self.connection, "page_count")? * page - free;
-        if free == 0 {
-            return Ok(false);
-        }
-        let space = Space::of(&self.folder)?;
-        if free <= used.max(SLACK_BYTES) && !space.is_low() {
+        if free == 0 || (free <= used.max(SLACK_BYTES) && !space.is_low()) {
             return Ok(false);
         }
         // Each page that moves passes through the write-ahead log, with the pages that point to it.
@@ -199,7 +197,17 @@ impl Database {
         // The file is cut only at a checkpoint. This kind waits for nobody.
         self.connection
             .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        self.empty_wal_if_space_is_low()?;
         Ok(space.is_low() && Space::of(&self.folder)?.free() > space.free())
+    }
+
+    /// A few write-ahead logs could fill the reserve by themselves.
+    pub fn empty_wal_if_space_is_low(&self) -> Result<()> {
+        if Space::of(&self.folder)?.is_low() {
+            self.connection
+                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()))?;
+        }
+        Ok(())
     }
 }
 

@@ -31,6 +31,7 @@ impl Publisher for LocalPublisher {
             return Ok(failures);
         };
         let mut call = store.creating(move |database| {
+            database.empty_wal_if_space_is_low()?;
             database.write(Durability::PowerLoss, |tx| append(tx, &chunks, origin))
         });
         if let Some((stored, error)) = call.answer().await? {
@@ -58,7 +59,7 @@ fn append(tx: &Tx<'_>, chunks: &[Chunk], origin: Origin) -> Result<Option<(usize
     let (stored, rest) = chunks.split_at(fitting.count());
     let full = StoreError::NearlyFull {
         free: space.free(),
-        reserve: space.reserve(),
+        reserve: space.kept_from(origin),
     };
     if stored.is_empty() {
         return Err(full);

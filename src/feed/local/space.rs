@@ -58,19 +58,19 @@ impl Space {
         self.free
     }
 
-    pub fn reserve(self) -> u64 {
-        self.reserve
+    /// How much of the reserve these units may not use.
+    pub fn kept_from(self, origin: Origin) -> u64 {
+        match origin {
+            Origin::Producer => self.reserve,
+            Origin::Handler => self.reserve / 4 * 3,
+            Origin::DeadLetter => self.reserve / 2,
+        }
     }
 
     /// How many bytes of entries may be stored. Each is written twice: to the
     /// write-ahead log, and then to the database.
     pub fn allowance(self, origin: Origin) -> u64 {
-        let kept = match origin {
-            Origin::Producer => self.reserve,
-            Origin::Handler => self.reserve / 4 * 3,
-            Origin::DeadLetter => self.reserve / 2,
-        };
-        self.free.saturating_sub(kept) / 2
+        self.free.saturating_sub(self.kept_from(origin)) / 2
     }
 
     /// Whether publishing has stopped, or soon will.

@@ -163,7 +163,10 @@ async fn new_client(
         loader = loader.profile_name(profile);
     }
     if let Some((id, secret)) = &options.access_key {
-        let secret = secret.expose().map_err(|why| FeedError::fatal(feed, why))?;
+        let secret = secret.clone();
+        let secret = tokio::task::spawn_blocking(move || secret.expose()).await;
+        let secret = secret.unwrap_or_else(|why| Err(why.into()));
+        let secret = secret.map_err(|why| FeedError::fatal(feed, why))?;
         loader = loader.credentials_provider(Credentials::new(id, secret, None, None, "feedmill"));
     }
     let Ok(mut shared) = timeout(CALL_TIMEOUT, unlogged(Box::pin(loader.load()))).await else {

@@ -27,13 +27,8 @@ const BAD_KEY: [&str; 5] = [
     "InvalidSecurity",
     "MissingAuthenticationToken",
 ];
-/// Parts of the other codes with which STS, SSO and sign-in refuse to give credentials.
-const LOGIN_REFUSED: [&str; 4] = [
-    "AccessDenied",
-    "Unauthorized",
-    "RegionDisabled",
-    "ValidationError",
-];
+/// Parts of the other codes with which STS and sign-in refuse to give credentials.
+const LOGIN_REFUSED: [&str; 3] = ["AccessDenied", "RegionDisabled", "ValidationError"];
 
 /// A failed call. Only the caller knows whether a missing queue is an error.
 pub(super) enum CallError {
@@ -89,7 +84,7 @@ where
         )
     } else if let Some(code) = BAD_KEY.iter().find(|code| any(&[code])) {
         (Remedy::GiveUp, refused_key(code))
-    } else if any(&LOGIN_REFUSED) {
+    } else if any(&LOGIN_REFUSED) && any(&["credential"]) {
         let cure = "check the role's trust policy and the profile, or log in again";
         (
             Remedy::GiveUp,
@@ -101,6 +96,7 @@ where
             "provider was not enabled",
             "not properly configured",
             "failed to read `",
+            "UnauthorizedException",
         ])
     {
         let cure = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or `profile`, or log in, or give the machine a role";

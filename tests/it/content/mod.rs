@@ -2,6 +2,7 @@
 
 mod oversize;
 mod pairs;
+mod properties;
 mod units;
 
 use feedmill::Unit;

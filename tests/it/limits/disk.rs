@@ -4,9 +4,9 @@ use std::process::Command;
 
 use crate::support::{Finished, Process, Project, wrapped};
 
-const UNIT: usize = 1000;
+const UNIT: usize = 2000;
 /// More than the disk holds.
-const UNITS: usize = 25_000;
+const UNITS: usize = 12_500;
 
 /// A project whose `state` is a file system of 20 MiB, which only its own commands see.
 struct SmallDisk {
@@ -51,7 +51,7 @@ impl SmallDisk {
         }
         drop(producer);
         let stored = disk.count("units").await;
-        assert!((8000..UNITS).contains(&stored), "{stored}");
+        assert!((4000..UNITS).contains(&stored), "{stored}");
         disk.run(&["seal", "units"]).await.exited(0);
         (disk, stored)
     }
@@ -80,7 +80,7 @@ impl SmallDisk {
 
     async fn assert_has_room(&self) {
         self.project
-            .write("more", ("x".repeat(UNIT - 1) + "\n").repeat(5000));
+            .write("more", ("x".repeat(UNIT - 1) + "\n").repeat(2500));
         let run = self.run(&["publish", "units", "more"]).await.exited(0);
         assert!(run.events("publish_retrying").len() < 3, "{}", run.stderr);
     }
@@ -101,4 +101,20 @@ async fn it_can_be_purged() {
     let (disk, _) = SmallDisk::filled("handler = { kind = 'file', path = 'out' }").await;
     disk.run(&["purge", "units", "--yes"]).await.exited(0);
     disk.assert_has_room().await;
+}
+
+#[tokio::test]
+async fn all_of_it_can_be_forwarded_on_the_same_disk() {
+    let (disk, stored) = SmallDisk::filled("handler = { kind = 'forward', to = 'next' }").await;
+    disk.run(&JOB).await.exited(0);
+    assert_eq!(disk.count("next").await, stored);
+}
+
+#[tokio::test]
+async fn all_of_it_can_be_dead_lettered_on_the_same_disk() {
+    // The handler needs JSON, so every unit is rejected.
+    let handler = "handler = { kind = 'file', path = 'out', format = 'jsonl', body = 'json' }";
+    let (disk, stored) = SmallDisk::filled(handler).await;
+    disk.run(&JOB).await.exited(3);
+    assert_eq!(disk.count("units-dead").await, stored);
 }

@@ -2,6 +2,7 @@
 
 use feedmill::Unit;
 
+use crate::support::strict::Strict;
 use crate::support::{Kind, Project, Signal, Site};
 
 const HOLD: usize = 16 << 20;
@@ -9,19 +10,23 @@ const OVERHEAD: usize = 50_000_000;
 
 #[tokio::test]
 async fn on_a_local_feed() {
-    drains_within_hold(Kind::Local, 6 << 20, 30).await;
+    let (site, size) = (Site::new(Kind::Local).await, 6 << 20);
+    drains_within_hold(&site, &site.url, &"x".repeat(size), size, 30).await;
 }
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
 async fn on_sqs() {
-    drains_within_hold(Kind::Sqs, 1_000_000, 80).await;
+    // moto takes most of a second over a large message, so the proxy enlarges small ones.
+    static LARGE: [u8; 1_000_000] = [b'x'; 1_000_000];
+    let (site, proxy) = (Site::new(Kind::Sqs).await, Strict::start());
+    proxy.rewrite("LARGE", &LARGE);
+    drains_within_hold(&site, &proxy.url(), "LARGE", LARGE.len(), 80).await;
 }
 
-async fn drains_within_hold(kind: Kind, size: usize, count: usize) {
-    let site = Site::new(kind).await;
+async fn drains_within_hold(site: &Site, url: &str, body: &str, size: usize, count: usize) {
     let publisher = site.feed().publisher().await.unwrap();
-    let unit = [Unit::new("x".repeat(size))];
+    let unit = [Unit::new(body.to_owned())];
     for _ in 0..count {
         assert_eq!(publisher.publish(&unit).await, Ok(vec![]));
     }
@@ -33,7 +38,7 @@ async fn drains_within_hold(kind: Kind, size: usize, count: usize) {
         hold = {{ bytes = {HOLD} }}
         handler = {{ kind = 'exec', command = ['sh', '-c', 'wc -c >> sizes'] }}",
         site.state.path().display(),
-        site.toml(&site.url),
+        site.toml(url),
         site.name
     ));
     let mut worker = project.spawn(&["run"]);

@@ -221,3 +221,29 @@ async fn another_producers_attributes_become_headers() {
     assert_eq!(unit.id.unwrap().to_string(), sent["MessageId"]);
     assert!(unit.timestamp.is_some());
 }
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn the_first_poll_expects_units_as_large_as_the_queue_allows() {
+    let queue = Queue::standard().await;
+    queue.publish(&numbered(10)).await;
+    let mut reader = queue.subscribe().await.reader;
+    let credit = Credit {
+        bytes: 2 << 20,
+        ..PLENTY
+    };
+    assert_eq!(reader.receive(credit).await.unwrap().deliveries.len(), 2);
+    assert_eq!(reader.receive(credit).await.unwrap().deliveries.len(), 8);
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_small_hold_allows_only_as_many_polls_as_it_could_absorb() {
+    let queue = Queue::standard().await;
+    queue.publish(&numbered(120)).await;
+    let mut request = feedmill::feed::Subscribe::new(super::durable());
+    request.hold.bytes = 4 << 20;
+    let subscription = feedmill::Feed::subscribe(&*queue.feed, &request).await;
+    take(&mut subscription.unwrap().unwrap(), 120).await;
+    assert!(queue.proxy.most_polls() <= 2);
+}

@@ -225,7 +225,7 @@ async fn respond(
     let mut body = reply.body.to_string().into_bytes();
     for (text, with) in rewrites {
         while let Some(at) = memchr::memmem::find(&body, text.as_bytes()) {
-            body.splice(at..at + text.len(), with.iter().copied());
+            body = [&body[..at], with, &body[at + text.len()..]].concat();
         }
     }
     Ok(response.body(body.into()).unwrap())
