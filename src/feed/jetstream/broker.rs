@@ -1,4 +1,4 @@
-//! A feed's way to its server: the connection that it shares, and its stream.
+//! Connects a feed to its server, over a shared connection, and finds its stream.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -6,15 +6,17 @@ use serde_json::json;
 use tokio::runtime;
 use tokio::time::{Instant, timeout};
 
-use super::api::{Api, Stream, check_name, check_subject};
-use super::fault::{Fault, Result, code, optional};
-use super::link::{DEADLINE, Link};
+use super::api::{Api, check_name, check_subject};
+use super::fault::{DEADLINE, Fault, Result, code, optional};
+use super::info::Stream;
+use super::link::Link;
+use super::lock::lock;
 use super::login::Login;
-use super::{JetStreamOptions, lock};
+use super::options::JetStreamOptions;
 use crate::feed::FeedError;
 
 /// The connection of all feeds with the same logins.
-struct Shared {
+struct SharedLink {
     /// A connection runs on the runtime that opened it, so only that runtime may share it.
     runtime: runtime::Id,
     logins: Vec<Login>,
@@ -26,13 +28,13 @@ struct Shared {
 struct Dialling {
     /// Moves on with each try, so that a node that hangs is not always the first.
     turn: usize,
-    /// Those who waited for a round of tries share its failure.
+    /// Callers that waited while a connect failed get its error, and do not try again at once.
     failed: Option<(Instant, Fault)>,
 }
 
-static SHARED: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+static SHARED: Mutex<Vec<Weak<SharedLink>>> = Mutex::new(Vec::new());
 
-impl Shared {
+impl SharedLink {
     fn of(logins: Vec<Login>) -> Arc<Self> {
         let runtime = runtime::Handle::current().id();
         let mut all = lock(&SHARED);
@@ -87,9 +89,9 @@ impl Shared {
 }
 
 pub(super) struct Broker {
-    pub feed: String,
-    pub options: JetStreamOptions,
-    shared: Mutex<Option<Arc<Shared>>>,
+    feed: String,
+    options: JetStreamOptions,
+    shared: Mutex<Option<Arc<SharedLink>>>,
 }
 
 impl Broker {
@@ -99,6 +101,15 @@ impl Broker {
             options,
             shared: Mutex::default(),
         })
+    }
+
+    /// The feed's name.
+    pub fn feed(&self) -> &str {
+        &self.feed
+    }
+
+    pub fn options(&self) -> &JetStreamOptions {
+        &self.options
     }
 
     /// Runs one call of the feed. Each of its round trips has a deadline of its own.
@@ -121,7 +132,7 @@ impl Broker {
             .subject
             .as_deref()
             .map_or(Ok(()), check_subject)?;
-        let shared = Shared::of(Login::all(&self.options)?);
+        let shared = SharedLink::of(Login::all(&self.options).await?);
         *lock(&self.shared) = Some(Arc::clone(&shared));
         let link = shared.connect().await?;
         Ok(Api { link, stream })

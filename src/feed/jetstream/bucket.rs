@@ -1,4 +1,4 @@
-//! The key-value bucket that holds end markers, and the record of what a durable has lost.
+//! The key-value bucket that holds end markers, and the records of losses and purges.
 //!
 //! Reads go to the bucket's leader and create nothing, so a reader needs no right to create.
 
@@ -13,10 +13,11 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::api::{Api, Entry, Stream, decode};
+use super::api::{Api, decode};
 use super::broker::Broker;
 use super::content::header_lines;
 use super::fault::{Cause, Fault, Result, code, optional};
+use super::info::{Entry, Stream};
 use crate::feed::Marker;
 
 const BUCKET: &str = "feedmill";
@@ -98,10 +99,28 @@ pub(super) async fn loss(
     durable: &str,
     since: Timestamp,
 ) -> Result<Option<RangeInclusive<u64>>> {
-    let key = Key::new(api, "lost", &[durable]);
-    let entry = key.get().await?.filter(|entry| entry.time >= since);
-    let loss = entry.map(|entry| key.parse::<Loss>(&entry)).transpose()?;
-    Ok(loss.map(|loss| loss.first..=loss.last))
+    let loss = Key::new(api, "lost", &[durable]).get_since(since).await?;
+    Ok(loss.map(|Loss { first, last }| first..=last))
+}
+
+/// The end of the last `feedmill purge`.
+#[derive(Serialize, Deserialize)]
+struct Purge {
+    last: u64,
+}
+
+/// A cluster does not replicate that a purge moved its consumers on. After a change
+/// of leader, only this record tells the purge from a loss.
+pub(super) async fn record_purge(api: &Api<'_>, purged: &Stream) -> Result<()> {
+    let last = purged.offsets().start - 1;
+    let key = Key::new(api, "purged", &[]);
+    key.put(purged, Purge { last }).await
+}
+
+/// The last sequence that a purge removed, if that was recorded after `since`.
+pub(super) async fn purged(api: &Api<'_>, since: Timestamp) -> Result<Option<u64>> {
+    let purge = Key::new(api, "purged", &[]).get_since(since).await?;
+    Ok(purge.map(|Purge { last }| last))
 }
 
 struct Key {
@@ -139,6 +158,11 @@ impl Key {
         let is_removal =
             |entry: &Entry| entry.data.is_empty() && header_lines(&entry.hdrs).next().is_some();
         Ok(entry.filter(|entry| !is_removal(entry)))
+    }
+
+    async fn get_since<T: DeserializeOwned>(&self, since: Timestamp) -> Result<Option<T>> {
+        let entry = self.get().await?.filter(|entry| entry.time >= since);
+        entry.map(|entry| self.parse(&entry)).transpose()
     }
 
     fn parse<T: DeserializeOwned>(&self, entry: &Entry) -> Result<T> {

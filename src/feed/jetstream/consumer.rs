@@ -1,4 +1,4 @@
-//! A durable as a pull consumer: making, vetting, moving and removing it.
+//! A durable as a pull consumer: making, moving and removing it.
 
 use async_nats::StatusCode;
 use futures_util::StreamExt;
@@ -6,59 +6,50 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::api::{Api, Consumer};
+use super::api::Api;
 use super::broker::Broker;
 use super::fault::{Fault, Result, code, optional};
+use super::info::{Consumer, Stream};
 use super::link::PRESENCE;
+use super::settings;
 use crate::feed::{Durable, Start};
 
 /// A worker keeps about three pulls open, so the server's default of 512 would cap a fleet.
 const MAX_WAITING: u32 = 8192;
 /// How long a consumer that was made only to count outlives a crash, in nanoseconds.
-const COUNTER_LIFE: u64 = 5_000_000_000;
+const TEMPORARY_LIFE: u64 = 5_000_000_000;
 
 type Config = Map<String, Value>;
 
 /// The durable's consumer, made if it is missing. Making one that exists would change it.
-pub(super) async fn ensure(api: &Api<'_>, durable: &Durable) -> Result<Consumer> {
-    match api.consumer(&durable.name).await? {
-        Some(consumer) => Ok(consumer),
-        None => create(api, &durable.name, new_config(api, durable, durable.start)?).await,
+pub(super) async fn ensure(broker: &Broker, api: &Api<'_>, durable: &Durable) -> Result<Consumer> {
+    let name = durable.name.as_str();
+    if let Some(consumer) = api.consumer(name).await? {
+        return Ok(consumer);
     }
+    let consumer = create(api, name, new_config(api, durable, durable.start)?).await?;
+    tracing::info!(
+        event = "durable_created",
+        feed = broker.feed(),
+        durable = name,
+        "the durable {name:?} did not exist, and was created at sequence {}",
+        consumer.delivered.stream_seq + 1
+    );
+    Ok(consumer)
 }
 
-/// Refuses a consumer on which feedmill's promises would not hold.
-pub(super) fn vet(consumer: &Consumer, durable: &Durable) -> Result<()> {
-    let config = &consumer.config;
-    let sorted = |subjects: &[String]| {
-        let mut subjects = subjects.to_vec();
-        subjects.sort();
-        subjects
-    };
-    let flaw = if !config.deliver_subject.is_empty() {
-        "is a push consumer, which sends units whether or not there is room".to_owned()
-    } else if config.ack_policy != "explicit" {
-        format!(
-            "has the ack policy `{}`, under which a unit counts as done before it is",
-            config.ack_policy
-        )
-    } else if config.headers_only {
-        "delivers headers only, without the bodies".to_owned()
-    } else if !durable.subjects.is_empty()
-        && sorted(&durable.subjects) != sorted(consumer.filters())
-    {
-        format!(
-            "has the filter {:?}, but `subjects` is {:?}",
-            consumer.filters(),
-            durable.subjects
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Fault::fatal(format!(
-        "the consumer `{}` {flaw}; choose another `durable`, or remove this one with `feedmill forget`",
-        durable.name
-    )))
+/// Creates the feed's durables that are not among `consumers`, and adds them.
+pub(super) async fn add_missing(
+    broker: &Broker,
+    api: &Api<'_>,
+    consumers: &mut Vec<Consumer>,
+) -> Result<()> {
+    for durable in &broker.options().durables {
+        if consumers.iter().all(|known| known.name != durable.name) {
+            consumers.push(ensure(broker, api, durable).await?);
+        }
+    }
+    Ok(())
 }
 
 fn new_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
@@ -129,10 +120,18 @@ async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
 }
 
 /// What the durable would be if it were made now, from a consumer that lives for a moment.
-pub(super) async fn rehearse(api: &Api<'_>, durable: &Durable) -> Result<Consumer> {
+pub(super) async fn temporary(
+    api: &Api<'_>,
+    stream: &Stream,
+    durable: &Durable,
+) -> Result<Consumer> {
     let mut config = new_config(api, durable, durable.start)?;
     config.remove("durable_name");
-    config.insert("inactive_threshold".into(), json!(COUNTER_LIFE));
+    let life = match stream.config.consumer_limits.inactive_threshold {
+        0 => TEMPORARY_LIFE,
+        most => TEMPORARY_LIFE.min(most),
+    };
+    config.insert("inactive_threshold".into(), json!(life));
     let consumer = add(api, None, config).await?;
     // If this fails, the server removes it by itself.
     delete(api, &consumer.name).await.ok();
@@ -154,7 +153,7 @@ pub(super) async fn seek(broker: &Broker, durable: &Durable, to: Start) -> Resul
     let config = match api.consumer(name).await? {
         None => new_config(&api, durable, to)?,
         Some(consumer) => {
-            vet(&consumer, durable)?;
+            settings::validate(&consumer, durable, api.link.version())?;
             refuse_if_held(&api, &consumer).await?;
             let Whole { mut config } = api.ask("CONSUMER.INFO", Some(name), Value::Null).await?;
             start_at(&mut config, to);
@@ -183,7 +182,7 @@ pub(super) fn presence(stream: &str, durable: &str) -> String {
 }
 
 async fn refuse_if_held(api: &Api<'_>, consumer: &Consumer) -> Result<()> {
-    if consumer.num_waiting > 0 || is_heard(api, &presence(api.stream, &consumer.name)).await? {
+    if consumer.num_waiting > 0 || has_listener(api, &presence(api.stream, &consumer.name)).await? {
         return Err(Fault::fatal(format!(
             "a worker holds the durable `{}`; stop it first",
             consumer.name
@@ -193,7 +192,7 @@ async fn refuse_if_held(api: &Api<'_>, consumer: &Consumer) -> Result<()> {
 }
 
 /// The server reports at once that nobody listens, so that report comes before a later answer.
-async fn is_heard(api: &Api<'_>, subject: &str) -> Result<bool> {
+async fn has_listener(api: &Api<'_>, subject: &str) -> Result<bool> {
     let client = &api.link.client;
     let ask = async {
         let inbox = client.new_inbox();

@@ -7,9 +7,9 @@ use async_nats::{HeaderMap, HeaderName, Message};
 use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::api::{Entry, Sequences, Stream};
+use super::info::{Entry, Sequences, Stream};
+use crate::feed::Receipt;
 use crate::feed::packed::{self, KEY_HEADER};
-use crate::feed::{Delivery, Receipt};
 use crate::unit::{HeaderValue, Headers, Unit, UnitId};
 
 /// The server acts on headers named so, and 2.9 finds such a name anywhere in the block.
@@ -17,18 +17,20 @@ const ACTIVE: &str = "Nats-";
 /// Stands for [`ACTIVE`] in the name of a header that is only content.
 const INERT: &str = "feedmill-nats-";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
+/// The server sets this on the empty entry that it leaves in place of a subject's last message.
+const MARKER_REASON: &str = "Nats-Marker-Reason";
 /// JetStream stores no more than 64 KiB of headers.
 const MAX_HEADERS: usize = 60_000;
 
 /// What a delivery's reply subject says of it.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(super) struct DeliveryInfo {
     pub deliveries: u64,
     pub at: Sequences,
     pub nanoseconds: u64,
 }
 
-impl Stamp {
+impl DeliveryInfo {
     /// Reads `$JS.ACK.[domain.account.]stream.consumer.deliveries.seq.consumer_seq.time.pending`.
     pub fn parse(reply: &[u8]) -> Option<Self> {
         let rest = reply.strip_prefix(b"$JS.ACK.")?;
@@ -60,6 +62,26 @@ fn number(digits: &[u8]) -> Option<u64> {
     fits.then(|| digits.iter().try_fold(0, add))?
 }
 
+/// Whether the server wrote this message to note a deletion. It is not a unit.
+pub(super) fn is_delete_marker(message: &Message) -> bool {
+    let has_reason = |headers: &HeaderMap| headers.get(MARKER_REASON).is_some();
+    message.payload.is_empty() && message.headers.as_ref().is_some_and(has_reason)
+}
+
+/// [`is_delete_marker`] for an entry that was read through the API.
+pub(super) fn is_stored_delete_marker(entry: &Entry) -> bool {
+    entry.data.is_empty() && header_lines(&entry.hdrs).any(|(name, _)| name == MARKER_REASON)
+}
+
+/// Takes the message's ack subject, whose allocation passes through unchanged.
+pub(super) fn receipt(message: &mut Message, info: &DeliveryInfo) -> Receipt {
+    let token = message.reply.take().map(|reply| reply.into_string().into());
+    Receipt {
+        number: info.at.stream_seq,
+        token: token.unwrap_or_default(),
+    }
+}
+
 /// Makes the units of one stream.
 #[derive(Clone)]
 pub(super) struct Decoder {
@@ -78,12 +100,12 @@ impl Decoder {
         }
     }
 
-    pub fn delivery(&mut self, message: Message, stamp: &Stamp) -> Delivery {
+    pub fn delivered(&mut self, message: &Message, info: &DeliveryInfo) -> Unit {
         // Holding the payload itself would pin the client's whole read buffer.
         let mut unit = Unit::new(Bytes::copy_from_slice(&message.payload));
         let (seconds, rest) = (
-            stamp.nanoseconds / 1_000_000_000,
-            stamp.nanoseconds % 1_000_000_000,
+            info.nanoseconds / 1_000_000_000,
+            info.nanoseconds % 1_000_000_000,
         );
         unit.timestamp = Timestamp::new(seconds as i64, rest as i32).ok();
         if let Some(headers) = &message.headers {
@@ -98,12 +120,8 @@ impl Decoder {
             }
             unit.id = headers.get(MESSAGE_ID).map(|id| UnitId::new(id.as_str()));
         }
-        let number = stamp.at.stream_seq;
-        self.finish(&mut unit, &message.subject, number);
-        // The subject's own allocation passes through these unchanged.
-        let token = message.reply.map(|reply| reply.into_string().into());
-        let token = token.unwrap_or_default();
-        Delivery::new(unit, Receipt { number, token })
+        self.finish(&mut unit, &message.subject, info.at.stream_seq);
+        unit
     }
 
     /// A stored entry as a unit, and the flaw in it that async-nats cannot parse, if one shows.
@@ -243,8 +261,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_forms_of_a_reply_subject_give_the_same_stamp() {
-        let stamp = Stamp {
+    fn both_forms_of_a_reply_subject_give_the_same_delivery_info() {
+        let info = DeliveryInfo {
             deliveries: 2,
             at: Sequences {
                 stream_seq: 41,
@@ -257,12 +275,12 @@ mod tests {
             "$JS.ACK._.HASH.orders.work.2.41.7.1767607200000000000.9",
             "$JS.ACK.hub.HASH.orders.work.2.41.7.1767607200000000000.9.token",
         ] {
-            assert_eq!(Stamp::parse(reply.as_bytes()).as_ref(), Some(&stamp));
+            assert_eq!(DeliveryInfo::parse(reply.as_bytes()).as_ref(), Some(&info));
         }
     }
 
     #[test]
-    fn any_other_reply_subject_has_no_stamp() {
+    fn any_other_reply_subject_has_no_delivery_info() {
         for reply in [
             "_INBOX.a.b.1.2.3.4.5",
             "$JS.ACK.orders.work.2.41.7.1",
@@ -270,7 +288,7 @@ mod tests {
             "$JS.ACK.orders.work.2..7.1.9",
             "$JS.ACK.orders.work.2.99999999999999999999.7.1.9",
         ] {
-            assert_eq!(Stamp::parse(reply.as_bytes()), None, "{reply}");
+            assert_eq!(DeliveryInfo::parse(reply.as_bytes()), None, "{reply}");
         }
     }
 }

@@ -1,12 +1,16 @@
 //! What went wrong, before it is known which feed's error it is.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use crate::feed::{FeedError, Remedy};
 
 pub(super) type Result<T> = std::result::Result<T, Fault>;
+
+/// How long a connect, or an answer, may take before that is a fault.
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
 /// The JetStream API's error codes that change what is done next.
 pub(super) mod code {

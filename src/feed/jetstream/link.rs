@@ -1,5 +1,5 @@
-//! One connection to one server. Once lost it stays lost, so that a round trip
-//! on it vouches for everything that was sent before.
+//! One connection to one server. It never reconnects, so an answer on it proves
+//! that the server got everything that was sent before.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,11 +10,9 @@ use bytes::Bytes;
 use tokio::sync::{broadcast, watch};
 use tokio::time::sleep;
 
-use super::fault::{Fault, Result};
+use super::fault::{DEADLINE, Fault, Result};
 use super::login::Login;
 
-/// For a connect, and for each answer.
-pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 /// async-nats gives up after three of these in silence.
 const PING: Duration = Duration::from_secs(10);
 /// Where workers show that they are there. Any login may listen under `_INBOX`.
@@ -29,14 +27,14 @@ pub(super) struct Link {
 struct Signals {
     address: String,
     lost: watch::Sender<Option<Fault>>,
-    /// The server's complaints of subjects that this login may not publish to.
+    /// The server's errors about subjects that this login may not publish to.
     denials: broadcast::Sender<String>,
 }
 
 impl Signals {
-    fn hear(&self, event: Event) {
+    fn on_event(&self, event: Event) {
         match event {
-            Event::Disconnected | Event::Closed => self.lose(Fault::passing(format!(
+            Event::Disconnected | Event::Closed => self.mark_lost(Fault::passing(format!(
                 "the connection to {} was lost",
                 self.address
             ))),
@@ -44,14 +42,14 @@ impl Signals {
                 if text.contains("Violation for Publish") {
                     self.denials.send(text).ok();
                 } else if text.contains("Violation for Subscription") && !text.contains(PRESENCE) {
-                    self.lose(Fault::fatal("this login may not subscribe to `_INBOX.>`"));
+                    self.mark_lost(Fault::fatal("this login may not subscribe to `_INBOX.>`"));
                 }
             }
             _ => {}
         }
     }
 
-    fn lose(&self, fault: Fault) {
+    fn mark_lost(&self, fault: Fault) {
         self.lost.send_modify(|lost| {
             lost.get_or_insert(fault);
         });
@@ -81,7 +79,7 @@ impl Link {
             .request_timeout(None)
             .skip_subject_validation(true)
             .event_callback(move |event| {
-                listener.hear(event);
+                listener.on_event(event);
                 std::future::ready(())
             })
             .connect(login.address.as_str());
@@ -93,6 +91,10 @@ impl Link {
             client,
             signals,
         }))
+    }
+
+    pub fn version(&self) -> [u32; 3] {
+        self.version
     }
 
     pub fn is_at_least(&self, version: [u32; 3]) -> bool {

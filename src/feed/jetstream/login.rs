@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions};
 use percent_encoding::percent_decode_str;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use url::Url;
 
-use super::JetStreamOptions;
-use super::fault::{Fault, Result};
+use super::fault::{DEADLINE, Fault, Result};
+use super::options::JetStreamOptions;
 use crate::secret::{check_one_url, has_misplaced_at};
 use crate::{Secret, Tls};
 
@@ -25,23 +27,30 @@ pub(super) struct Login {
 
 impl Login {
     /// One for each URL, with every secret read afresh.
-    pub fn all(options: &JetStreamOptions) -> Result<Vec<Self>> {
-        let urls = &options.connection.urls;
-        if urls.is_empty() {
+    pub async fn all(options: &JetStreamOptions) -> Result<Vec<Self>> {
+        if options.connection.urls.is_empty() {
             return Err(Fault::fatal("it has no URL"));
         }
-        urls.iter().map(|url| Self::new(url, options)).collect()
+        let options = options.clone();
+        read_files(move || {
+            let urls = options.connection.urls.iter();
+            urls.map(|url| Self::new(url, &options)).collect()
+        })
+        .await
     }
 
     fn new(url: &Secret, options: &JetStreamOptions) -> Result<Self> {
         let unusable =
             || Fault::fatal("its URL is not of the form nats://HOST:PORT or tls://HOST:PORT");
-        let url = expose(url)?;
-        check_one_url(&url).map_err(Fault::fatal)?;
-        if has_misplaced_at(&url) {
-            return Err(unusable());
+        let text = expose(url)?;
+        check_one_url(&text).map_err(Fault::fatal)?;
+        // Errors show the host and port, which would then be part of the login.
+        if has_misplaced_at(&text) {
+            return Err(Fault::fatal(
+                "its URL has an `@` after the host; percent-encode each `/`, `?` and `#` in the login",
+            ));
         }
-        let url = Url::parse(&url).map_err(|_| unusable())?;
+        let url = Url::parse(&text).map_err(|_| unusable())?;
         let (scheme @ ("nats" | "tls"), Some(host)) = (url.scheme(), url.host_str()) else {
             return Err(unusable());
         };
@@ -78,12 +87,19 @@ impl Login {
             options = options.token(token);
         }
         if let Some(path) = &self.creds {
-            options = options.credentials_file(path).await.map_err(|error| {
-                Fault::fatal(format!("cannot use {} as `creds`: {error}", path.display()))
-            })?;
+            let path = path.clone();
+            options = read_files(move || {
+                let creds = std::fs::read_to_string(&path);
+                creds
+                    .and_then(|it| options.credentials(&it))
+                    .map_err(|error| {
+                        Fault::fatal(format!("cannot use {} as `creds`: {error}", path.display()))
+                    })
+            })
+            .await?;
         }
-        match &self.tls {
-            Some(tls) => secure(options.require_tls(true), tls),
+        match self.tls.clone() {
+            Some(tls) => read_files(move || secure(options.require_tls(true), &tls)).await,
             None => Ok(options),
         }
     }
@@ -103,6 +119,18 @@ impl Login {
         };
         fault.during(format!("cannot connect to {}", self.address))
     }
+}
+
+/// Reads on another thread, since a slow file must not hold up the renewal of leases.
+async fn read_files<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let Ok(done) = timeout(DEADLINE, spawn_blocking(read)).await else {
+        return Err(Fault::passing(format!(
+            "its secrets or certificates could not be read within {DEADLINE:?}"
+        )));
+    };
+    done.map_err(Fault::passing)?
 }
 
 fn secure(mut options: ConnectOptions, tls: &Tls) -> Result<ConnectOptions> {

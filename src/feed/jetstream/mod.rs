@@ -9,67 +9,35 @@ mod bucket;
 mod consumer;
 mod content;
 mod fault;
+mod held;
+mod inbox;
+mod info;
+mod inspect;
+mod interest;
 mod link;
+mod lock;
 mod login;
+mod options;
 mod publisher;
 mod pulls;
 mod reader;
 mod recovery;
 mod session;
-mod survey;
+mod settings;
 mod trim;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use self::broker::Broker;
+pub use self::options::JetStreamOptions;
 use super::{
-    Connection, Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe,
-    Subscription, Terms,
+    Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe, Subscription,
+    Terms,
 };
-use crate::Secret;
 use crate::retention::Keep;
 use crate::unit::Unit;
-
-/// Which JetStream stream a feed is.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct JetStreamOptions {
-    /// Where the server is.
-    pub connection: Connection,
-    /// A token to log in with.
-    pub token: Option<Secret>,
-    /// A `.creds` file to log in with, read again for each connection.
-    pub creds: Option<PathBuf>,
-    /// The stream's name.
-    pub stream: String,
-    /// Where a publisher sends. The default is the stream's one literal subject.
-    pub subject: Option<String>,
-    /// Create it if it is missing. Off by default, so that a mistyped name fails.
-    pub create: bool,
-    /// What [`Feed::trim`] retains. With `None` the stream is never trimmed.
-    pub keep: Option<Keep>,
-    /// Durables that must exist before anything is trimmed.
-    pub durables: Vec<Durable>,
-}
-
-impl JetStreamOptions {
-    /// A stream that must exist already.
-    pub fn new(connection: Connection, stream: impl Into<String>) -> Self {
-        Self {
-            connection,
-            token: None,
-            creds: None,
-            stream: stream.into(),
-            subject: None,
-            create: false,
-            keep: None,
-            durables: Vec::new(),
-        }
-    }
-}
 
 /// A JetStream stream. Feeds with the same servers and login share one connection.
 pub struct JetStream {
@@ -90,7 +58,7 @@ impl JetStream {
 #[async_trait]
 impl Feed for JetStream {
     fn name(&self) -> &str {
-        &self.broker.feed
+        self.broker.feed()
     }
 
     fn terms(&self) -> Terms {
@@ -101,12 +69,14 @@ impl Feed for JetStream {
     }
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        let open = session::open(&self.broker, &request.durable);
+        let open = reader::subscribe(&self.broker, &request.durable);
         self.broker.call(open).await.map(Some)
     }
 
     async fn depth(&self, durable: &Durable) -> Result<Depth, FeedError> {
-        self.broker.call(survey::depth(&self.broker, durable)).await
+        self.broker
+            .call(inspect::depth(&self.broker, durable))
+            .await
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
@@ -127,7 +97,7 @@ impl Feed for JetStream {
         durable: &Durable,
         marker: Option<&Marker>,
     ) -> Result<Option<Shortfall>, FeedError> {
-        let audit = survey::audit(&self.broker, durable, marker);
+        let audit = inspect::audit(&self.broker, durable, marker);
         self.broker.call(audit).await
     }
 
@@ -139,12 +109,21 @@ impl Feed for JetStream {
         self.broker.call(trim::trim(&self.broker, &mut keep)).await
     }
 
+    async fn check_use(
+        &self,
+        durables: &[Durable],
+        is_published_to: bool,
+    ) -> Result<(), FeedError> {
+        let check = inspect::check_use(&self.broker, durables, is_published_to);
+        self.broker.call(check).await
+    }
+
     async fn peek(
         &self,
         durable: Option<&Durable>,
         visit: &mut (dyn FnMut(Unit) -> bool + Send),
     ) -> Result<(), FeedError> {
-        let peek = survey::peek(&self.broker, durable, visit);
+        let peek = inspect::peek(&self.broker, durable, visit);
         self.broker.call(peek).await
     }
 
@@ -165,9 +144,4 @@ impl Feed for JetStream {
     async fn close(&self) {
         self.broker.close().await;
     }
-}
-
-/// No code here leaves a value half changed, so a poisoned lock is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,6 +13,9 @@ use super::api::{Api, decode};
 use super::broker::Broker;
 use super::content::encode;
 use super::fault::{Cause, Fault, Result};
+use super::info::Stream;
+use super::interest::Interest;
+use super::settings;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
 use crate::unit::Unit;
 
@@ -22,6 +25,7 @@ const WINDOW_BYTES: usize = 4 << 20;
 
 struct Sender {
     broker: Arc<Broker>,
+    stream: Stream,
     subject: Subject,
     subject_is_key: bool,
 }
@@ -29,39 +33,40 @@ struct Sender {
 pub(super) async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
     let api = broker.api().await?;
     let (stream, name) = (broker.ensure(&api).await?, api.stream);
-    let subjects = &stream.config.subjects;
-    let Some(subject) = broker.options.subject.as_deref().or(stream.only_subject()) else {
-        return Err(Fault::fatal(format!(
-            "the stream `{name}` takes {subjects:?}; set `subject` to the one to publish to"
-        )));
-    };
-    if !stream.takes(subject) {
-        return Err(Fault::fatal(format!(
-            "the stream `{name}` takes {subjects:?}, and not the `subject` {subject:?}"
-        )));
-    }
-    if stream.config.no_ack {
-        return Err(Fault::fatal(format!(
-            "the stream `{name}` has `no_ack` set, so it confirms nothing"
-        )));
+    let subject = broker.options().subject.as_deref();
+    let subject = Subject::from(settings::publishing_subject(name, &stream, subject)?);
+    settings::warn_of_stream(broker.feed(), &stream);
+    if stream.needs_interest() {
+        Interest::ensure(broker, &api, &stream, &subject).await?;
     }
     Ok(Box::new(Sender {
         broker: Arc::clone(broker),
-        subject: subject.into(),
-        subject_is_key: stream.only_subject() != Some(subject),
+        subject_is_key: stream.only_subject() != Some(subject.as_str()),
+        subject,
+        stream,
     }))
 }
 
 #[async_trait]
 impl Publisher for Sender {
     async fn publish(&self, units: &[Unit]) -> std::result::Result<Failures, FeedError> {
-        self.broker.call(self.send(units)).await
+        self.broker.call(self.store(units)).await
     }
 }
 
 impl Sender {
-    async fn send(&self, units: &[Unit]) -> Result<Failures> {
+    async fn store(&self, units: &[Unit]) -> Result<Failures> {
         let api = self.broker.api().await?;
+        if !self.stream.needs_interest() {
+            return self.send(&api, units).await;
+        }
+        let interest = Interest::ensure(&self.broker, &api, &self.stream, &self.subject).await?;
+        let failures = self.send(&api, units).await?;
+        interest.confirm(&api).await?;
+        Ok(failures)
+    }
+
+    async fn send(&self, api: &Api<'_>, units: &[Unit]) -> Result<Failures> {
         let inbox = api.link.client.new_inbox();
         let listen = async {
             let confirms = api.link.client.subscribe(format!("{inbox}.*")).await;
@@ -69,7 +74,7 @@ impl Sender {
         };
         let mut call = Call {
             sender: self,
-            api: &api,
+            api,
             confirms: api.link.guard(&self.subject, listen).await?,
             inbox,
             units,
@@ -80,7 +85,7 @@ impl Sender {
         while !call.is_done() {
             if let Err(fault) = api.link.guard(&self.subject, call.advance()).await {
                 if fault.cause == Cause::Unheard {
-                    self.broker.ensure(&api).await?;
+                    self.broker.ensure(api).await?;
                 }
                 return Err(fault);
             }
@@ -178,7 +183,7 @@ impl Call<'_> {
     }
 
     fn fail(&mut self, index: usize, fault: Fault) {
-        let error = fault.of(&self.sender.broker.feed);
+        let error = fault.of(self.sender.broker.feed());
         self.failures.push((index, error));
     }
 }

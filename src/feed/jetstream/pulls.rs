@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::api::{ConsumerConfig, limit};
+use super::info::{ConsumerConfig, limit};
 use crate::feed::Credit;
 
 /// A pull cannot be taken back. While units flow it is short, so that a stop can wait it out.
@@ -14,7 +14,7 @@ pub(super) const BRIEF: Duration = Duration::from_millis(250);
 /// An idle feed costs one pull in this time.
 const LONG: Duration = Duration::from_secs(10);
 /// For a pull that only looks. With `no_wait`, one at `max_ack_pending` would get no answer.
-const GLANCE: Duration = Duration::from_millis(5);
+const PROBE: Duration = Duration::from_millis(5);
 /// Units count as flowing for this long after the last.
 const FLOWING: Duration = Duration::from_secs(2);
 /// A pull that is this far past its end without a word was lost.
@@ -56,6 +56,8 @@ pub(super) struct Pulls {
     size: usize,
     /// The next message is larger than a pull's bytes, and must be asked for alone.
     is_blocked: bool,
+    /// The next pull is brief, so that the server's answer to it comes soon.
+    is_urgent: bool,
     flowed: Option<Instant>,
     next_id: u64,
     /// Pulls below this id are no longer counted.
@@ -65,27 +67,37 @@ pub(super) struct Pulls {
 }
 
 impl Pulls {
-    /// 2.9 mishandles a redelivery that does not fit a pull's bytes, as it does one that meets
-    /// a dead pull. So if any may be due, the first pull reckons with the largest messages.
     pub fn new(config: &ConsumerConfig, max_payload: usize, may_redeliver: bool) -> Self {
-        let expires = limit(config.max_expires).map(|nanos| Duration::from_nanos(nanos as u64));
-        Self {
-            max_units: limit(config.max_batch).unwrap_or(usize::MAX),
-            max_bytes: limit(config.max_bytes).unwrap_or(usize::MAX),
-            max_expires: expires.unwrap_or(LONG),
+        let mut pulls = Self {
+            max_units: usize::MAX,
+            max_bytes: usize::MAX,
+            max_expires: LONG,
             largest: max_payload + ENVELOPE,
             awaited: 0,
-            size: if may_redeliver {
-                max_payload + ENVELOPE
-            } else {
-                1
-            },
+            size: 1,
             is_blocked: false,
+            is_urgent: false,
             flowed: None,
             next_id: 0,
             counted_from: 0,
             last: None,
+        };
+        pulls.keep_to(config);
+        // The first pull assumes the largest messages in two cases. 2.9 mishandles a redelivery
+        // that does not fit a pull's bytes. And where one message may be larger than a pull's
+        // usual bytes, only the count keeps a pull within the credit.
+        if may_redeliver || pulls.largest > pulls.max_bytes.min(MAX_BYTES) {
+            pulls.size = pulls.largest;
         }
+        pulls
+    }
+
+    /// Takes over the consumer's limits on a pull.
+    pub fn keep_to(&mut self, config: &ConsumerConfig) {
+        let expires = limit(config.max_expires).map(|nanos| Duration::from_nanos(nanos as u64));
+        self.max_units = limit(config.max_batch).unwrap_or(usize::MAX);
+        self.max_bytes = limit(config.max_bytes).unwrap_or(usize::MAX);
+        self.max_expires = expires.unwrap_or(LONG);
     }
 
     pub fn awaited(&self) -> usize {
@@ -107,16 +119,20 @@ impl Pulls {
     }
 
     /// The pull to send now. One goes out once it would double what is awaited,
-    /// which keeps them few and large, and the next out before the last runs dry.
+    /// which keeps them few and large, and the next is out before the last is used up.
     pub fn next(&self, now: Instant, credit: Credit) -> Option<Pull> {
-        let expires = if self.is_flowing(now) { BRIEF } else { LONG };
+        let expires = if self.is_urgent || self.is_flowing(now) {
+            BRIEF
+        } else {
+            LONG
+        };
         let pull = self.sized(credit, expires)?;
         (pull.units >= self.awaited.max(1)).then_some(pull)
     }
 
     /// A pull that ends at once, whatever else is open.
-    pub fn glance(&self, credit: Credit) -> Option<Pull> {
-        let pull = self.sized(credit, GLANCE)?;
+    pub fn probe(&self, credit: Credit) -> Option<Pull> {
+        let pull = self.sized(credit, PROBE)?;
         let units = pull.units.max(1);
         Some(Pull { units, ..pull })
     }
@@ -154,7 +170,7 @@ impl Pulls {
         }
         self.awaited += pull.units;
         self.next_id += 1;
-        self.is_blocked = false;
+        (self.is_blocked, self.is_urgent) = (false, false);
     }
 
     /// Counts units that came, of which the largest had `size` bytes.
@@ -183,6 +199,10 @@ impl Pulls {
 
     pub fn blocked(&mut self) {
         self.is_blocked = true;
+    }
+
+    pub fn make_next_brief(&mut self) {
+        self.is_urgent = true;
     }
 
     pub fn write_off(&mut self) {

@@ -1,260 +1,216 @@
 //! Pulls units from a consumer. All that a dropped call had begun is kept in the reader.
 
 use std::ops::RangeInclusive;
-use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use async_nats::{Message, StatusCode, Subject, Subscriber};
+use async_nats::Message;
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use futures_util::{FutureExt, StreamExt};
-use tokio::task::coop::unconstrained;
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::api::{Api, Consumer, Sequences, Stream};
-use super::content::{Decoder, Stamp};
-use super::fault::{Fault, Result};
-use super::link::{DEADLINE, Link};
+use super::api::Api;
+use super::broker::Broker;
+use super::content::{self, Decoder};
+use super::fault::{DEADLINE, Fault, Result};
+use super::held::Arrival;
+use super::inbox::{Event, Progress, PullInbox, Summary};
+use super::info::limit;
 use super::pulls::{BRIEF, Pull, Pulls};
-use super::recovery::{self, Losses, Recovered};
-use super::session::Session;
-use super::{consumer, survey};
-use crate::feed::{Credit, FeedError, Reader, Received};
+use super::recovery::{self, Recovered, Unreadable};
+use super::session::{MAX_DELAY, Session};
+use super::{consumer, inspect, settings};
+use crate::feed::{Credit, Delivery, Durable, FeedError, Limits, Reader, Received, Subscription};
 
-/// A reader's hold on one connection.
-pub(super) struct Tap {
-    link: Arc<Link>,
-    subject: Subject,
-    inbox: String,
-    messages: Subscriber,
-    _presence: Subscriber,
-    /// Ends when the link is lost, or pulling is forbidden.
-    broken: BoxFuture<'static, Fault>,
-    pulls: Pulls,
-    timer: Pin<Box<Sleep>>,
-    /// The newest first delivery.
-    newest: Sequences,
-    minds_gaps: bool,
+/// While no units come, the consumer is checked for a pause at most this often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) async fn subscribe(broker: &Arc<Broker>, durable: &Durable) -> Result<Subscription> {
+    let api = broker.api().await?;
+    let stream = broker.ensure(&api).await?;
+    let consumer = consumer::ensure(broker, &api, durable).await?;
+    settings::validate(&consumer, durable, api.link.version())?;
+    settings::warn_of_stream(broker.feed(), &stream);
+    settings::warn_of_durable(broker.feed(), &stream, &durable.name, Some(&consumer));
+    let session = Session::new(broker, &api, &consumer);
+    let inbox = PullInbox::open(&api, &stream, &consumer).await?;
+    let dropped = inspect::overtaken(&api, &stream, &consumer).await?;
+    session.record_loss(&api, &stream, dropped.clone()).await;
+    let reader = Puller {
+        session: Arc::clone(&session),
+        decoder: Decoder::new(api.stream, &stream),
+        interrupted: consumer.paused.then(|| inbox.progress()),
+        inbox: Some(inbox),
+        recovering: None,
+        unreadable: Unreadable::default(),
+        checking: None,
+        next_check: Instant::now(),
+        gap: None,
+        explaining: None,
+        taken: Received {
+            dropped,
+            ..Received::default()
+        },
+        fault: None,
+        health: Health::Working,
+        probe: None,
+        last_probe_was_empty: false,
+        is_stopped: false,
+    };
+    Ok(Subscription {
+        reader: Box::new(reader),
+        settler: session,
+        limits: Limits {
+            lease: Some(consumer.lease()),
+            max_out: limit(consumer.config.max_ack_pending),
+            // Under `max_deliver`, each delay would use up one of a unit's deliveries.
+            max_delay: (consumer.config.max_deliver <= 0).then_some(MAX_DELAY),
+        },
+    })
 }
 
-impl Tap {
-    pub async fn open(api: &Api<'_>, stream: &Stream, consumer: &Consumer) -> Result<Self> {
-        let link = Arc::clone(&api.link);
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", api.stream, consumer.name);
-        let inbox = link.client.new_inbox();
-        let listen = |to| {
-            link.client
-                .subscribe(to)
-                .map(|it| it.map_err(Fault::passing))
-        };
-        let presence = consumer::presence(api.stream, &consumer.name);
-        let messages = link.guard(&subject, listen(format!("{inbox}.*.*"))).await?;
-        let presence = link.guard(&subject, listen(presence)).await?;
-        let (watched, denied) = (Arc::clone(&link), link.denied(&subject));
-        let broken = async move {
-            tokio::select! {
-                fault = watched.lost() => fault,
-                fault = denied => fault,
-            }
-        };
-        let mut newest = consumer.delivered;
-        newest.stream_seq = newest.stream_seq.max(stream.offsets().start - 1);
-        Ok(Self {
-            pulls: Pulls::new(
-                &consumer.config,
-                link.client.max_payload(),
-                consumer.num_ack_pending > 0,
-            ),
-            link,
-            subject: subject.into(),
-            inbox,
-            messages,
-            _presence: presence,
-            broken: broken.boxed(),
-            timer: Box::pin(sleep_until(Instant::now())),
-            newest,
-            minds_gaps: survey::takes_every_entry(stream, consumer),
-        })
-    }
-
-    /// Returns the sequences that the consumer has skipped. Other workers' deliveries
-    /// move both of its counters on, but a removed entry moves only the stream's.
-    fn passed(&mut self, stamp: &Stamp) -> Option<RangeInclusive<u64>> {
-        let at = stamp.at;
-        if stamp.deliveries > 1 || at.stream_seq <= self.newest.stream_seq {
-            return None;
-        }
-        let before = std::mem::replace(&mut self.newest, at);
-        let deliveries = at.consumer_seq.checked_sub(before.consumer_seq)?;
-        let expected = before.stream_seq + deliveries.max(1);
-        (self.minds_gaps && expected < at.stream_seq).then(|| expected..=at.stream_seq - 1)
-    }
-
-    /// Takes the server's word on a pull, and returns that pull's id.
-    fn ended(&mut self, status: &Message) -> Result<Option<u64>> {
-        let mut words = status
-            .subject
-            .rsplit('.')
-            .map(|word| word.parse::<u64>().ok());
-        let (Some(Some(asked)), Some(Some(id))) = (words.next(), words.next()) else {
-            return Ok(None);
-        };
-        let headers = status.headers.as_ref();
-        let left = headers.and_then(|headers| headers.get("Nats-Pending-Messages"));
-        let left = left.and_then(|left| left.as_str().parse::<u64>().ok());
-        let left = left.unwrap_or(asked);
-        let text = status.description.as_deref().unwrap_or_default();
-        self.pulls.ended(id, left as usize);
-        match status.status {
-            None | Some(StatusCode::NOT_FOUND) => {}
-            Some(StatusCode::TIMEOUT) => self.pulls.expired(id),
-            _ if text.contains("Batch Completed") => {}
-            _ if text.contains("Exceeds MaxBytes") && left < asked => {}
-            _ if text.contains("Exceeds MaxBytes") => self.pulls.blocked(),
-            Some(StatusCode::NO_RESPONDERS) => return Err(Fault::unheard(&self.subject)),
-            Some(code) => {
-                let why = format!("the server ended a pull: {code} {}", text.escape_debug());
-                return Err(Fault::passing(why));
-            }
-        }
-        Ok(Some(id))
-    }
+/// What the caller has been told, and what it takes to tell it that the feed works again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Health {
+    Working,
+    /// It failed with no pull open. With no room for a pull, a good answer about the consumer will do.
+    Failed,
+    /// A pull failed, so only a pull that the server serves or holds will do.
+    PullFailed,
+    /// That has happened, and the caller is yet to be told.
+    Recovered,
 }
 
 type Explaining = BoxFuture<'static, Result<Option<RangeInclusive<u64>>>>;
 
-pub(super) struct Puller {
+struct Puller {
     session: Arc<Session>,
     decoder: Decoder,
-    /// `None` from any trouble until the consumer has been looked at.
-    tap: Option<Tap>,
+    /// `None` from the loss of its connection until a recovery.
+    inbox: Option<PullInbox>,
+    /// Set from any trouble until a recovery. No pull is sent meanwhile.
+    interrupted: Option<Progress>,
     recovering: Option<BoxFuture<'static, Result<Recovered>>>,
-    losses: Losses,
+    unreadable: Unreadable,
+    /// The check for a pause.
+    checking: Option<BoxFuture<'static, Result<()>>>,
+    next_check: Instant,
     /// Sequences that were skipped, and the read that tells whether they are a loss.
     gap: Option<RangeInclusive<u64>>,
     explaining: Option<(RangeInclusive<u64>, Explaining)>,
     /// What the next call returns: first the units, then the fault.
     taken: Received,
     fault: Option<Fault>,
-    has_failed: bool,
-    /// The pull that only looks, while it is open.
-    glance: Option<u64>,
+    health: Health,
+    /// The pull of `try_receive`, while it is open.
+    probe: Option<u64>,
     /// The last such pull found nothing, and nothing has come since.
-    is_dry: bool,
+    last_probe_was_empty: bool,
     is_stopped: bool,
 }
 
 impl Puller {
-    pub fn new(
-        session: Arc<Session>,
-        tap: Tap,
-        decoder: Decoder,
-        dropped: Option<RangeInclusive<u64>>,
-    ) -> Self {
-        Self {
-            session,
-            decoder,
-            tap: Some(tap),
-            recovering: None,
-            losses: Losses::default(),
-            gap: None,
-            explaining: None,
-            taken: Received {
-                dropped,
-                ..Received::default()
-            },
-            fault: None,
-            has_failed: false,
-            glance: None,
-            is_dry: false,
-            is_stopped: false,
-        }
-    }
-
-    /// What there is to tell the caller, if anything.
-    fn news(&mut self) -> Option<std::result::Result<Received, FeedError>> {
+    /// What there is to return to the caller, if anything.
+    fn result(&mut self) -> Option<std::result::Result<Received, FeedError>> {
         if !self.taken.deliveries.is_empty() || self.taken.dropped.is_some() {
+            if self.fault.is_none() {
+                self.health = Health::Working;
+            }
             return Some(Ok(std::mem::take(&mut self.taken)));
         }
-        let fault = self.fault.take()?;
-        self.has_failed = true;
-        Some(Err(fault.of(&self.session.broker.feed)))
+        Some(Err(self.fault.take()?.of(self.session.broker().feed())))
     }
 
     /// Waits for one thing to happen, of which sending `pull` comes first. Returns whether that was it.
     async fn step(&mut self, pull: Option<Pull>) -> bool {
-        let Some(tap) = &mut self.tap else {
-            self.recover().await;
+        if let Some(progress) = self.interrupted {
+            self.recover(progress).await;
             return false;
-        };
+        }
         if self.explaining.is_none()
             && let Some(gap) = self.gap.take()
         {
             let read = recovery::explain_gap(Arc::clone(&self.session), gap.clone());
             self.explaining = Some((gap, read.boxed()));
         }
-        let deadline = tap.pulls.deadline();
-        if let Some(deadline) = deadline.filter(|at| *at != tap.timer.deadline()) {
-            tap.timer.as_mut().reset(deadline);
-        }
-        let send = OptionFuture::from(pull.filter(|_| tap.link.is_alive()).map(|pull| {
-            let reply = format!("{}.{}.{}", tap.inbox, pull.id, pull.units);
-            let (client, subject) = (&tap.link.client, tap.subject.clone());
-            let sent = client.publish_with_reply(subject, reply, pull.request().into());
-            sent.map(move |sent| sent.map(|()| pull))
-        }));
         let explained = OptionFuture::from(self.explaining.as_mut().map(|(_, read)| read));
+        let checked = OptionFuture::from(self.checking.as_mut());
+        let event = OptionFuture::from(self.inbox.as_mut().map(|inbox| inbox.wait(pull)));
         tokio::select! {
             biased;
-            Some(sent) = send => match sent {
-                Ok(pull) => {
-                    tap.pulls.sent(Instant::now(), pull);
-                    return true;
-                }
-                Err(error) => self.let_go(Some(Fault::passing(error))),
-            },
             Some(lost) = explained => self.explained(lost),
-            Some(first) = tap.messages.next() => {
-                if let Err(fault) = self.take(Some(first)) {
-                    self.let_go(Some(fault));
+            Some(checked) = checked => {
+                self.checking = None;
+                if let Err(fault) = checked {
+                    self.interrupt(Some(fault));
                 }
             }
-            fault = &mut tap.broken => self.let_go(Some(fault)),
-            // A new leader knows nothing of the old one's pulls, and 2.9 is silent on a deleted consumer.
-            () = &mut tap.timer, if deadline.is_some() => self.let_go(None),
+            Some(event) = event => match event {
+                Event::Sent => return true,
+                Event::Message(first) => {
+                    let summary = self.take(Some(*first));
+                    self.act_on(summary);
+                }
+                Event::Broken(fault) => {
+                    self.interrupt(Some(fault));
+                    self.inbox = None;
+                }
+                Event::Silence => self.interrupt(None),
+            },
         }
         false
     }
 
-    /// Takes all the messages that are at hand.
-    fn take(&mut self, mut first: Option<Message>) -> Result<()> {
-        let Some(tap) = &mut self.tap else {
-            return Ok(());
+    /// Takes all the messages that are at hand, and keeps the units that are to be run.
+    fn take(&mut self, first: Option<Message>) -> Summary {
+        let Some(inbox) = &mut self.inbox else {
+            return Summary::default();
         };
-        let (now, mut units, mut size, mut result) = (Instant::now(), 0, 0_usize, Ok(()));
-        let mut ended = Vec::new();
-        while let Some(message) = first.take().or_else(|| at_hand(&mut tap.messages)) {
-            let reply = message.reply.as_ref();
-            let Some(stamp) = reply.and_then(|reply| Stamp::parse(reply.as_bytes())) else {
-                ended.push(message);
-                continue;
-            };
-            (units, size) = (units + 1, size.max(message.length));
-            if let Some(gap) = tap.passed(&stamp) {
-                self.gap.get_or_insert(gap);
+        let (mut held, mut to_ack) = (self.session.held(), Vec::new());
+        let before = self.taken.deliveries.len();
+        let mut summary = inbox.take(first, |mut message, info| {
+            let receipt = content::receipt(&mut message, info);
+            if content::is_delete_marker(&message) {
+                return to_ack.push(receipt);
             }
-            let delivery = self.decoder.delivery(message, &stamp);
-            self.taken.deliveries.push(delivery);
-        }
-        tap.pulls.came(now, units, size);
-        self.is_dry &= units == 0;
-        for status in &ended {
-            match tap.ended(status) {
-                Ok(id) => drop(self.glance.take_if(|glance| Some(*glance) == id)),
-                Err(fault) => result = Err(fault),
+            match held.admit(&receipt, info.nanoseconds) {
+                Arrival::New => {
+                    let unit = self.decoder.delivered(&message, info);
+                    self.taken.deliveries.push(Delivery::new(unit, receipt));
+                }
+                Arrival::Held => {}
+                Arrival::Finished => to_ack.push(receipt),
             }
+        });
+        held.caught_up();
+        if !to_ack.is_empty() {
+            self.session.ack_in_background(to_ack);
         }
-        result
+        self.gap = self.gap.take().or(summary.gap.take());
+        self.last_probe_was_empty &= summary.deliveries == 0;
+        // A pull that is filled gets no status, so deliveries that are not returned end the probe.
+        let has_left_out = self.taken.deliveries.len() - before < summary.deliveries;
+        self.probe
+            .take_if(|probe| has_left_out || summary.ended.contains(probe));
+        summary
+    }
+
+    fn act_on(&mut self, summary: Summary) {
+        if summary.fault.is_some() {
+            return self.interrupt(summary.fault);
+        }
+        if self.health != Health::Working && (summary.deliveries > 0 || !summary.ended.is_empty()) {
+            self.health = Health::Recovered;
+        }
+        let now = Instant::now();
+        let is_idle = self.pulls().is_some_and(|pulls| !pulls.is_flowing(now));
+        let can_pause = |inbox: &PullInbox| inbox.link().is_at_least([2, 11, 0]);
+        if is_idle && now >= self.next_check && self.inbox.as_ref().is_some_and(can_pause) {
+            self.next_check = now + CHECK_INTERVAL;
+            let check = || recovery::check_consumer(Arc::clone(&self.session)).boxed();
+            self.checking.get_or_insert_with(check);
+        }
     }
 
     fn explained(&mut self, lost: Result<Option<RangeInclusive<u64>>>) {
@@ -263,60 +219,88 @@ impl Puller {
             Ok(lost) => self.taken.dropped = self.taken.dropped.take().or(lost),
             Err(fault) => {
                 self.gap = gap;
-                self.let_go(Some(fault));
+                self.interrupt(Some(fault));
             }
         }
     }
 
-    /// Gives up the open pulls, but not the units that they have brought.
-    fn let_go(&mut self, fault: Option<Fault>) {
-        self.take(None).ok();
-        if let Some(tap) = self.tap.take()
-            && !tap.link.is_alive()
-        {
-            self.losses.on_the_way = Some((tap.newest.stream_seq, tap.pulls.awaited()));
+    /// Stops pulling until a recovery, and keeps the units that have come. An inbox
+    /// whose connection lives is kept too, since its open pulls may still bring units.
+    fn interrupt(&mut self, fault: Option<Fault>) {
+        self.take(None);
+        let progress = self.inbox.as_ref().map(PullInbox::progress);
+        self.inbox.take_if(|inbox| !inbox.link().is_alive());
+        self.interrupted = progress.or(self.interrupted);
+        if fault.is_some() {
+            let was_pulling = progress.is_some_and(|progress| progress.awaited > 0);
+            self.health = match was_pulling || self.health == Health::PullFailed {
+                true => Health::PullFailed,
+                false => Health::Failed,
+            };
         }
-        (self.fault, self.glance) = (fault, None);
+        (self.fault, self.probe, self.checking) = (fault, None, None);
     }
 
-    async fn recover(&mut self) {
+    async fn recover(&mut self, progress: Progress) {
         let recovering = self.recovering.get_or_insert_with(|| {
-            recovery::recover(Arc::clone(&self.session), self.losses.clone()).boxed()
+            let (session, unreadable) = (Arc::clone(&self.session), self.unreadable.clone());
+            recovery::recover(session, unreadable, progress, self.inbox.is_none()).boxed()
         });
         let recovered = recovering.await;
         self.recovering = None;
-        match recovered {
-            Ok(Recovered {
-                tap,
-                losses,
-                received,
-            }) => {
-                (self.tap, self.losses, self.taken) = (Some(tap), losses, received);
-            }
-            Err(fault) => self.fault = Some(fault),
+        let recovered = match recovered {
+            Ok(recovered) => recovered,
+            Err(fault) => return self.interrupt(Some(fault)),
+        };
+        (self.interrupted, self.unreadable) = (None, recovered.unreadable);
+        self.inbox = recovered.inbox.or(self.inbox.take());
+        if let Some(inbox) = &mut self.inbox {
+            inbox.resume(&recovered.stream, &recovered.consumer);
         }
+        self.taken.dropped = recovered.dropped;
+        let mut held = self.session.held();
+        let is_new = |delivery: &Delivery| {
+            let published = delivery.unit.timestamp.map_or(0, |at| at.as_nanosecond());
+            held.admit(&delivery.receipt, published as u64) == Arrival::New
+        };
+        let missed = recovered.missed.into_iter();
+        self.taken.deliveries.extend(missed.filter(is_new));
     }
 
-    /// Whether the caller's credit counts. It does not once the reader has stopped.
+    /// The pulls, while new ones may be sent.
     fn pulls(&self) -> Option<&Pulls> {
-        let tap = self.tap.as_ref().filter(|_| !self.is_stopped);
-        tap.map(|tap| &tap.pulls)
+        let may_pull = !self.is_stopped && self.interrupted.is_none();
+        self.inbox
+            .as_ref()
+            .filter(|_| may_pull)
+            .map(PullInbox::pulls)
     }
-}
 
-/// Tokio's budget would otherwise end every call at 128 messages.
-fn at_hand(messages: &mut Subscriber) -> Option<Message> {
-    unconstrained(messages.next()).now_or_never()?
+    /// Whether a pull is open that will end soon, and is likely to bring units.
+    fn expects_units(&self) -> bool {
+        let inbox = self.inbox.as_ref().filter(|_| self.interrupted.is_none());
+        inbox.map(PullInbox::pulls).is_some_and(|pulls| {
+            let now = Instant::now();
+            let ends_soon = pulls.ends().is_some_and(|ends| ends <= now + BRIEF);
+            ends_soon && pulls.is_flowing(now) && !self.last_probe_was_empty
+        })
+    }
 }
 
 #[async_trait]
 impl Reader for Puller {
     async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
         loop {
-            if let Some(news) = self.news() {
-                return news;
+            if let Some(result) = self.result() {
+                return result;
             }
-            if self.tap.is_some() && std::mem::take(&mut self.has_failed) {
+            let has_recovered = match self.health {
+                Health::Working | Health::PullFailed => false,
+                Health::Failed => credit.units == 0,
+                Health::Recovered => true,
+            };
+            if has_recovered && self.interrupted.is_none() {
+                self.health = Health::Working;
                 return Ok(Received::default());
             }
             let pull = self.pulls().and_then(|it| it.next(Instant::now(), credit));
@@ -325,32 +309,33 @@ impl Reader for Puller {
     }
 
     async fn try_receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
-        let look = async {
+        let ask_once = async {
             let mut has_asked = false;
             loop {
-                if let Some(news) = self.news() {
-                    return news;
+                if let Some(result) = self.result() {
+                    return result;
                 }
-                has_asked &= self.tap.is_some();
+                has_asked &= self.interrupted.is_none();
                 let pull = self.pulls().filter(|_| !has_asked);
-                let pull = pull.and_then(|pulls| pulls.glance(credit));
-                let is_waiting = (has_asked && self.glance.is_some())
+                let pull = pull.and_then(|pulls| pulls.probe(credit));
+                let is_waiting = (has_asked && self.probe.is_some())
+                    || self.interrupted.is_some()
                     || self.gap.is_some()
                     || self.explaining.is_some();
-                if self.tap.is_some() && pull.is_none() && !is_waiting {
-                    self.is_dry = has_asked;
+                if pull.is_none() && !is_waiting {
+                    self.last_probe_was_empty = has_asked;
                     return Ok(Received::default());
                 }
                 if self.step(pull).await {
-                    (has_asked, self.glance) = (true, pull.map(|pull| pull.id));
+                    (has_asked, self.probe) = (true, pull.map(|pull| pull.id));
                 }
             }
         };
-        let answer = timeout(DEADLINE, look).await;
+        let answer = timeout(DEADLINE, ask_once).await;
         answer.unwrap_or_else(|_| {
-            self.has_failed = true;
+            self.health = Health::PullFailed;
             let why = format!("a pull got no answer within {DEADLINE:?}");
-            Err(Fault::passing(why).of(&self.session.broker.feed))
+            Err(Fault::passing(why).of(self.session.broker().feed()))
         })
     }
 
@@ -359,27 +344,23 @@ impl Reader for Puller {
         // A unit that is sent as the subscription ends stays hidden for a whole lease.
         // So while units flow, the open pulls are left to end by themselves.
         let wait_out = async {
-            while self.tap.as_ref().is_some_and(|Tap { pulls, .. }| {
-                let now = Instant::now();
-                let ends_soon = pulls.ends().is_some_and(|ends| ends <= now + BRIEF);
-                ends_soon && pulls.is_flowing(now) && !self.is_dry
-            }) {
+            while self.expects_units() {
                 self.step(None).await;
             }
         };
         timeout(DEADLINE / 5, wait_out).await.ok();
         let drain = async {
-            self.tap.as_mut()?.messages.drain().await.ok()?;
-            while let Some(message) = self.tap.as_mut()?.messages.next().await {
-                self.take(Some(message)).ok();
+            self.inbox.as_mut()?.unsubscribe().await?;
+            while let Some(message) = self.inbox.as_mut()?.remaining().await {
+                self.take(Some(message));
             }
-            // A look at the consumer clears our dead pulls. If a unit given back met one, 2.9
+            // Reading the consumer clears our dead pulls. If a unit given back met one, 2.9
             // would hide that unit for a lease and deliver the newest entry again in its place.
             let api = Api {
-                link: Arc::clone(&self.tap.as_ref()?.link),
-                stream: &self.session.broker.options.stream,
+                link: Arc::clone(self.inbox.as_ref()?.link()),
+                stream: &self.session.broker().options().stream,
             };
-            api.consumer(&self.session.durable).await.ok()
+            api.consumer(self.session.durable()).await.ok()
         };
         timeout(DEADLINE / 2, drain).await.ok();
         Ok(std::mem::take(&mut self.taken))

@@ -1,4 +1,4 @@
-//! What a reader does after trouble: look at the consumer, and find what it could not read.
+//! What a reader does after trouble: check the consumer, and fetch the units that never arrived.
 //!
 //! async-nats drops its connection on a message that it cannot parse, and does
 //! not say why. So after every loss, what was on its way is read through the
@@ -8,76 +8,122 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::api::{Api, Consumer, Entry};
-use super::content::Decoder;
+use super::api::Api;
+use super::content::{Decoder, is_stored_delete_marker};
 use super::fault::{Fault, Result};
-use super::reader::Tap;
+use super::inbox::{Progress, PullInbox};
+use super::info::{Consumer, Entry, Stream};
+use super::inspect;
 use super::session::Session;
-use super::survey;
-use crate::feed::{Delivery, Receipt, Received};
+use crate::feed::{Delivery, Receipt};
 
 /// What a search leaves unread comes again after its lease, and is searched for then.
-const SEARCH: Duration = Duration::from_secs(3);
+const SEARCH_TIME: Duration = Duration::from_secs(3);
+/// async-nats keeps the socket of a dropped connection open for about a second.
+const SOCKET_CLOSE: Duration = Duration::from_secs(2);
 /// How many of the oldest unsettled entries are read. One that is redelivered ends up among them.
 const OLDEST: usize = 16;
 /// How many connections in a row may be lost over one entry.
-const PATIENCE: u32 = 5;
+const MAX_DISCONNECTS: u32 = 5;
 
-/// What is known of the connections lost so far.
+/// What is remembered from one recovery to the next about messages that cannot be parsed.
 #[derive(Clone, Default)]
-pub(super) struct Losses {
-    /// The newest sequence that came over the last one, and how many more units were awaited.
-    pub on_the_way: Option<(u64, usize)>,
-    /// Unreadable entries that were handed on, and may not be settled yet.
+pub(super) struct Unreadable {
+    /// Those that were handed on, and may not be settled yet.
     found: Vec<u64>,
-    /// The oldest unsettled entry while it is under suspicion, and at how many losses it was.
+    /// The oldest unsettled entry while it seems to be one, and at how many disconnects it did.
     suspect: Option<(u64, u32)>,
 }
 
 pub(super) struct Recovered {
-    pub tap: Tap,
-    pub losses: Losses,
-    pub received: Received,
+    pub stream: Stream,
+    pub consumer: Consumer,
+    /// A new inbox, if one was asked for.
+    pub inbox: Option<PullInbox>,
+    pub unreadable: Unreadable,
+    /// Units that the server counts as delivered, and that did not arrive.
+    pub missed: Vec<Delivery>,
+    pub dropped: Option<RangeInclusive<u64>>,
 }
 
-pub(super) async fn recover(session: Arc<Session>, mut losses: Losses) -> Result<Recovered> {
-    let api = session.broker.api().await?;
+pub(super) async fn recover(
+    session: Arc<Session>,
+    mut unreadable: Unreadable,
+    progress: Progress,
+    needs_inbox: bool,
+) -> Result<Recovered> {
+    let api = session.broker().api().await?;
     let stream = api.info().await;
-    let consumer = session.verify(&api).await?;
+    let mut consumer = session.readable(&api).await?;
     let stream = stream?;
-    let mut received = Received::default();
-    if let Some(on_the_way) = losses.on_the_way.take()
-        && consumer.num_ack_pending > 0
+    // An open pull is another worker's, unless it goes when our old socket closes.
+    let end = Instant::now() + SOCKET_CLOSE;
+    while progress.is_disconnected
+        && consumer.num_waiting > 0
+        && are_deliveries_missing(&consumer, progress)
+        && Instant::now() < end
     {
-        let decoder = Decoder::new(api.stream, &stream);
-        received.deliveries = losses.search(&api, &consumer, decoder, on_the_way).await?;
+        sleep(SOCKET_CLOSE / 20).await;
+        consumer = session.readable(&api).await?;
     }
-    received.dropped = survey::overtaken(&stream, &consumer);
-    session
-        .record(&api, &stream, received.dropped.clone())
-        .await;
+    let decoder = Decoder::new(api.stream, &stream);
+    let missed = unreadable
+        .search(&api, &consumer, decoder, progress)
+        .await?;
+    let dropped = inspect::overtaken(&api, &stream, &consumer).await?;
+    session.record_loss(&api, &stream, dropped.clone()).await;
+    let inbox = match needs_inbox {
+        true => Some(PullInbox::open(&api, &stream, &consumer).await?),
+        false => None,
+    };
     Ok(Recovered {
-        tap: Tap::open(&api, &stream, &consumer).await?,
-        losses,
-        received,
+        stream,
+        consumer,
+        inbox,
+        unreadable,
+        missed,
+        dropped,
     })
 }
 
-impl Losses {
+/// Fails if the consumer is paused, which its answers to pulls do not show.
+pub(super) async fn check_consumer(session: Arc<Session>) -> Result<()> {
+    let api = session.broker().api().await?;
+    session.readable(&api).await.map(drop)
+}
+
+/// Whether the server counts deliveries that did not arrive, and that fit this worker's pulls alone.
+fn are_deliveries_missing(consumer: &Consumer, progress: Progress) -> bool {
+    let delivered = consumer.delivered.consumer_seq;
+    let missing = delivered.saturating_sub(progress.seen.consumer_seq);
+    (1..=progress.awaited as u64).contains(&missing)
+        && missing <= consumer.num_ack_pending
+        && !progress.is_shared
+        && consumer.skips_nothing()
+}
+
+impl Unreadable {
+    /// Reads the oldest unsettled entries and those that were on their way. Returns the
+    /// ones that cannot be parsed, as refused, and the others if they were this worker's.
     async fn search(
         &mut self,
         api: &Api<'_>,
         consumer: &Consumer,
         mut decoder: Decoder,
-        (seen, awaited): (u64, usize),
+        progress: Progress,
     ) -> Result<Vec<Delivery>> {
+        // If another worker may hold them, they are left until their lease ends.
+        let are_ours = are_deliveries_missing(consumer, progress) && consumer.num_waiting == 0;
+        if consumer.num_ack_pending == 0 || !(are_ours || progress.is_disconnected) {
+            return Ok(Vec::new());
+        }
         let (floor, newest) = (consumer.floor(), consumer.delivered.stream_seq);
         self.found.retain(|&offset| offset >= floor);
-        let end = Instant::now() + SEARCH;
-        let (mut odd, mut next, mut suspicion) = (Vec::new(), floor, None);
-        for (from, count) in [(floor, OLDEST), (seen + 1, awaited)] {
+        let (end, seen) = (Instant::now() + SEARCH_TIME, progress.seen.stream_seq);
+        let (mut missed, mut next, mut suspicion) = (Vec::new(), floor, None);
+        for (from, count) in [(floor, OLDEST), (seen + 1, progress.awaited)] {
             next = next.max(from);
             for _ in 0..count {
                 if next > newest || Instant::now() > end {
@@ -94,11 +140,14 @@ impl Losses {
                 };
                 let (is_oldest, offset) = (next == floor, entry.seq);
                 next = offset + 1;
+                let is_wanted = are_ours && offset > seen && !is_stored_delete_marker(&entry);
                 let mangled = is_mangled(api, &entry)
                     .await?
                     .then_some("its subject is not UTF-8");
                 let (unit, flaw) = decoder.stored(entry);
+                let mut delivery = Delivery::new(unit, receipt(api, consumer, offset));
                 let Some(flaw) = mangled.or(flaw) else {
+                    missed.extend(is_wanted.then_some(delivery));
                     continue;
                 };
                 if is_oldest {
@@ -106,22 +155,23 @@ impl Losses {
                 }
                 if !self.found.contains(&offset) {
                     self.found.push(offset);
-                    let mut delivery = Delivery::new(unit, receipt(api, consumer, offset));
                     let why = format!("the message at sequence {offset} cannot be read: {flaw}");
                     delivery.refused = Some(why.into());
-                    odd.push(delivery);
+                    missed.push(delivery);
                 }
             }
         }
-        self.suspect(floor, suspicion)?;
-        Ok(odd)
+        if progress.is_disconnected {
+            self.suspect(floor, suspicion)?;
+        }
+        Ok(missed)
     }
 
     fn suspect(&mut self, floor: u64, suspicion: Option<String>) -> Result<()> {
         let before = self.suspect.take().filter(|(offset, _)| *offset == floor);
         let times = before.map_or(1, |(_, times)| times + 1);
         match suspicion {
-            Some(why) if times >= PATIENCE => Err(Fault::fatal(format!(
+            Some(why) if times >= MAX_DISCONNECTS => Err(Fault::fatal(format!(
                 "the connection was lost {times} times with the message at sequence {floor} \
                  unsettled, and it cannot be set aside: {why}"
             ))),
@@ -157,10 +207,10 @@ pub(super) async fn explain_gap(
     session: Arc<Session>,
     gap: RangeInclusive<u64>,
 ) -> Result<Option<RangeInclusive<u64>>> {
-    let api = session.broker.api().await?;
+    let api = session.broker().api().await?;
     let stream = api.info().await?;
     let lost = *gap.start()..=(stream.offsets().start - 1).min(*gap.end());
     let lost = Some(lost).filter(|lost| !lost.is_empty());
-    session.record(&api, &stream, lost.clone()).await;
+    session.record_loss(&api, &stream, lost.clone()).await;
     Ok(lost)
 }

@@ -10,10 +10,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::api::{Api, Consumer, Stream};
+use super::api::Api;
 use super::broker::Broker;
 use super::fault::{Fault, Result, code, optional};
-use super::{bucket, consumer};
+use super::info::{Consumer, Stream};
+use super::{bucket, consumer, settings};
 use crate::retention::{Keep, Log};
 
 /// A round that takes longer cuts what it has found, and the next goes on from there.
@@ -33,14 +34,10 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
         )));
     }
     let mut consumers = list(&api).await?;
-    for durable in &broker.options.durables {
-        if consumers.iter().all(|known| known.name != durable.name) {
-            consumers.push(consumer::ensure(&api, durable).await?);
-        }
-    }
+    consumer::add_missing(broker, &api, &mut consumers).await?;
     let mut positions = Vec::new();
     for consumer in &consumers {
-        positions.push(position(&api, &stream, consumer).await?);
+        positions.push(position(broker, &api, &stream, consumer).await?);
     }
     let mut next = keep.clone();
     let cut = find_cut(&api, &stream, &positions, &mut next).await?;
@@ -54,13 +51,13 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
             let count = cut - first;
             tracing::error!(
                 event = "entries_dropped",
-                feed = broker.feed,
+                feed = broker.feed(),
                 durable = name,
                 count,
                 "`keep` drops up to {count} entries that the durable {name:?} has not settled"
             );
         }
-        if !remove_below(&api, stream.offsets().start..cut).await? {
+        if !remove_below(&api, stream.offsets().start..cut, consumers).await? {
             return Ok(());
         }
     }
@@ -69,20 +66,51 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
 }
 
 /// Returns whether it got to the end of these offsets, which are the stream's oldest.
-async fn remove_below(api: &Api<'_>, mut offsets: Range<u64>) -> Result<bool> {
-    if api.link.is_at_least([2, 10, 0]) {
-        return remove(api, json!({"seq": offsets.end})).await.map(|_| true);
-    }
-    // At any purge, 2.9 counts all that its consumers have out as acknowledged.
-    let end = Instant::now() + ROUND;
-    while !offsets.is_empty() && Instant::now() < end {
-        let mut deletes = Vec::new();
-        for offset in offsets.by_ref().take(DELETES) {
-            deletes.push(delete(api, offset));
+///
+/// A purge is fast, but harms consumers that have units out. 2.9 counts those units as
+/// acknowledged. Later servers empty the queue of units that wait for redelivery, which then
+/// come a lease later, behind newer ones. Deleting entries one by one does neither.
+async fn remove_below(
+    api: &Api<'_>,
+    mut offsets: Range<u64>,
+    mut consumers: Vec<Consumer>,
+) -> Result<bool> {
+    let can_purge = api.link.is_at_least([2, 10, 0]);
+    let (end, mut count) = (Instant::now() + ROUND, 1);
+    while !offsets.is_empty() {
+        if Instant::now() >= end {
+            return Ok(false);
         }
-        try_join_all(deletes).await?;
+        if can_purge {
+            let earlier = std::mem::replace(&mut consumers, list(api).await?);
+            if !consumers.iter().any(|it| may_have_queued(it, &earlier)) {
+                break;
+            }
+        }
+        let deletes = offsets.clone().take(count).map(|at| delete(api, at));
+        match try_join_all(deletes.collect::<Vec<_>>()).await {
+            // The stream or the login forbids deletes, and the log must not grow for ever.
+            Err(fault) if can_purge && fault.is_fatal() => break,
+            deleted => offsets.start += deleted?.len() as u64,
+        }
+        count = DELETES.min(count * 4);
     }
-    Ok(offsets.is_empty())
+    if !offsets.is_empty() {
+        remove(api, json!({"seq": offsets.end})).await?;
+    }
+    Ok(true)
+}
+
+/// Whether units may be waiting in a pull consumer's redelivery queue. The server serves that
+/// queue first, so it is empty if a pull is waiting or a new entry has just been delivered.
+fn may_have_queued(consumer: &Consumer, earlier: &[Consumer]) -> bool {
+    let has_advanced = |then: &Consumer| {
+        then.name == consumer.name && then.delivered.stream_seq < consumer.delivered.stream_seq
+    };
+    consumer.num_ack_pending > 0
+        && consumer.config.deliver_subject.is_empty()
+        && (consumer.num_waiting == 0 || consumer.paused)
+        && !earlier.iter().any(has_advanced)
 }
 
 async fn delete(api: &Api<'_>, offset: u64) -> Result<()> {
@@ -121,37 +149,31 @@ async fn find_cut(
 
 /// Every consumer of the stream, whoever made it.
 async fn list(api: &Api<'_>) -> Result<Vec<Consumer>> {
-    #[derive(Deserialize)]
-    struct Page {
-        total: usize,
-        consumers: Option<Vec<Consumer>>,
-        missing: Option<Vec<String>>,
-    }
-    let mut all = Vec::new();
-    loop {
-        let request = json!({"offset": all.len()});
-        let page: Page = api.ask("CONSUMER.LIST", None, request).await?;
-        let found = page.consumers.unwrap_or_default();
-        let is_short = found.is_empty() && all.len() < page.total;
-        if is_short || page.missing.is_some_and(|names| !names.is_empty()) {
-            return Err(Fault::passing(
-                "a consumer of the stream does not answer, so nothing is trimmed",
-            ));
-        }
-        all.extend(found);
-        if all.len() >= page.total {
-            return Ok(all);
-        }
+    match api.consumers().await? {
+        (all, true) => Ok(all),
+        (_, false) => Err(Fault::passing(
+            "a consumer of the stream does not answer, so nothing is trimmed",
+        )),
     }
 }
 
 /// The oldest entry that the consumer may still need.
-async fn position(api: &Api<'_>, stream: &Stream, consumer: &Consumer) -> Result<u64> {
+async fn position(
+    broker: &Broker,
+    api: &Api<'_>,
+    stream: &Stream,
+    consumer: &Consumer,
+) -> Result<u64> {
     let offsets = stream.offsets();
-    // The server does not say where the entries that it gave up on are.
-    let floor = match consumer.given_up() {
-        0 => consumer.floor().max(offsets.start),
-        _ => offsets.start,
+    let mut durables = broker.options().durables.iter();
+    let is_ours = durables.any(|durable| durable.name == consumer.name);
+    // The server does not say where the entries that it gave up on are, and
+    // counts them together with those that are out for a second time.
+    let may_have_given_up = (consumer.config.max_deliver > 0 && consumer.num_redelivered > 0)
+        || (is_ours && settings::forgets_given_up(consumer, api.link.version()));
+    let floor = match may_have_given_up {
+        true => offsets.start,
+        false => consumer.floor().max(offsets.start),
     };
     if consumer.filters().is_empty() {
         return Ok(floor);
@@ -162,10 +184,22 @@ async fn position(api: &Api<'_>, stream: &Stream, consumer: &Consumer) -> Result
 
 pub(super) async fn purge(broker: &Broker) -> Result<u64> {
     let api = broker.api().await?;
-    match broker.find(&api).await? {
-        Some(_) => remove(&api, Value::Null).await,
-        None => Ok(0),
+    let Some(stream) = broker.find(&api).await? else {
+        return Ok(0);
+    };
+    let count = remove(&api, Value::Null).await?;
+    let record = async { bucket::record_purge(&api, &api.info().await?).await };
+    if stream.config.num_replicas > 1
+        && let Err(fault) = record.await
+    {
+        tracing::warn!(
+            event = "purge_not_recorded",
+            feed = broker.feed(),
+            "after a change of leader, a job may take this purge for a loss: {}",
+            fault.message
+        );
     }
+    Ok(count)
 }
 
 async fn remove(api: &Api<'_>, which: Value) -> Result<u64> {

@@ -1,15 +1,16 @@
-//! A cluster of three nodes that loses one.
+//! A cluster of three nodes that loses one, or changes a leader.
 
 use std::time::Duration;
 
-use feedmill::feed::{JetStream, Marker};
+use async_nats::Client;
+use feedmill::feed::{JetStream, Marker, Settlement};
 use feedmill::{Feed, Unit};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::SERVER;
-use super::fixture::{ask, connect, options};
+use super::fixture::*;
 use crate::support::{PrivateBroker, Project, bodies, eventually, free_port};
 
 /// Holds its fourth batch until the test lets it go.
@@ -20,6 +21,34 @@ if [ "$(wc -l <out)" -gt 300 ] && [ ! -e go ]; then
     while [ ! -e go ]; do sleep 0.1; done
 fi
 "#;
+
+/// A cluster without a leader answers with silence.
+async fn try_api(client: &Client, verb: &str, body: Value) -> Option<Value> {
+    let answer = ask(client, format!("$JS.API.{verb}"), body);
+    let answer = timeout(Duration::from_secs(3), answer).await.ok()??;
+    answer["error"].is_null().then_some(answer)
+}
+
+async fn api(client: &Client, verb: &str, body: Value) -> Value {
+    eventually(verb, async || try_api(client, verb, body.clone()).await).await
+}
+
+/// Makes another node the leader of the consumer `work`.
+async fn change_leader(client: &Client) {
+    let leader = async || {
+        let info = api(client, "CONSUMER.INFO.orders.work", Value::Null).await;
+        info["cluster"]["leader"].as_str().map(str::to_owned)
+    };
+    let old = eventually("a leader", &leader).await;
+    eventually("another leader", async || {
+        if leader().await? != old {
+            return Some(());
+        }
+        try_api(client, "CONSUMER.LEADER.STEPDOWN.orders.work", Value::Null).await;
+        None
+    })
+    .await;
+}
 
 async fn start_cluster() -> Vec<PrivateBroker> {
     let ports = [free_port(), free_port(), free_port()];
@@ -43,12 +72,7 @@ async fn start_cluster() -> Vec<PrivateBroker> {
 async fn own_broker_cluster_loses_its_leader_in_mid_job_and_no_unit() {
     let nodes = start_cluster().await;
     let client = connect(&nodes[0].url()).await;
-    // A cluster without a leader answers with silence.
-    let api = async |verb: &str, body: Value| {
-        let answer = ask(&client, format!("$JS.API.{verb}"), body);
-        let answer = timeout(Duration::from_secs(3), answer).await.ok()??;
-        answer["error"].is_null().then_some(answer)
-    };
+    let api = async |verb: &str, body: Value| try_api(&client, verb, body).await;
     let config = json!({"name": "orders", "num_replicas": 3});
     eventually("the stream", async || {
         api("STREAM.CREATE.orders", config.clone()).await
@@ -101,4 +125,54 @@ async fn own_broker_cluster_loses_its_leader_in_mid_job_and_no_unit() {
     handled.sort();
     handled.dedup();
     assert_eq!(handled, bodies);
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn own_broker_cluster_changes_its_leader_and_repeats_no_held_unit_nor_takes_a_purge_for_a_loss()
+ {
+    let nodes = start_cluster().await;
+    let client = connect(&nodes[0].url()).await;
+    api(
+        &client,
+        "STREAM.CREATE.orders",
+        json!({"name": "orders", "num_replicas": 3}),
+    )
+    .await;
+    let consumer = json!({"stream_name": "orders", "config": {
+        "durable_name": "work", "ack_policy": "explicit", "ack_wait": 2 * SECOND,
+    }});
+    api(&client, "CONSUMER.CREATE.orders.work", consumer).await;
+    let feed = JetStream::new("orders", options(&nodes[0].url(), "orders"));
+    let publisher = eventually("a publisher", async || feed.publisher().await.ok()).await;
+    let units = vec![Unit::new("unit"); 25];
+    assert_eq!(publisher.publish(&units).await, Ok(vec![]));
+    // A new leader counts each lease from the publish.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+
+    let mut worker = work(&feed).await;
+    let mut held = take(&mut worker, 25).await;
+    change_leader(&client).await;
+    eventually("the redeliveries", async || {
+        let again = worker.reader.try_receive(PLENTY).await.ok()?;
+        assert_eq!(offsets(&again.deliveries), [0; 0]);
+        let info = api(&client, "CONSUMER.INFO.orders.work", Value::Null).await;
+        (info["num_redelivered"] == 25).then_some(())
+    })
+    .await;
+    assert_eq!(publisher.publish(&units).await, Ok(vec![]));
+    held.extend(take(&mut worker, 5).await);
+    assert_eq!(offsets(&held), Vec::from_iter(1..=30));
+    worker.reader.stop().await.unwrap();
+    settle(&worker, Settlement::Ack, &held).await;
+    drop(worker);
+
+    assert_eq!(feed.purge(&[]).await, Ok(Some(50)));
+    change_leader(&client).await;
+    let project = Project::new(&format!(
+        "[feeds.orders]\nkind = 'jetstream'\nurl = '{}'\nstream = 'orders'\n\
+         [pipelines.work]\nfeed = 'orders'\n{TO_FILE}",
+        nodes[0].url()
+    ));
+    project.run(&["run", "--until", "empty"]).await.exited(0);
 }

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use feedmill::Feed;
-use feedmill::feed::{Credit, JetStream, Settlement, Shortfall, Start};
+use feedmill::feed::{Credit, JetStream, Remedy, Settlement, Shortfall, Start};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::fixture::*;
-use crate::support::{bodies, eventually, within};
+use crate::support::{Signal, bodies, eventually, within};
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
-async fn a_consumer_that_could_lose_units_is_refused_with_the_reason() {
+async fn a_consumer_that_could_lose_units_or_never_work_is_refused_with_the_reason() {
     let stream = Stream::new().await;
     for (name, config, reason) in [
         ("all", json!({"ack_policy": "all"}), "ack policy `all`"),
@@ -22,11 +22,16 @@ async fn a_consumer_that_could_lose_units_is_refused_with_the_reason() {
             json!({"deliver_subject": "pushed"}),
             "push consumer",
         ),
+        ("narrow", json!({"max_waiting": 1}), "`max_waiting` of 1"),
         ("bare", json!({"headers_only": true}), "headers only"),
     ] {
         stream.add_consumer(name, config).await;
         assert_fatal(subscribe(&stream.feed(), &durable(name)).await, reason);
         assert_fatal(stream.feed().depth(&durable(name)).await, reason);
+        assert_fatal(
+            stream.feed().check_use(&[durable(name)], false).await,
+            reason,
+        );
     }
     assert_fatal(
         subscribe(&stream.feed(), &durable("a b")).await,
@@ -289,6 +294,74 @@ async fn large_units_given_back_come_again_at_once_and_nothing_else_does() {
     settle(&first, Settlement::GiveBack(Duration::ZERO), &held[..11]).await;
 
     let again = take(&mut work(&stream.feed()).await, 11).await;
-    let offsets: Vec<_> = again.iter().filter_map(|d| d.unit.offset).collect();
-    assert_eq!(offsets, Vec::from_iter(1..=11));
+    assert_eq!(offsets(&again), Vec::from_iter(1..=11));
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_reader_whose_pulls_are_refused_recovers_only_once_one_is_held() {
+    let stream = Stream::new().await;
+    stream.add_consumer("work", json!({"max_waiting": 2})).await;
+    let next = format!("$JS.API.CONSUMER.MSG.NEXT.{}.work", stream.name());
+    let inbox = stream.client.new_inbox();
+    let mut others = stream.client.subscribe(inbox.clone()).await.unwrap();
+    for _ in 0..2 {
+        let pull = json!({"batch": 1, "expires": 600 * SECOND}).to_string();
+        let sent = stream
+            .client
+            .publish_with_reply(next.clone(), inbox.clone(), pull.into());
+        sent.await.unwrap();
+    }
+    eventually("the other pulls", async || {
+        (stream.consumer("work").await["num_waiting"] == 2).then_some(())
+    })
+    .await;
+
+    let mut worker = work(&stream.feed()).await;
+    for _ in 0..3 {
+        let error = within("a refusal", worker.reader.receive(PLENTY))
+            .await
+            .unwrap_err();
+        assert_eq!(error.remedy(), Remedy::Retry);
+        assert_says(&error, "`max_waiting`");
+        // A pipeline goes on listening, with no credit, while it backs off.
+        let listening = worker.reader.receive(Credit::default());
+        assert!(
+            tokio::time::timeout(Duration::from_millis(100), listening)
+                .await
+                .is_err()
+        );
+    }
+    others.unsubscribe().await.unwrap();
+    let recovered = eventually("a pull that is held", async || {
+        // Reading the consumer clears the pulls that nobody listens for.
+        stream.consumer("work").await;
+        worker.reader.receive(PLENTY).await.ok()
+    });
+    assert!(recovered.await.deliveries.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_worker_takes_no_more_large_units_than_hold_allows() {
+    let stream = Stream::new().await;
+    for _ in 0..30 {
+        stream.send("", &"x".repeat(1_000_000)).await;
+    }
+    // With this limit a pull cannot be bounded by bytes, but only by its count.
+    stream
+        .add_consumer("work", json!({"max_bytes": 500_000}))
+        .await;
+    let project = stream.project(
+        "dead_letters = 'discard'\nhold.bytes = '4MiB'\nbatch = { size = 30, bytes = '1MiB' }\n\
+         handler = { kind = 'exec', format = 'lines', command = ['sh', '-c', 'touch busy; while [ ! -e go ]; do sleep 0.1; done'] }",
+    );
+    let mut worker = project.spawn(&["run"]);
+    worker
+        .until("a batch", || project.path("busy").exists())
+        .await;
+    let out = stream.consumer("work").await["num_ack_pending"].as_u64();
+    project.write("go", "");
+    worker.stop(Signal::TERM).await.exited(0);
+    assert!((1..=5).contains(&out.unwrap()), "{out:?} units were out");
 }

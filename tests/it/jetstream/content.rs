@@ -1,6 +1,6 @@
 //! Subjects, headers that the server acts on, and messages that the client cannot parse.
 
-use feedmill::feed::{JetStream, Remedy};
+use feedmill::feed::{JetStream, Remedy, Settlement};
 use feedmill::{Feed, Unit};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -11,7 +11,12 @@ use crate::support::{Project, refusals, remedies, within};
 
 /// Publishes bytes that no well-behaved client would, and waits for the confirm.
 async fn send_raw(stream: &Stream, suffix: &[u8], header: &[u8], body: &str) {
-    let block = [&b"NATS/1.0\r\n"[..], header, b"\r\n\r\n"].concat();
+    send_block(stream, suffix, &[b"NATS/1.0\r\n", header].concat(), body).await;
+}
+
+/// Like [`send_raw`], with the first line of the header block too.
+async fn send_block(stream: &Stream, suffix: &[u8], lines: &[u8], body: &str) {
+    let block = [lines, b"\r\n\r\n"].concat();
     let inbox = stream.client.new_inbox();
     let hello = format!(
         "CONNECT {{\"headers\":true}}\r\nSUB {inbox} 1\r\nHPUB {}",
@@ -170,4 +175,79 @@ async fn a_publisher_needs_a_subject_that_its_stream_takes() {
         options.subject = Some(subject.into());
         assert_fatal(JetStream::new("orders", options).publisher().await, words);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn an_odd_message_costs_its_neighbours_no_wait_no_repeat_and_no_place() {
+    let stream = Stream::wide().await;
+    let blocks: [(&[u8], &[u8]); 9] = [
+        (b".a", b"NATS/1.0 404 No Messages\r\na: 1"),
+        (b".a", b"NATS/1.0 409 Consumer Deleted\r\na: 1"),
+        (b".a", b"NATS/1.0 what\r\na: 1"),
+        (b".a", b"NATS/1.0\r\nStatus: 408"),
+        (b".a", b"no version"),
+        (b".a", b"NATS/1.0\r\n\xff: 1"),
+        (b".a", b"NATS/1.0\r\na b: 1"),
+        (b".a\xc2\xa0b", b"NATS/1.0\r\na: 1"),
+        (b".\xf5\x80", b"NATS/1.0\r\na: 1"),
+    ];
+    for (suffix, lines) in blocks {
+        send_block(&stream, suffix, lines, "odd").await;
+        stream.send(".a", "good").await;
+    }
+    let feed = stream.feed();
+    let mut worker = work(&feed).await;
+    // With more credit than messages, the pull is still open when its connection is dropped.
+    let mut taken = Vec::new();
+    while taken.len() < 18 {
+        match within("the units", worker.reader.receive(PLENTY)).await {
+            Ok(received) => taken.extend(received.deliveries),
+            Err(error) => assert_eq!(error.remedy(), Remedy::Retry, "{error}"),
+        }
+    }
+    assert_eq!(offsets(&taken), Vec::from_iter(1..=18));
+    for pair in taken.chunks(2) {
+        assert_eq!(pair[0].unit.body, "odd");
+        assert_eq!(
+            (&*pair[1].unit.body, &pair[1].refused),
+            (&b"good"[..], &None)
+        );
+    }
+    assert_eq!(taken[0].refused, None, "a status line is only content");
+    settle(&worker, Settlement::Ack, &taken).await;
+    assert!(feed.depth(&durable("work")).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn a_producers_subject_and_headers_survive_a_hop() {
+    let (first, second) = (Stream::wide().await, Stream::new().await);
+    let headers = b"Nats-Msg-Id: order-7\r\nContent-Type: text/plain\r\ntag: a\r\ntag: b\r\nempty:";
+    send_raw(&first, b".eu", headers, "body").await;
+    let sent = take(&mut work(&first.feed()).await, 1).await.remove(0).unit;
+    let pairs = |unit: &Unit| {
+        let mut pairs: Vec<_> = unit.headers.iter().collect();
+        pairs.sort_by_key(|(name, _)| *name);
+        let pairs = pairs.iter();
+        pairs
+            .map(|(name, value)| format!("{name}={}", value.to_text()))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        pairs(&sent),
+        [
+            "Content-Type=text/plain",
+            "Nats-Msg-Id=order-7",
+            "empty=",
+            "tag=a",
+            "tag=b"
+        ]
+    );
+
+    let feed = second.feed();
+    assert_eq!(refusals(&feed, std::slice::from_ref(&sent)).await, []);
+    let came = take(&mut work(&feed).await, 1).await.remove(0).unit;
+    assert_eq!((&came.body, pairs(&came)), (&sent.body, pairs(&sent)));
+    assert_eq!(came.key.as_deref(), Some(&*format!("{}.eu", first.name())));
 }

@@ -11,8 +11,8 @@ use feedmill::feed::{
 use feedmill::{Feed, FeedError};
 use serde_json::{Value, json};
 
-use super::KIND;
-use crate::support::{PATIENCE, Site, within};
+use super::{KIND, SERVER};
+use crate::support::{PATIENCE, Project, Site, within};
 
 pub const PLENTY: Credit = Credit {
     units: 200,
@@ -20,6 +20,9 @@ pub const PLENTY: Credit = Credit {
 };
 
 pub const SECOND: u64 = 1_000_000_000;
+
+/// The keys of a pipeline that writes each body to `out`.
+pub const TO_FILE: &str = "dead_letters = 'discard'\nhandler = { kind = 'file', path = 'out' }\n";
 
 pub struct Stream {
     pub site: Site,
@@ -33,16 +36,18 @@ impl Stream {
 
     /// A stream whose one subject is its name.
     pub async fn with(config: Value) -> Self {
-        Self::create("", config).await
+        Self::create(SERVER.url(), "", config).await
     }
 
     /// A stream that takes every subject under its name.
     pub async fn wide() -> Self {
-        Self::create(".>", json!({})).await
+        Self::create(SERVER.url(), ".>", json!({})).await
     }
 
-    async fn create(suffix: &str, mut config: Value) -> Self {
-        let site = Site::missing(KIND);
+    /// A stream on the server at `url`, whose subject is its name and then `suffix`.
+    pub async fn create(url: String, suffix: &str, mut config: Value) -> Self {
+        let mut site = Site::missing(KIND);
+        site.url = url;
         config["name"] = json!(site.name);
         config["subjects"] = json!([format!("{}{suffix}", site.name)]);
         let client = connect(&site.url).await;
@@ -61,6 +66,12 @@ impl Stream {
 
     pub fn feed(&self) -> JetStream {
         JetStream::new("orders", self.options())
+    }
+
+    /// A project whose pipeline `work` reads it, with these further keys.
+    pub fn project(&self, keys: &str) -> Project {
+        let (feed, name) = (self.site.toml(&self.site.url), self.name());
+        Project::new(&format!("{feed}[pipelines.work]\nfeed = '{name}'\n{keys}"))
     }
 
     /// Asks `$JS.API.<verb>.<stream><suffix>`, which must succeed.
@@ -168,6 +179,10 @@ pub async fn handle(worker: &mut Subscription, count: usize) -> Vec<String> {
     settle(worker, Settlement::Ack, &taken).await;
     let text = |d: &Delivery| String::from_utf8_lossy(&d.unit.body).into_owned();
     taken.iter().map(text).collect()
+}
+
+pub fn offsets(deliveries: &[Delivery]) -> Vec<u64> {
+    deliveries.iter().filter_map(|d| d.unit.offset).collect()
 }
 
 #[track_caller]

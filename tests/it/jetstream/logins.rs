@@ -239,3 +239,30 @@ async fn a_tls_url_never_falls_back_to_plain_text() {
     options.connection.tls = Some(tls);
     assert_fatal(publish(&options).await, "does not offer");
 }
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
+async fn no_part_of_a_login_is_shown_whatever_is_wrong_with_the_url() {
+    let address = SERVER.url().replace("nats://", "");
+    for (url, words) in [
+        ("nats://me:hunter2@HOST,nats://me:hunter2@HOST", "as a list"),
+        ("nats://me:hunter2@HOST;nats://me:hunter2@HOST", "as a list"),
+        ("nats://HOST/, nats://hunter2@HOST", "as a list"),
+        ("nats://hunter2@HOST,HOST", "as a list"),
+        ("nats://HOST/hunter2@HOST", "percent-encode"),
+        ("nats://HOST#hunter2@HOST", "percent-encode"),
+    ] {
+        let url = url.replace("HOST", &address);
+        let checked = JetStream::new("orders", options(&url, "orders"))
+            .check()
+            .await;
+        assert!(!format!("{checked:?}").contains("hunter2"), "{checked:?}");
+        assert_fatal(checked, words);
+        let project = Project::new(&format!(
+            "[feeds.orders]\nkind = 'jetstream'\nstream = 'orders'\nurl = '{url}'"
+        ));
+        let check = project.run(&["check", "--connect"]).await;
+        assert_ne!(check.code, Some(0));
+        assert!(!(check.stdout + &check.stderr).contains("hunter2"), "{url}");
+    }
+}

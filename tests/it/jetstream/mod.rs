@@ -21,6 +21,8 @@ mod oldest {
     mod keep;
     mod logins;
     mod marker;
+    mod redelivery;
+    mod settings;
 }
 
 #[path = "."]
@@ -39,4 +41,7 @@ mod current {
     mod keep;
     mod logins;
     mod marker;
+    mod newer_settings;
+    mod redelivery;
+    mod settings;
 }

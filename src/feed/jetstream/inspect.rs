@@ -1,32 +1,35 @@
-//! Reads that change nothing: the depth, the audit and the peek.
+//! Reads that change nothing: the depth, the audit, the peek and the check.
 
 use std::ops::RangeInclusive;
 
-use super::api::{Api, Consumer, Stream};
+use super::api::Api;
 use super::broker::Broker;
-use super::content::Decoder;
+use super::content::{Decoder, is_stored_delete_marker};
 use super::fault::Result;
-use super::{bucket, consumer};
+use super::info::{Consumer, Stream};
+use super::{bucket, consumer, interest, settings};
 use crate::feed::{Depth, Durable, Marker, Shortfall, Start};
 use crate::unit::Unit;
 
 /// The durable's consumer, or what it would be. `None`: it would take the whole stream.
-async fn view(api: &Api<'_>, durable: &Durable) -> Result<Option<Consumer>> {
+async fn view(api: &Api<'_>, stream: &Stream, durable: &Durable) -> Result<Option<Consumer>> {
     match api.consumer(&durable.name).await? {
-        Some(found) => consumer::vet(&found, durable).map(|()| Some(found)),
+        Some(found) => {
+            settings::validate(&found, durable, api.link.version()).map(|()| Some(found))
+        }
         None if durable.start == Start::First && durable.subjects.is_empty() => Ok(None),
-        None => consumer::rehearse(api, durable).await.map(Some),
+        None => consumer::temporary(api, stream, durable).await.map(Some),
     }
 }
 
 pub(super) async fn depth(broker: &Broker, durable: &Durable) -> Result<Depth> {
     let api = broker.api().await?;
-    let mut depth = Depth::new(&broker.feed, false);
+    let mut depth = Depth::new(broker.feed(), false);
     let Some(stream) = broker.find(&api).await? else {
         return Ok(depth);
     };
     let oldest = stream.offsets().start;
-    let Some(consumer) = view(&api, durable).await? else {
+    let Some(consumer) = view(&api, &stream, durable).await? else {
         (depth.visible, depth.position) = (stream.state.messages, Some(oldest));
         return Ok(depth);
     };
@@ -42,7 +45,7 @@ async fn waiting(api: &Api<'_>, stream: &Stream, consumer: &Consumer) -> Result<
     let offsets = stream.offsets();
     let next = offsets.start.max(consumer.delivered.stream_seq + 1);
     let has_gaps = stream.state.messages != offsets.end.saturating_sub(offsets.start);
-    if consumer.config.deliver_policy == "last_per_subject" {
+    if !consumer.skips_nothing() {
         Ok(consumer.num_pending)
     } else if next >= offsets.end || (consumer.filters().is_empty() && !has_gaps) {
         Ok(offsets.end.saturating_sub(next))
@@ -57,14 +60,32 @@ pub(super) fn takes_every_entry(stream: &Stream, consumer: &Consumer) -> bool {
     let filters = consumer.filters();
     stream.is_log()
         && (filters.is_empty() || filters == stream.config.subjects)
-        && consumer.config.deliver_policy != "last_per_subject"
+        && consumer.skips_nothing()
 }
 
 /// Entries that the stream's limits removed before their delivery. The stream must
 /// have been read first. The consumer's next pull wipes this trace out.
-pub(super) fn overtaken(stream: &Stream, consumer: &Consumer) -> Option<RangeInclusive<u64>> {
-    let missed = consumer.delivered.stream_seq + 1..=stream.offsets().start - 1;
-    (takes_every_entry(stream, consumer) && !missed.is_empty()).then_some(missed)
+pub(super) async fn overtaken(
+    api: &Api<'_>,
+    stream: &Stream,
+    consumer: &Consumer,
+) -> Result<Option<RangeInclusive<u64>>> {
+    let (mut first, last) = (
+        consumer.delivered.stream_seq + 1,
+        stream.offsets().start - 1,
+    );
+    if first > last || !takes_every_entry(stream, consumer) {
+        return Ok(None);
+    }
+    if stream.config.num_replicas > 1 {
+        match bucket::purged(api, consumer.created).await {
+            Ok(purged) => first = first.max(purged.unwrap_or(0).saturating_add(1)),
+            // A daemon's login need not be allowed to read the bucket.
+            Err(fault) if fault.is_fatal() => {}
+            Err(fault) => return Err(fault),
+        }
+    }
+    Ok((first <= last).then_some(first..=last))
 }
 
 pub(super) async fn audit(
@@ -82,8 +103,11 @@ pub(super) async fn audit(
     // A seek makes the consumer anew, and so forgives what it had lost.
     let started = marker.and_then(|marker| marker.started);
     let since = started.map_or(consumer.created, |started| started.max(consumer.created));
-    let lost = bucket::loss(&api, name, since).await?;
-    if let Some(offsets) = lost.or_else(|| overtaken(&stream, &consumer)) {
+    let lost = match bucket::loss(&api, name, since).await? {
+        None => overtaken(&api, &stream, &consumer).await?,
+        recorded => recorded,
+    };
+    if let Some(offsets) = lost {
         let (first, last) = offsets.into_inner();
         return Ok(Some(Shortfall::Dropped(format!(
             "retention removed offsets {first} to {last} of the stream `{}` before the durable `{name}` had settled them",
@@ -108,7 +132,7 @@ pub(super) async fn peek(
         return Ok(());
     };
     let consumer = match durable {
-        Some(durable) => view(&api, durable).await?,
+        Some(durable) => view(&api, &stream, durable).await?,
         None => None,
     };
     let mut next = consumer.as_ref().map_or(1, Consumer::floor);
@@ -118,8 +142,36 @@ pub(super) async fn peek(
         && let Some(entry) = api.next_entry(next, filters).await?
     {
         next = entry.seq + 1;
-        if !visit(decoder.stored(entry).0) {
+        if !is_stored_delete_marker(&entry) && !visit(decoder.stored(entry).0) {
             break;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses and warns as subscribing and publishing would.
+pub(super) async fn check_use(
+    broker: &Broker,
+    durables: &[Durable],
+    is_published_to: bool,
+) -> Result<()> {
+    let api = broker.api().await?;
+    let Some(stream) = broker.find(&api).await? else {
+        return Ok(());
+    };
+    settings::warn_of_stream(broker.feed(), &stream);
+    for durable in durables {
+        let found = api.consumer(&durable.name).await?;
+        if let Some(found) = &found {
+            settings::validate(found, durable, api.link.version())?;
+        }
+        settings::warn_of_durable(broker.feed(), &stream, &durable.name, found.as_ref());
+    }
+    if is_published_to {
+        let subject = broker.options().subject.as_deref();
+        let subject = settings::publishing_subject(api.stream, &stream, subject)?;
+        if stream.needs_interest() {
+            interest::check(&api, &stream, durables, subject).await?;
         }
     }
     Ok(())
