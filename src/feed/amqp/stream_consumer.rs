@@ -12,7 +12,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::time::timeout;
 
 use super::content::{self, STREAM_OFFSET};
-use super::fault::{Fault, Result};
+use super::fault::{DEADLINE, Fault, Result, within};
 use super::link::{Channel, Link};
 
 /// A stream's message count is up to 5 s old. An empty stream sends no signal, so it
@@ -114,6 +114,7 @@ impl StreamConsumer {
 
     /// Waits for `call`, and returns the last entry that came before its reply.
     /// The others are dropped as they arrive, since there may be very many bytes of them.
+    /// For the same reason the deadline starts again with each.
     async fn last_before(
         &mut self,
         call: impl Future<Output = Result<()>>,
@@ -123,7 +124,7 @@ impl StreamConsumer {
             tokio::select! {
                 biased;
                 Ok(entry) = self.next() => last = Some(entry),
-                replied = &mut call => break replied?,
+                replied = within(DEADLINE, &mut call) => break replied?,
             }
         }
         while let Ok(Some(entry)) = self.try_next() {

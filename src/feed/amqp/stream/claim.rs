@@ -116,16 +116,13 @@ impl Claim {
         }
         let alarm = || Fault::passing(ALARM);
         let writer = self.writer().await?.ok_or_else(alarm)?;
-        let probe = publisher::send(
-            &writer,
-            self.lock.queue(),
-            Bytes::new(),
-            BasicProperties::default(),
-        );
-        unless_blocked(&writer.link, probe)
-            .await?
-            .map(drop)
-            .ok_or_else(alarm)
+        let probe = async {
+            let properties = BasicProperties::default();
+            publisher::send(&writer, self.lock.queue(), Bytes::new(), properties).await?;
+            // The broker may still confirm the message that blocks a connection, but no call after it.
+            writer.prefetch(1).await
+        };
+        unless_blocked(&writer.link, probe).await?.ok_or_else(alarm)
     }
 
     /// Begins a new epoch, and returns the last checkpoint before it.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::unit_of;
@@ -33,6 +33,8 @@ const MAX_BYTES: usize = 3 * TARGET_BYTES;
 /// A single crash may come from a replica that is restarting.
 const CRASHES: u32 = 3;
 const BETWEEN_CRASHES: Duration = Duration::from_millis(500);
+/// How long a stop waits for the consumer to close. The connection's end closes it in any case.
+const CLOSE: Duration = Duration::from_secs(1);
 
 /// An entry that is ready.
 pub(super) struct Prefetched {
@@ -123,7 +125,7 @@ impl Prefetcher {
             for entry in &mut self.ready {
                 entry.delivery_tag = None;
             }
-            let close = within(DEADLINE, consumer.close()).map(drop);
+            let close = consumer.close().map(drop);
             self.closing = Some(AbortOnDropHandle::new(tokio::spawn(close)));
         }
     }
@@ -143,9 +145,6 @@ impl Prefetcher {
                 self.crashes > 0,
             );
             let open = async move {
-                if let Some(closing) = closing {
-                    _ = closing.await;
-                }
                 if has_crashed {
                     sleep(BETWEEN_CRASHES).await;
                 }
@@ -155,7 +154,14 @@ impl Prefetcher {
                 };
                 StreamConsumer::open(&link, &broker.queue()?, at, wanted).await
             };
-            within(DEADLINE, open).boxed()
+            let reopen = async move {
+                // Over a slow link, what the last consumer was sent can take minutes to arrive.
+                if let Some(closing) = closing {
+                    _ = closing.await;
+                }
+                within(DEADLINE, open).await
+            };
+            reopen.boxed()
         });
         let opened = opening.await;
         self.opening = None;
@@ -232,8 +238,10 @@ impl Prefetcher {
         (self.ready_bytes, self.opening) = (0, None);
         self.ready.clear();
         self.drop_consumer();
-        if let Some(closing) = self.closing.take() {
-            _ = closing.await;
+        if let Some(closing) = &mut self.closing
+            && timeout(CLOSE, closing).await.is_ok()
+        {
+            self.closing = None;
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Reading a stream: resuming, the tail, retention and a recreated stream.
 
 mod gaps;
+mod memory;
+mod own_broker;
 mod producer;
 mod stored;
 
@@ -39,6 +41,13 @@ on_both_versions!(
 
 /// The class and method of `basic.consume-ok`.
 const CONSUME_OK: &[u8] = &[0, 60, 0, 21];
+
+/// Publishes the numbers below `count` in bulk, which on a busy machine is far quicker than `fill`.
+async fn fill_in_bulk(scratch: &Scratch, count: u64) {
+    let units: Vec<_> = (0..count).map(|n| Unit::new(n.to_string())).collect();
+    let publisher = scratch.stream().publisher().await.unwrap();
+    assert_eq!(publisher.publish(&units).await.unwrap(), []);
+}
 
 /// A pipeline `worker` on the stream, with these further keys.
 fn project(scratch: &Scratch, keys: &str) -> Project {
@@ -390,7 +399,7 @@ async fn cancelling_relay(url: &str, deliveries: usize) -> String {
 /// RabbitMQ 4.3 cancels a consumer at `consumer_timeout`, where earlier versions close its channel.
 async fn a_cancelled_consumer_is_replaced_and_repeats_nothing(broker: Broker) {
     let scratch = Scratch::new(broker, "stream").await;
-    scratch.fill(0..3000).await;
+    fill_in_bulk(&scratch, 3000).await;
     let url = cancelling_relay(&scratch.url, 2000).await;
     let mut subscription = subscribe(&AmqpStream::new("orders", scratch.options(&url))).await;
     let taken = take(&mut subscription, 3000).await;
