@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::print::{count, print};
-use super::redrive::{Select, run_redrive};
+use super::redrive::{Select, with_spinner};
+use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds};
 use crate::feed::{Durable, Feed};
-use crate::pipeline::{Outcome, Pipeline, Redrive};
-use crate::{Answer, handler};
+use crate::pipeline::{Outcome, Purge};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -60,8 +60,6 @@ impl Args {
     }
 }
 
-/// Redrives the selected letters and acknowledges each. It takes a pipeline, since the
-/// letters that are passed over must stay leased until the end.
 async fn purge_selected(
     config: &Config,
     feed: &Arc<dyn Feed>,
@@ -73,19 +71,19 @@ async fn purge_selected(
             feed.name()
         )));
     };
-    let redrive = Redrive {
-        selection: select.into(),
-        limit: None,
-    };
     let mut end = owner.settings.end.clone();
     end.stall_after = None;
-    let acknowledge = handler::batch(|_| async { Answer::Done });
-    let pipeline = Pipeline::new(&owner.name, Arc::clone(feed), acknowledge)
-        .until(end)
-        .redriving(Arc::clone(feed), redrive);
-    let monitor = Arc::clone(&pipeline.monitor);
+    let purge = Purge {
+        name: owner.name.as_str().into(),
+        letters: Arc::clone(feed),
+        selection: select.into(),
+        end,
+        monitor: Arc::default(),
+    };
+    let monitor = Arc::clone(&purge.monitor);
     let letters = feed.depth(&Durable::new(Durable::REDRIVE)).await?.total();
-    let report = run_redrive(pipeline).await?;
+    let Signals { stop, abort } = Signals::install()?;
+    let report = with_spinner(&owner.name, &monitor, &stop, purge.run(stop.clone(), abort)).await;
     let seen = monitor.status.borrow().totals.received;
     let cause = match report.outcome {
         // The letters passed over are held, and a broker may let no more out behind them.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
+use tokio_util::sync::CancellationToken;
 
 use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, Handlers, build_pipeline, check_runnable};
 use crate::handler::stdout_closed;
-use crate::pipeline::{Pipeline, Redrive, Report};
+use crate::pipeline::monitor::Monitor;
+use crate::pipeline::{Redrive, Report};
 use crate::unit::letter::Selection;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -80,27 +82,32 @@ impl Args {
         let redrive = Redrive {
             selection: self.select.into(),
             limit: self.limit,
+            purges: false,
         };
         let pipeline = build_pipeline(&config, definition, &mut feeds, &handlers)?;
-        let report = run_redrive(pipeline.redriving(feeds.get(dead)?, redrive)).await?;
+        let mut pipeline = pipeline.redriving(feeds.get(dead)?, redrive);
+        let Signals { stop, abort } = Signals::install()?;
+        pipeline.abort = abort;
+        let monitor = Arc::clone(&pipeline.monitor);
+        let run = pipeline.run(stop.clone());
+        let report = with_spinner(&self.pipeline, &monitor, &stop, run).await;
         feeds.close().await;
         Ok(report.outcome.into())
     }
 }
 
-/// Runs a redrive to its end, or until a signal or a closed stdout stops it.
-pub(super) async fn run_redrive(mut pipeline: Pipeline) -> Result<Report, Failure> {
-    let Signals { stop, abort } = Signals::install()?;
-    pipeline.abort = abort;
-    let (spinner, monitor) = (
-        Bar::bytes(&pipeline.name, None),
-        Arc::clone(&pipeline.monitor),
-    );
-    let mut run = pin!(pipeline.run(stop.clone()));
+/// Shows how a run on dead letters is going, and stops it if stdout closes.
+pub(super) async fn with_spinner(
+    name: &str,
+    monitor: &Monitor,
+    stop: &CancellationToken,
+    run: impl Future<Output = Report>,
+) -> Report {
+    let (spinner, mut run) = (Bar::bytes(name, None), pin!(run));
     let mut ticks = tokio::time::interval(TICK);
     loop {
         tokio::select! {
-            report = &mut run => return Ok(report),
+            report = &mut run => return report,
             () = stdout_closed(), if !stop.is_cancelled() => stop.cancel(),
             _ = ticks.tick() => {
                 let totals = monitor.status.borrow().totals;

@@ -61,8 +61,13 @@ impl Held {
 
     /// Keeps a delivery that is not for the handler, until the stop gives it back.
     pub fn pass_over(&mut self, now: Instant, delivery: Delivery) {
-        let slot = self.ledger.insert(delivery.unit, delivery.receipt, 0, now);
+        let slot = self.insert(now, delivery);
         self.leave(slot);
+    }
+
+    /// Enters a delivery that is not for the handler. The caller must move it on.
+    pub fn insert(&mut self, now: Instant, delivery: Delivery) -> Slot {
+        self.ledger.insert(delivery.unit, delivery.receipt, 0, now)
     }
 
     // Towards the handler. What is taken here must be lent.

@@ -281,6 +281,9 @@ impl Engine {
         out.count().received += deliveries.len() as u64;
         if let Some(redrive) = &mut self.redrive {
             (self.scheduler).passed_over(now, redrive.select(&mut deliveries));
+            if redrive.purges {
+                return self.scheduler.remove(now, deliveries, out);
+            }
         }
         self.scheduler.received(now, deliveries, out);
     }

@@ -8,6 +8,8 @@ pub(crate) struct Redrive {
     pub selection: Selection,
     /// How many more to take.
     pub limit: Option<u64>,
+    /// Remove the letters instead, with no handler.
+    pub purges: bool,
 }
 
 impl Redrive {

@@ -115,6 +115,14 @@ impl Scheduler {
         }
     }
 
+    /// Acknowledges deliveries that nothing has handled.
+    pub fn remove(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
+        out.count().handled += deliveries.len() as u64;
+        let slots = deliveries.into_iter().map(|it| self.held.insert(now, it));
+        let slots: Vec<_> = slots.collect();
+        self.held.acknowledge(&slots);
+    }
+
     /// With no answer the batch was cut short, which says nothing about its units.
     pub fn answered(
         &mut self,

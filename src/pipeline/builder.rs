@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::now;
-use super::driver::Driver;
+use super::driver::{Driver, signals};
 use super::job::Job;
 use super::monitor::Monitor;
 use super::report::Report;
@@ -182,8 +180,8 @@ impl Pipeline {
     #[doc(hidden)]
     #[must_use]
     pub fn simulate_redrive(self, limit: Option<u64>) -> Self {
-        let (feed, selection) = (Arc::clone(&self.feed), Default::default());
-        self.redriving(feed, Redrive { selection, limit })
+        let (feed, all) = (Arc::clone(&self.feed), Redrive::default());
+        self.redriving(feed, Redrive { limit, ..all })
     }
 
     /// Runs until the job has a verdict, an error is fatal, or `stop` is cancelled.
@@ -204,17 +202,14 @@ impl Pipeline {
             redrive: self.redrive,
             seed: fastrand::u64(..),
         };
-        let mut outside = JoinSet::new();
-        for (token, event) in [(stop, Event::Stop), (self.abort, Event::Abort)] {
-            outside.spawn(token.cancelled_owned().map(|()| event));
-        }
+        let mut outside = signals(stop, self.abort);
         for Upstream { name, mut outcome } in self.upstream {
             outside.spawn(async move {
                 let ended = outcome.wait_for(Option::is_some).await;
                 Event::UpstreamEnded(name, ended.ok().and_then(|outcome| *outcome))
             });
         }
-        let driver = Driver::new(job, self.handler, &self.settings, self.monitor);
+        let driver = Driver::new(job, Some(self.handler), &self.settings, self.monitor);
         driver.run(Engine::new(now(), setup), outside).await
     }
 

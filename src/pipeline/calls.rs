@@ -30,8 +30,9 @@ pub(super) async fn on_feed<T>(
 }
 
 pub(super) async fn on_handler(
-    call: impl Future<Output = Result<(), HandlerError>>,
+    call: Option<impl Future<Output = Result<(), HandlerError>>>,
 ) -> Result<(), HandlerError> {
+    let Some(call) = call else { return Ok(()) };
     let silent =
         |_| HandlerError::Unavailable(format!("the handler gave no answer within {DEADLINE:?}"));
     timeout(DEADLINE, call).await.map_err(silent)?

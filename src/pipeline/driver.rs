@@ -7,6 +7,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +29,8 @@ use crate::unit::Batch;
 pub(super) struct Driver {
     job: Arc<Job>,
     request: Subscribe,
-    handler: Arc<dyn Handler>,
+    /// A purge has none.
+    handler: Option<Arc<dyn Handler>>,
     timeout: Duration,
     dead_letters: Option<Arc<DeadLetterPublisher>>,
     log: Log,
@@ -43,10 +46,16 @@ pub(super) struct Driver {
     read: Task<Event>,
 }
 
+/// Turns the two signals into events.
+pub(super) fn signals(stop: CancellationToken, abort: CancellationToken) -> JoinSet<Event> {
+    let pairs = [(stop, Event::Stop), (abort, Event::Abort)].into_iter();
+    (pairs.map(|(token, event)| token.cancelled_owned().map(|()| event))).collect()
+}
+
 impl Driver {
     pub fn new(
         job: Job,
-        handler: Arc<dyn Handler>,
+        handler: Option<Arc<dyn Handler>>,
         settings: &Settings,
         monitor: Arc<Monitor>,
     ) -> Self {
@@ -139,9 +148,13 @@ impl Driver {
     }
 
     fn perform(&mut self, now: Instant, action: Action) {
-        let (job, handler) = (Arc::clone(&self.job), Arc::clone(&self.handler));
+        let (job, handler) = (Arc::clone(&self.job), self.handler.clone());
         match (action, &mut self.session) {
-            (Action::Run(batch), _) => self.run_batch(handler, batch),
+            (Action::Run(batch), _) => {
+                if let Some(handler) = handler {
+                    self.run_batch(handler, batch);
+                }
+            }
             (Action::Log(notice), _) => self.log.notice(now, notice),
             (Action::Settle(how, receipts), Some(session)) => session.settle(how, receipts),
             (Action::Renew(receipts), Some(session)) => session.renew(receipts),
@@ -168,7 +181,8 @@ impl Driver {
             }
             (Action::StartHandler, _) => {
                 let is_job = self.request.job;
-                let start = async move { on_handler(handler.start(is_job)).await };
+                let start =
+                    async move { on_handler(handler.as_ref().map(|it| it.start(is_job))).await };
                 self.step
                     .start(async { Event::HandlerStarted(start.await) });
             }
@@ -199,10 +213,10 @@ impl Driver {
                 });
             }
             (Action::CompleteHandler, _) => self.step.start(async move {
-                Event::HandlerCompleted(on_handler(handler.completed()).await)
+                Event::HandlerCompleted(on_handler(handler.as_ref().map(|it| it.completed())).await)
             }),
             (Action::StopHandler, _) => self.step.start(async move {
-                handler.stop().await;
+                OptionFuture::from(handler.as_ref().map(|it| it.stop())).await;
                 Event::HandlerStopped
             }),
         }
