@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Finds import circles among the files of src/, imports against the layers, and unused dependencies.
+"""Finds import circles among the files of src/, imports against the layers, and unused dependencies and features.
 
 A path is followed through re-exports to the file that defines its item. A module that only
 declares and re-exports its children therefore depends on none of them. Test code is left out.
@@ -24,6 +24,22 @@ USE = re.compile(r"\b(pub(?:\([^)]*\))? )?use ([^;]+);")
 CHILD = re.compile(r"\bmod (\w+);")
 ITEM = re.compile(r"\b(?:struct|enum|trait|type|fn|const|static|mod) (\w+)")
 PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
+
+# A feature is in use if a file that uses its crate also has its name, or the sign given here.
+FEATURE_SIGNS = {
+    "cache": r"prepare_cached",
+    "io-std": r"tokio::io::(\{[^}]*)?[sS]td(in|out|err)",
+    "io-util": r"Async(Read|Write)Ext",
+    "macros": r"tokio::select!",
+    "raw_value": r"RawValue",
+    "rt-multi-thread": r"new_multi_thread",
+}
+# These change how a crate behaves, so no code shows that they are needed.
+BEHAVIOUR = {
+    *("ring", "rustls-ring", "rustls--ring", "rustls-native-certs", "tls12"),
+    *("credentials-login", "credentials-process", "nkeys", "sso"),
+    *("bundled", "float_roundtrip", "rt-tokio", "wrap_help"),
+}
 
 
 @dataclass
@@ -147,6 +163,16 @@ def dependency_problems() -> Iterator[str]:
                 yield f"Cargo.toml: nothing uses {name}, in [{section}]"
 
 
+def feature_problems() -> Iterator[str]:
+    sources = [code(file) for file in Path("src").rglob("*.rs")]
+    for name, spec in tomllib.loads(Path("Cargo.toml").read_text())["dependencies"].items():
+        text = "\n".join(source for source in sources if f"{name.replace('-', '_')}::" in source)
+        for feature in spec.get("features", []) if isinstance(spec, dict) else []:
+            sign = FEATURE_SIGNS.get(feature, rf"(?i)\b{feature.replace('-', '_')}")
+            if feature not in BEHAVIOUR and not re.search(sign, text):
+                yield f"Cargo.toml: nothing uses the feature {feature} of {name} (see FEATURE_SIGNS in .ci/structure.py)"
+
+
 if __name__ == "__main__":
-    problems = [*import_problems(), *dependency_problems()]
+    problems = [*import_problems(), *dependency_problems(), *feature_problems()]
     sys.exit("\n".join(problems) or 0)
