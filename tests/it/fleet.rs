@@ -1,9 +1,8 @@
 //! Several workers on one backlog.
 
-use crate::crash::on_feeds;
-
-on_feeds!(cases::four_workers_share_a_backlog_and_none_ends_before_all_is_done:
-    local, amqp_stream, amqp_queue, jetstream, sqs);
+crate::support::on_feeds! {
+    [local, each_client] cases: four_workers_share_a_backlog_and_none_ends_before_all_is_done;
+}
 
 mod cases {
     use std::time::Duration;

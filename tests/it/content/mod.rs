@@ -7,13 +7,14 @@ mod units;
 
 use feedmill::Unit;
 
-use crate::crash::on_feeds;
-use crate::support::{Site, within};
+use crate::support::{Site, on_feeds, within};
 
-on_feeds!(pairs::any_unit_survives_forwarding_a_handler_and_dead_lettering:
-    local_beside_brokers, amqp_stream, amqp_queue, rabbitmq4_stream, rabbitmq4_queue, jetstream, sqs);
-on_feeds!(oversize::a_unit_too_large_for_the_dead_letters_stays_in_its_source_loudly:
-    local_beside_brokers, amqp_stream, amqp_queue, jetstream, sqs);
+on_feeds! {
+    [local_beside_brokers, each_client, rabbitmq4_stream, rabbitmq4_quorum] pairs:
+        any_unit_survives_forwarding_a_handler_and_dead_lettering;
+    [local_beside_brokers, each_client] oversize:
+        a_unit_too_large_for_the_dead_letters_stays_in_its_source_loudly;
+}
 
 async fn publish(site: &Site, units: &[Unit]) {
     let feed = site.feed();

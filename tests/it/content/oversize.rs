@@ -16,7 +16,7 @@ echo "${#body}" >>handled
 
 pub async fn a_unit_too_large_for_the_dead_letters_stays_in_its_source_loudly(kind: Kind) {
     let dead_kind = match kind {
-        Kind::Local | Kind::JetStream => Kind::Sqs,
+        Kind::Local | Kind::CurrentJetStream => Kind::Sqs,
         _ => Kind::JetStream,
     };
     let (source, dead) = tokio::join!(Site::new(kind), Site::new(dead_kind));

@@ -3,12 +3,12 @@
 use feedmill::Unit;
 
 use super::{publish, read};
-use crate::support::{Kind, Site};
+use crate::support::{Broker, Kind, Site};
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
 async fn one_that_the_broker_cannot_carry_is_left_out() {
-    for kind in [Kind::JetStream, Kind::Sqs] {
+    for kind in [Kind::JetStream, Kind::Sqs, Kind::Quorum(Broker::RabbitMq3)] {
         let site = Site::new(kind).await;
         // Packing would keep it, and no broker has a plain form for a float that is not a number.
         let unfit = feedmill::HeaderValue::Float(f64::NAN);

@@ -69,7 +69,10 @@ impl<'a> Crew<'a> {
 
     /// Sets the lease, on the feeds that have one.
     pub fn lease(&mut self, lease: &str) {
-        if matches!(self.site.kind, Kind::Local | Kind::JetStream | Kind::Sqs) {
+        if matches!(
+            self.site.kind,
+            Kind::Local | Kind::JetStream | Kind::CurrentJetStream | Kind::Sqs
+        ) {
             self.keys += &format!("\nlease = '{lease}'");
         }
     }

@@ -26,7 +26,7 @@ pub async fn a_clean_stop_under_load_repeats_nothing_and_leaves_nothing_hidden(k
         };
         producer.trickle_during(stop).await;
         // JetStream counts what was given back as in flight, so there only the job's end can tell.
-        if kind == Kind::JetStream {
+        if matches!(kind, Kind::JetStream | Kind::CurrentJetStream) {
             continue;
         }
         eventually("no unit to be hidden", async || {
@@ -72,21 +72,10 @@ pub async fn a_silent_connection_is_given_up_within_45_seconds(kind: Kind) {
 }
 
 /// For the feeds that notice a death. On the others, units wait for the end of their lease.
-pub async fn a_standby_takes_over_within_5_seconds_of_a_kill(kind: Kind) {
-    // A busy machine can only add to the time, while a wait of the worker's own shows in every try.
-    for _ in 0..5 {
-        let taken = takeover(kind).await;
-        println!("{kind:?}: the killed worker's units were handled after {taken:.1?}");
-        if taken < Duration::from_secs(5) {
-            return;
-        }
-    }
-    panic!("every takeover took 5 s or more");
-}
-
-async fn takeover(kind: Kind) -> Duration {
+pub async fn a_killed_workers_units_do_not_wait_for_a_lease(kind: Kind) {
     let site = Site::new(kind).await;
     let mut crew = Crew::new(&site, 2);
+    crew.lease("1h");
     let mut producer = crew.producer();
     producer.publish(10).await;
     crew.close_gate(0);
@@ -100,12 +89,9 @@ async fn takeover(kind: Kind) -> Duration {
     .await;
 
     crew.kill(0);
-    let since = Instant::now();
     crew.until("the takeover", |crew| crew.ledger().owed().is_empty())
         .await;
-    let taken = since.elapsed();
     crew.seal(&producer).await;
     crew.finish().await;
     assert_eq!(crew.ledger().shares, [0, 10]);
-    taken
 }

@@ -156,6 +156,13 @@ mod no_unit_is_lost_and_no_completed_is_false {
         Trial::on(Kind::JetStream, Some(&broker)).run().await;
     }
 
+    #[tokio::test]
+    #[ignore = "needs brokers: use tests/run"]
+    async fn own_broker_jetstream_current() {
+        let broker = Mutex::new(PrivateBroker::start(Broker::NatsCurrent, "").await);
+        Trial::on(Kind::CurrentJetStream, Some(&broker)).run().await;
+    }
+
     /// A RabbitMQ is dear to start, so these two share one, and suffer each other's kills too.
     #[tokio::test]
     #[ignore = "needs brokers: use tests/run"]

@@ -184,10 +184,9 @@ impl State {
             // With no dead letter to confirm, a key goes on as soon as its unit is given up.
             let needs_no_letter = matches!(plan.role, Role::Discarding | Role::Redrive(_));
             let overtaken = (0..unit).find(|earlier| {
-                plan.units[*earlier].key == key
-                    && !self.records[*earlier].is_finished()
-                    && !(needs_no_letter && self.records[*earlier].may_be_given_up)
-                    && !batch[..place].contains(earlier)
+                let record = &self.records[*earlier];
+                let is_over = record.is_finished() || (needs_no_letter && record.may_be_given_up);
+                plan.units[*earlier].key == key && !is_over && !batch[..place].contains(earlier)
             });
             self.require(
                 overtaken.is_none() || !plan.keeps_order(),

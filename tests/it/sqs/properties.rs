@@ -140,7 +140,7 @@ async fn a_message_that_cannot_be_decoded_is_dead_lettered_and_its_neighbours_ar
         queue.proxy.url()
     ));
     let run = project.run(&["run", "--until", "sealed"]).await.exited(3);
-    assert_eq!(run.events("feed_unreachable"), [json!({}); 0]);
+    assert!(run.events("feed_unreachable").is_empty(), "{}", run.stderr);
     let handled = project.read("handled");
     for text in [r#""good""#, r#""better""#, "ZmluZQ=="] {
         assert!(handled.contains(text), "{handled}");

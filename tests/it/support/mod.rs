@@ -3,6 +3,7 @@
 mod brokers;
 mod client;
 mod failures;
+mod matrix;
 mod process;
 mod project;
 mod proxy;
@@ -13,6 +14,7 @@ mod wrapped;
 
 pub use brokers::{Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, sqs_endpoint};
 pub use failures::{refusals, remedies};
+pub(crate) use matrix::{feed_test, feed_tests, on_feeds};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};
