@@ -84,6 +84,10 @@ def _trials(options: Namespace, feed: str) -> list[Trial]:
         for trial in trials.of(scenario, feed, options.size)
         if trial.contender in options.contenders
     }
+    if options.baseline and "feedmill" in by_name:
+        by_name[trials.BASELINE] = trials.baseline(
+            by_name["feedmill"], options.baseline
+        )
     return list(by_name.values())
 
 

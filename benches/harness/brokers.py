@@ -43,7 +43,7 @@ def running(
 def _start(server: str) -> Broker:
     subprocess.run([BROKERS_SCRIPT, "install", server], check=True)
     start = [str(BROKERS_SCRIPT), "start", str(BROKERS), server]
-    url = subprocess.check_output(start, text=True).strip().partition("=")[2]
+    (url,) = re.findall(r"_URL=(\S+)", subprocess.check_output(start, text=True))
     return Broker(url, int((BROKERS / server / "server.pid").read_text().split()[0]))
 
 

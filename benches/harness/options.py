@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from functools import partial
 from math import inf
+from pathlib import Path
 
 from .trials import CONTENDERS, FEEDS, SCENARIOS
 
@@ -40,6 +41,12 @@ def parse() -> Namespace:
         action="store_true",
         help="record each drain with perf, into target/bench",
     )
+    add(
+        "--baseline",
+        type=Path,
+        metavar="BINARY",
+        help="the absolute path of another build, which drains too",
+    )
     add("--report", action="store_true", help="only show the last run again")
     add(
         "--docs",
@@ -51,7 +58,7 @@ def parse() -> Namespace:
         parser.error("--rounds and --size must be above zero")
     is_whole = all(getattr(options, name) == known for name, known in lists.items())
     is_sound = options.rounds >= 3 and options.size >= 1 and not options.perf
-    options.is_full = is_whole and is_sound and not options.report
+    options.is_full = is_whole and is_sound and not (options.report or options.baseline)
     return options
 
 

@@ -1,8 +1,9 @@
 """What each scenario measures on each feed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from . import distance, drain, fleet, latency, resting, worker
 from .config import Table
@@ -46,6 +47,7 @@ SCENARIOS = {
 }
 
 # The names of trials beyond the plain drains, which are named after their contenders.
+BASELINE = "feedmill, baseline"
 TENTH = "feedmill, a tenth of the backlog"
 COPROCESS = "feedmill, Python coprocess"
 ORDERED = "feedmill, ordered"
@@ -71,6 +73,16 @@ class Trial:
     @property
     def contender(self) -> str:
         return self.name.partition(",")[0]
+
+
+def baseline(trial: Trial, binary: Path) -> Trial:
+    """The same trial, with another build of feedmill."""
+
+    def measure(site: Site) -> Figures:
+        programs = replace(site.programs, feedmill=binary)
+        return trial.measure(replace(site, programs=programs))
+
+    return Trial(BASELINE, measure)
 
 
 def of(scenario: str, feed: str, size: float) -> Iterator[Trial]:
