@@ -8,6 +8,7 @@ mod action;
 mod adaptive;
 mod batcher;
 mod breaker;
+mod capacity;
 mod conclusion;
 mod connection;
 mod effects;

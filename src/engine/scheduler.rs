@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::action::{Action, Destination};
 use super::adaptive::Adaptive;
 use super::breaker::{CircuitBreaker, Outage};
+use super::capacity::Capacity;
 use super::effects::Effects;
 use super::held::Held;
 use super::job::Activity;
@@ -36,13 +37,9 @@ pub(super) struct Scheduler {
     rules: Rules,
     on_failure: OnFailure,
     phase: Phase,
-    /// `None` with no subscription, when nothing is held.
-    limits: Option<Limits>,
-    /// The most units in a batch, given the rate, `hold` and the broker.
-    batch_size: usize,
     /// The feed is sealed and has nothing more, so a batch need not wait.
     is_drained: bool,
-    has_logged_broker_full: bool,
+    capacity: Capacity,
     held: Held,
     running: Running,
     breaker: CircuitBreaker,
@@ -56,20 +53,19 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub fn new(pipeline: Arc<str>, rules: Rules, on_failure: OnFailure, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
+        let rate = RateLimit::new(rules.rate);
         let (policy, limits) = ((on_failure, false), (rules.batch, Limits::default()));
         Self {
             pipeline,
             on_failure,
             phase: Phase::Working,
-            limits: None,
-            batch_size: rules.batch.size,
             is_drained: false,
-            has_logged_broker_full: false,
+            capacity: Capacity::new(rules.hold(), rules.batch.size.min(rate.largest_batch())),
             held: Held::new(policy, limits, std::iter::empty(), &mut rng),
             running: Running::default(),
             breaker: CircuitBreaker::default(),
             concurrency: Adaptive::new(rules.concurrency),
-            rate: RateLimit::new(rules.rate),
+            rate,
             recent: Recent::default(),
             rng,
             polls: 0,
@@ -80,14 +76,9 @@ impl Scheduler {
     /// A subscription has opened with these limits, or is gone. Either way nothing is
     /// held. Running batches go on, but their answers will change nothing.
     pub fn set_subscription(&mut self, limits: Option<Limits>, out: &mut Effects) {
-        self.limits = limits;
-        let wanted = self.rules.batch.size.min(self.rate.largest_batch());
-        if self.max_out() < wanted {
-            out.log(Notice::BatchCapped(self.max_out()));
-        }
-        self.batch_size = wanted.min(self.most_units()).max(1);
+        self.capacity.set_limits(limits, out);
         let batch = BatchLimits {
-            size: self.batch_size,
+            size: self.capacity.batch_size(),
             ..self.rules.batch
         };
         self.held = Held::new(
@@ -232,7 +223,10 @@ impl Scheduler {
             return Credit::default();
         }
         let free = self.concurrency.limit().saturating_sub(self.running.len());
-        let batches = self.batch_size.saturating_mul(free.saturating_add(1));
+        let batches = self
+            .capacity
+            .batch_size()
+            .saturating_mul(free.saturating_add(1));
         let soon = batches.saturating_add(self.recent.count(now));
         // Units behind a locked key cannot start, so a handler that is still free needs others.
         let is_starved = self.may_start() && !self.is_held_back(now);
@@ -282,23 +276,8 @@ impl Scheduler {
         self.breaker.outage()
     }
 
-    fn max_out(&self) -> usize {
-        self.limits.and_then(|it| it.max_out).unwrap_or(usize::MAX)
-    }
-
-    fn most_units(&self) -> usize {
-        self.rules.hold().units.min(self.max_out())
-    }
-
-    /// What `hold` and the broker leave room for.
     fn room(&self) -> Credit {
-        let held = self.held.size();
-        let bytes = self.rules.hold().bytes.saturating_sub(held.bytes);
-        if self.limits.is_none() || bytes == 0 {
-            return Credit::default();
-        }
-        let units = self.most_units().saturating_sub(held.units);
-        Credit { units, bytes }
+        self.capacity.room(self.held.size())
     }
 
     fn has_work(&mut self) -> bool {
@@ -361,12 +340,8 @@ impl Scheduler {
             self.held.close_batch();
         }
         let batch = self.held.take_batch(now, out);
-        if batch.is_none()
-            && is_full
-            && self.held().units >= self.max_out()
-            && !mem::replace(&mut self.has_logged_broker_full, true)
-        {
-            out.log(Notice::BrokerFull(self.max_out()));
+        if batch.is_none() && is_full {
+            self.capacity.starved(self.held.size(), out);
         }
         batch
     }
@@ -425,7 +400,12 @@ impl Scheduler {
         let may_be_outage = wants_evidence && failed.after.is_none();
         if self.breaker.count_attempt(record, may_be_outage) {
             let reason = record.reason().to_owned();
-            self.open_breaker(now, reason, self.breaker.reach_past(self.batch_size), out);
+            self.open_breaker(
+                now,
+                reason,
+                self.breaker.reach_past(self.capacity.batch_size()),
+                out,
+            );
         }
 
         let attempts = self.held.failure(slot).attempts();
@@ -441,7 +421,7 @@ impl Scheduler {
         } else {
             return self.held.fail_permanently(slot, out);
         };
-        match self.limits.and_then(|limits| limits.max_delay) {
+        match self.capacity.max_delay() {
             Some(most) if delay > retry.max_backoff && self.rules.order_by.is_none() => {
                 self.held.give_back(&[slot], delay.min(most), out);
             }
