@@ -75,7 +75,7 @@ impl Cutter {
             if line.trim_ascii().is_empty() {
                 continue;
             }
-            self.vet(line)?;
+            self.validate(line)?;
             return match self.format {
                 Format::Jsonl => object::parse(line).map(Some),
                 _ => Ok(Some(Unit::new(piece.slice_ref(line)))),
@@ -108,7 +108,7 @@ impl Cutter {
     }
 
     /// Refuses a line that would be published as something other than its writer meant.
-    fn vet(&self, line: &[u8]) -> Result<(), &'static str> {
+    fn validate(&self, line: &[u8]) -> Result<(), &'static str> {
         let nuls = || memchr::memchr_iter(0, line).count();
         if self.line == 1 && (line.starts_with(GZIP) || line.starts_with(ZIP)) {
             Err("the input is compressed; unpack it first")

@@ -23,6 +23,10 @@ pub(super) struct StreamConfig {
     pub no_ack: bool,
     pub sealed: bool,
     pub allow_msg_counter: bool,
+    pub allow_msg_ttl: bool,
+    pub allow_rollup_hdrs: bool,
+    pub max_msgs_per_subject: i64,
+    pub discard_new_per_subject: bool,
     pub subject_transform: Option<SubjectTransform>,
     pub consumer_limits: ConsumerLimits,
 }

@@ -99,6 +99,20 @@ pub(super) fn warn_of_stream(feed: &str, stream: &Stream) {
         let risk = "the stream's `persist_mode` is async, so a crash of the server can lose units that it has confirmed";
         warn(feed, "persist_mode", risk);
     }
+    let config = &stream.config;
+    let replaces = config.max_msgs_per_subject > 0 && !config.discard_new_per_subject;
+    for (setting, is_set) in [
+        ("max_msgs_per_subject", replaces),
+        ("allow_msg_ttl", config.allow_msg_ttl),
+        ("allow_rollup_hdrs", config.allow_rollup_hdrs),
+    ] {
+        if is_set {
+            let risk = format!(
+                "under `{setting}`, the server may remove units that were not handled, and a job would not notice"
+            );
+            warn(feed, setting, &risk);
+        }
+    }
 }
 
 /// Warns of the settings under which the server may forget a durable. `None`: it is yet to be made.

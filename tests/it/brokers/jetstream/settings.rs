@@ -153,7 +153,10 @@ async fn a_stream_that_cannot_store_or_confirm_is_refused_to_a_publisher_and_sti
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
 async fn what_the_server_may_forget_is_warned_of_by_name_and_still_works() {
-    let stream = Stream::with(json!({"storage": "memory"})).await;
+    let stream = Stream::with(
+        json!({"storage": "memory", "max_msgs_per_subject": 9, "allow_rollup_hdrs": true}),
+    )
+    .await;
     let fragile = json!({"mem_storage": true, "inactive_threshold": 600 * SECOND});
     stream.add_consumer("work", fragile).await;
     stream.fill(1).await;
@@ -165,7 +168,9 @@ async fn what_the_server_may_forget_is_warned_of_by_name_and_still_works() {
         .iter()
         .map(|it| it["setting"].clone())
         .collect();
-    assert_eq!(warned, ["storage", "inactive_threshold", "mem_storage"]);
+    let of_stream = ["storage", "max_msgs_per_subject", "allow_rollup_hdrs"];
+    assert_eq!(warned[..3], of_stream);
+    assert_eq!(warned[3..], ["inactive_threshold", "mem_storage"]);
     assert_says(&check.stderr, "`mem_storage`");
     assert_eq!(job.events("durable_created"), [Value::Null; 0]);
     assert_eq!(project.lines("out"), ["1"]);
