@@ -22,7 +22,7 @@ pub struct JetStreamOptions {
     pub subject: Option<String>,
     /// Create it if it is missing. Off by default, so that a mistyped name fails.
     pub create: bool,
-    /// What [`Feed::trim`] retains. With `None` the stream is never trimmed.
+    /// What [`trim`](crate::Feed::trim) retains. With `None` the stream is never trimmed.
     pub keep: Option<Keep>,
     /// Durables that must exist before anything is trimmed, or is published to a
     /// stream with interest retention.
