@@ -103,7 +103,9 @@ impl State {
             Place::Out(lease) => Some(lease.since + self.plan.limits.lease?),
             Place::Settled(_) => None,
         });
-        let now = Instant::now();
+        // A checkpoint makes room under the broker's limit on units out.
+        let checkpoints = self.broker.sessions.iter().map(|it| it.checkpoint_due);
+        let (times, now) = (times.chain(checkpoints), Instant::now());
         times.flatten().filter(|at| *at > now).min()
     }
 
