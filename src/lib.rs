@@ -10,14 +10,16 @@
 //! | Run one feed through one handler | [`Pipeline`], with its settings in [`pipeline`] |
 //! | Write a handler | A closure from [`handler`], or the [`Handler`] trait |
 //! | Read a broker, or plug in your own | [`feed`] |
+//! | Park the units that must wait, so that others go on | [`store`] |
 //! | Test with no broker | [`memory`] |
 //! | Run a TOML file with Rust handlers | [`Config`] and [`Daemon`] |
 //! | Decide what a log keeps | [`retention`] |
 //! | Borrow one decision for a loop of your own | [`Batcher`], [`StreamPosition`], [`EndCheck`] |
 //!
-//! The features `amqp`, `jetstream` and `sqs` each add a broker's client, and are on by default.
+//! The features `amqp`, `jetstream` and `sqs` each add a broker's client, and `postgres` adds that store.
+//! All are on by default.
 
-// Imports point one way: cli, daemon, config, pipeline, engine, handler, feed, unit.
+// Imports point one way: cli, daemon, config, pipeline, engine, store, handler, feed, unit.
 
 mod backoff;
 #[doc(hidden)]
@@ -32,6 +34,7 @@ pub mod handler;
 pub mod pipeline;
 pub mod retention;
 mod secret;
+pub mod store;
 mod tls;
 mod unit;
 

@@ -43,6 +43,7 @@ impl Args {
             name: definition.name.as_str().into(),
             feed: feeds.get(&definition.feed)?,
             dead_letters: dead_letters.transpose()?,
+            store: None,
             durable: definition.settings.durable.clone(),
             end,
         };

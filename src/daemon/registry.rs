@@ -140,6 +140,7 @@ impl View {
             (None, State::Standby) => "standby",
             (None, State::Reconnecting) => "reconnecting",
             (None, State::Paused) => "paused",
+            (None, State::Blocked) => "blocked",
             (None, State::Stopping) => "stopping",
             (None, State::Ended) => "restarting",
         }

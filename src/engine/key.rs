@@ -17,6 +17,7 @@ impl OrderBy {
         let hasher = FixedState::default();
         match self {
             Self::Feed => 0,
+            Self::Id => hasher.hash_one(unit.id.as_ref().map(ToString::to_string)),
             Self::Key => hasher.hash_one(&unit.key),
             Self::Header(name) => hasher.hash_one(unit.headers.get(name).map(|v| v.to_text())),
             Self::Json(pointer) => find(&unit.body, pointer).map_or(0, hash_json),

@@ -34,6 +34,8 @@ pub(crate) enum State {
     Reconnecting,
     /// The breaker is open.
     Paused,
+    /// Units that cannot run fill `hold`, so no other can come.
+    Blocked,
     Stopping,
     Ended,
 }

@@ -57,7 +57,7 @@ pub(crate) use job::JobFeeds;
 pub(crate) use lifecycle::State;
 pub(crate) use notice::{BatchFailure, Cause, Notice};
 pub(crate) use redrive::Redrive;
-pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Retry};
+pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Park, Retry};
 pub(crate) use rules::{OnFailure, Rules};
 pub(crate) use settings::Settings;
 pub use settings::{End, Until};

@@ -77,6 +77,9 @@ impl NextSteps {
             (Answer::Unavailable { reason, after }, _) => {
                 (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, after, true)));
             }
+            (Answer::Unreachable(reason), _) => {
+                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, None, true)));
+            }
             (Answer::CannotStart(reason), _) => {
                 (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, None, false)));
             }

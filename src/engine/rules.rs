@@ -65,8 +65,39 @@ impl Default for Retry {
     }
 }
 
-/// Which units must take effect in feed order.
-/// Units that lack the key, header or field are ordered among themselves.
+/// When units move to a store, and how many may be there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Park {
+    /// A unit is parked if its next try is further off than this. The default is 10 s.
+    pub after: Duration,
+    /// The most units. The default is a million.
+    pub units: u64,
+    /// The most bytes. The default is 4 GiB.
+    pub bytes: u64,
+}
+
+impl Park {
+    /// Parks nothing more. What is parked already is still handled.
+    pub const OFF: Self = Self {
+        after: Duration::MAX,
+        units: 0,
+        bytes: 0,
+    };
+}
+
+impl Default for Park {
+    fn default() -> Self {
+        Self {
+            after: Duration::from_secs(10),
+            units: 1_000_000,
+            bytes: 4 << 30,
+        }
+    }
+}
+
+/// Gives each unit a key: for order, or for the breaker.
+/// Units that lack the key, id, header or field count as one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OrderBy {
@@ -78,6 +109,8 @@ pub enum OrderBy {
     Header(String),
     /// Those with the same value at this JSON pointer in the body.
     Json(String),
+    /// Those with the same id.
+    Id,
 }
 
 /// Whether a run of failures pauses the pipeline. An unavailable handler always does.
@@ -113,7 +146,14 @@ pub(crate) struct Rules {
     pub rate: Option<f64>,
     pub order_by: Option<OrderBy>,
     pub retry: Retry,
+    /// The delays between tries. If it has any, they replace `retry`'s attempts and backoff.
+    pub schedule: Vec<Duration>,
+    pub max_age: Option<Duration>,
     pub breaker: Breaker,
+    pub breaker_by: Option<OrderBy>,
+    pub give_up_after: Option<Duration>,
+    /// It has no effect without a store.
+    pub park: Park,
 }
 
 impl Default for Rules {
@@ -126,7 +166,12 @@ impl Default for Rules {
             rate: None,
             order_by: None,
             retry: Retry::default(),
+            schedule: Vec::new(),
+            max_age: None,
             breaker: Breaker::FailAfter(Duration::from_secs(600)),
+            breaker_by: None,
+            give_up_after: None,
+            park: Park::default(),
         }
     }
 }

@@ -17,6 +17,8 @@ pub struct Terms {
     pub locks_keys: bool,
     /// A peek counts as a delivery.
     pub peek_delivers: bool,
+    /// In a queue: the broker makes each unit's id, so no two units have the same.
+    pub own_ids: bool,
 }
 
 /// How long, and how often, to watch counts that lag.
@@ -38,6 +40,8 @@ pub struct Limits {
     pub max_out: Option<usize>,
     /// The longest delay with which a unit can be given back. `None`: it cannot delay.
     pub max_delay: Option<Duration>,
+    /// Tells this log from an earlier one of its name, where units' timestamps cannot.
+    pub incarnation: u64,
 }
 
 /// Who reads a feed. A queue looks only at the lease.
@@ -110,6 +114,8 @@ pub struct Depth {
     pub delayed: u64,
     /// Held by some worker.
     pub in_flight: u64,
+    /// Waiting in a store. A feed leaves this at zero.
+    pub parked: u64,
     /// In a log, the oldest offset that the durable has not settled.
     pub position: Option<u64>,
     /// What an operator should know about these counts, as a clause for the log.
@@ -125,19 +131,21 @@ impl Depth {
             visible: 0,
             delayed: 0,
             in_flight: 0,
+            parked: 0,
             position: None,
             note: None,
         }
     }
 
-    /// The three counts together.
+    /// The counts together.
     pub fn total(&self) -> u64 {
         self.visible
             .saturating_add(self.delayed)
             .saturating_add(self.in_flight)
+            .saturating_add(self.parked)
     }
 
-    /// Whether all three counts are zero.
+    /// Whether all the counts are zero.
     pub fn is_empty(&self) -> bool {
         self.total() == 0
     }

@@ -272,11 +272,15 @@ where
         }
         let verdict = match handle.clone()(item).await.into_answer(1) {
             Answer::Done => continue,
-            paused @ (Answer::Unavailable { .. } | Answer::CannotStart(_)) if index == 0 => {
+            paused @ (Answer::Unavailable { .. }
+            | Answer::CannotStart(_)
+            | Answer::Unreachable(_))
+                if index == 0 =>
+            {
                 return paused;
             }
             Answer::Unavailable { reason, after } => Verdict::Unavailable { reason, after },
-            Answer::CannotStart(reason) => Verdict::Unavailable {
+            Answer::CannotStart(reason) | Answer::Unreachable(reason) => Verdict::Unavailable {
                 reason,
                 after: None,
             },

@@ -1,5 +1,6 @@
 //! The public way to set a pipeline up and run it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,11 @@ use super::driver::{Driver, signals};
 use super::job::Job;
 use super::monitor::Monitor;
 use super::report::Report;
-use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome, Retry};
+use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome, Park, Retry};
 use crate::engine::{Engine, Event, OnFailure, Redrive, Settings, Setup};
 use crate::feed::{Credit, Durable, Feed};
 use crate::handler::Handler;
+use crate::store::{Scope, ScopedStore, Store};
 
 /// Where a unit goes when it cannot be handled.
 #[derive(Clone)]
@@ -41,6 +43,8 @@ pub struct Pipeline {
     pub(crate) feed: Arc<dyn Feed>,
     pub(crate) handler: Arc<dyn Handler>,
     pub(crate) dead_letters: DeadLetters,
+    pub(crate) store: Option<Arc<dyn Store>>,
+    pub(crate) state_dir: Option<PathBuf>,
     pub(crate) settings: Settings,
     pub(crate) monitor: Arc<Monitor>,
     /// A job drains after these have ended, and Completes only if they did.
@@ -65,6 +69,8 @@ impl Pipeline {
             feed,
             handler,
             dead_letters: DeadLetters::Stay,
+            store: None,
+            state_dir: None,
             settings: Settings::new(name),
             monitor: Arc::default(),
             upstream: Vec::new(),
@@ -138,6 +144,57 @@ impl Pipeline {
         self
     }
 
+    /// Sets the delays between tries, in place of [`Retry`]'s attempts and backoff.
+    /// A unit gets one try more than there are delays.
+    #[must_use]
+    pub fn retry_schedule(mut self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        self.settings.rules.schedule = delays.into_iter().collect();
+        self
+    }
+
+    /// Dead-letters a unit that has waited this long since it first failed or was parked.
+    #[must_use]
+    pub fn retry_max_age(mut self, age: Duration) -> Self {
+        self.settings.rules.max_age = Some(age);
+        self
+    }
+
+    /// Makes "unavailable" and a run of failures pause only the key that they are of.
+    #[must_use]
+    pub fn breaker_by(mut self, key: OrderBy) -> Self {
+        self.settings.rules.breaker_by = Some(key);
+        self
+    }
+
+    /// Dead-letters the probed unit once plain failures have kept the breaker
+    /// open for this long, if there is no other unit to probe with.
+    #[must_use]
+    pub fn breaker_give_up_after(mut self, patience: Duration) -> Self {
+        self.settings.rules.give_up_after = Some(patience);
+        self
+    }
+
+    /// Parks the units that must wait in this store, so that the others go on.
+    #[must_use]
+    pub fn store(mut self, store: Arc<dyn Store>) -> Self {
+        self.store = Some(store);
+        self
+    }
+
+    /// Sets when units are parked. It has no effect without a [`store`](Self::store).
+    #[must_use]
+    pub fn park(mut self, park: Park) -> Self {
+        self.settings.rules.park = park;
+        self
+    }
+
+    /// Keeps notes in this folder, by which a unit that kills the whole process is found.
+    #[must_use]
+    pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(folder.into());
+        self
+    }
+
     /// Sets what a run of failures does. By default a job fails after ten minutes of pause.
     #[must_use]
     pub fn breaker(mut self, breaker: Breaker) -> Self {
@@ -171,6 +228,7 @@ impl Pipeline {
     pub(crate) fn redriving(mut self, dead: Arc<dyn Feed>, redrive: Redrive) -> Self {
         self.feed = dead;
         self.dead_letters = DeadLetters::Stay;
+        (self.store, self.state_dir) = (None, None);
         self.settings = self.settings.for_redrive();
         self.redrive = Some(redrive);
         self
@@ -218,8 +276,13 @@ impl Pipeline {
         self.job().wait(stop).await
     }
 
-    fn job(&self) -> Job {
+    pub(crate) fn job(&self) -> Job {
+        let scoped = |store: &Arc<dyn Store>| ScopedStore {
+            store: Arc::clone(store),
+            scope: Scope::new(self.feed.name(), self.feed.terms(), &self.settings.durable),
+        };
         Job {
+            store: self.store.as_ref().map(scoped),
             name: Arc::clone(&self.name),
             feed: Arc::clone(&self.feed),
             dead_letters: match &self.dead_letters {

@@ -9,7 +9,8 @@ use super::calls::{now, on_feed};
 use super::log::Log;
 use super::report::Report;
 use crate::engine::{Action, Conclusion, End, JobFeeds, Read, Reading, Totals, Watcher};
-use crate::feed::{Durable, Feed, FeedError};
+use crate::feed::{Depth, Durable, Feed, FeedError};
+use crate::store::ScopedStore;
 
 /// A pipeline without its handler.
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub(crate) struct Job {
     pub name: Arc<str>,
     pub feed: Arc<dyn Feed>,
     pub dead_letters: Option<Arc<dyn Feed>>,
+    pub store: Option<ScopedStore>,
     pub durable: Durable,
     pub end: End,
 }
@@ -64,12 +66,24 @@ impl Job {
         }
     }
 
+    /// What is not settled, with what is parked. Units move from the feed to
+    /// the store and never back, so reading in that order misses none.
+    pub async fn depth(&self) -> Result<Depth, FeedError> {
+        let name = self.feed.name();
+        let mut depth = on_feed(name, self.feed.depth(&self.durable)).await?;
+        if let Some(ScopedStore { store, scope }) = &self.store {
+            let counts = async { store.counts(scope).await.map_err(|it| it.of_feed(name)) };
+            depth.parked = on_feed(name, counts).await?.units;
+        }
+        Ok(depth)
+    }
+
     /// It has no reader, so a receive takes nothing.
     pub(super) async fn read(&self, read: Read) -> Result<Reading, FeedError> {
         let (feed, name) = (&self.feed, self.feed.name());
         Ok(match read {
             Read::Marker => Reading::Marker(on_feed(name, feed.marker()).await?),
-            Read::Depth => Reading::Depth(on_feed(name, feed.depth(&self.durable)).await?),
+            Read::Depth => Reading::Depth(self.depth().await?),
             Read::DeadLetters => {
                 let dead = self.dead_letters.as_ref().unwrap_or(feed);
                 let durable = Durable::new(Durable::REDRIVE);

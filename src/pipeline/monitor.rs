@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::engine::Snapshot;
 pub(crate) use crate::engine::{State, Totals};
+use crate::store::Counts;
 use crate::unit::Batch;
 
 /// The loop turns at least this often, even with nothing to do.
@@ -19,7 +20,7 @@ pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     pub state: State,
-    /// Why it is reconnecting or paused.
+    /// Why it is reconnecting, paused or blocked.
     pub trouble: Option<String>,
     /// It has been active or standing by at some time, so a failure is no longer one of start-up.
     pub started: bool,
@@ -29,6 +30,8 @@ pub(crate) struct Status {
     pub totals: Totals,
     pub held_units: usize,
     pub held_bytes: usize,
+    /// What its store had when it last answered. `None` before that, or with no store.
+    pub parked: Option<Counts>,
     /// Batches in the handler.
     pub running: usize,
     /// The most batches that may run now.
@@ -101,6 +104,7 @@ impl StatusWriter {
                 totals: self.before + engine.totals,
                 held_units: engine.held.units,
                 held_bytes: engine.held.bytes,
+                parked: None,
                 running: engine.running,
                 concurrency: engine.concurrency,
                 lag: if is_holding { self.lag } else { Duration::ZERO },

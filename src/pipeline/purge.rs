@@ -32,6 +32,7 @@ impl Purge {
             name: Arc::clone(&self.name),
             feed: self.letters,
             dead_letters: None,
+            store: None,
             durable: settings.durable.clone(),
             end: settings.end.clone(),
         };

@@ -36,8 +36,10 @@ pub struct Unit {
     pub offset: Option<u64>,
     /// When the unit was published.
     pub timestamp: Option<Timestamp>,
-    /// Which try this is in this worker, from 1. Zero outside a handler.
+    /// Which try this is, from 1. Zero outside a handler.
     pub attempt: u32,
+    /// How often the broker has delivered it, this time too, if the broker counts that.
+    pub deliveries: Option<u32>,
     pub(crate) order_key: OrderKey,
 }
 

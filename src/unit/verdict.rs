@@ -21,8 +21,8 @@ pub enum Verdict {
         /// Goes into the log and the dead letter.
         reason: String,
     },
-    /// The handler became unavailable before it had done this unit.
-    /// As with [`Answer::Unavailable`], the pipeline pauses and counts no attempt.
+    /// The handler is unavailable for this unit. As with [`Answer::Unavailable`],
+    /// the pipeline or the unit's key pauses, and no attempt is counted.
     Unavailable {
         /// Goes into the log.
         reason: String,
@@ -78,6 +78,9 @@ pub enum Answer {
     /// The handler's program broke before it saw any unit. This is `Unavailable`, but
     /// no sign of life: a job whose handler has never shown one gives up within a minute.
     CannotStart(String),
+    /// The handler could not be reached at all. This is `Unavailable`, but it
+    /// pauses the whole pipeline even where the breaker goes by key.
+    Unreachable(String),
 }
 
 impl Answer {

@@ -66,6 +66,7 @@ pub(super) async fn subscribe(broker: &Arc<Broker>, durable: &Durable) -> Result
             max_out: limit(consumer.config.max_ack_pending),
             // Under `max_deliver`, each delay would use up one of a unit's deliveries.
             max_delay: (consumer.config.max_deliver <= 0).then_some(MAX_DELAY),
+            ..Limits::default()
         },
     })
 }

@@ -60,6 +60,7 @@ pub(super) async fn subscribe(
             lease: Some(lease),
             max_out: None,
             max_delay: Some(Duration::MAX),
+            ..Limits::default()
         },
     })
 }

@@ -26,6 +26,7 @@ pub(super) fn open(stream: &Arc<SharedLog>, durable: &Durable) -> Subscription {
             lease: Some(durable.lease),
             max_out: None,
             max_delay: Some(FOREVER),
+            ..Limits::default()
         },
     }
 }

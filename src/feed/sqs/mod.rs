@@ -142,6 +142,7 @@ impl Feed for Sqs {
             log: false,
             locks_keys: address::is_fifo(&self.options.queue),
             peek_delivers: true,
+            own_ids: true,
         }
     }
 
@@ -165,6 +166,7 @@ impl Feed for Sqs {
                 lease: Some(lease),
                 max_out: Some(MAX_IN_FLIGHT),
                 max_delay: Some(MAX_DELAY),
+                ..Limits::default()
             },
         }))
     }
