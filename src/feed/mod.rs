@@ -2,6 +2,8 @@
 
 #[cfg(feature = "amqp")]
 mod amqp;
+#[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
+mod boxing;
 #[cfg(any(feature = "amqp", feature = "jetstream"))]
 mod connection;
 mod error;

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
@@ -17,6 +16,7 @@ use super::content::{self, PERSISTENT};
 use super::fault::{Cause, DEADLINE, Fault, Result, within};
 use super::link::Channel;
 use super::mutex::lock;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Publisher};
 use crate::unit::Unit;
 
@@ -180,8 +180,11 @@ impl AmqpPublisher {
     }
 }
 
-#[async_trait]
 impl Publisher for AmqpPublisher {
+    box_methods!(Publisher for AmqpPublisher: publish);
+}
+
+impl AmqpPublisher {
     async fn publish(&self, units: &[Unit]) -> std::result::Result<Failures, FeedError> {
         self.publish_all(units)
             .await

@@ -28,10 +28,9 @@ mod trim;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
 use self::broker::Broker;
 pub use self::options::JetStreamOptions;
+use super::boxing::box_methods;
 use super::{
     Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe, Subscription,
     Terms,
@@ -55,7 +54,6 @@ impl JetStream {
     }
 }
 
-#[async_trait]
 impl Feed for JetStream {
     fn name(&self) -> &str {
         self.broker.feed()
@@ -68,6 +66,13 @@ impl Feed for JetStream {
         }
     }
 
+    box_methods!(Feed for JetStream:
+        subscribe, depth, marker, set_marker, publisher, audit, trim, check_use, peek, seek, forget,
+        purge, close,
+    );
+}
+
+impl JetStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         let open = reader::subscribe(&self.broker, &request.durable);
         self.broker.call(open).await.map(Some)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_nats::client::traits::Publisher as _;
 use async_nats::message::OutboundMessage;
 use async_nats::{Message, StatusCode, Subject, Subscriber};
-use async_trait::async_trait;
 use futures_util::StreamExt;
 use serde::Deserialize;
 
@@ -16,6 +15,7 @@ use super::fault::{Cause, Fault, Result};
 use super::info::Stream;
 use super::interest::Interest;
 use super::settings;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
 use crate::unit::Unit;
 
@@ -47,8 +47,11 @@ pub(super) async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
     }))
 }
 
-#[async_trait]
 impl Publisher for Sender {
+    box_methods!(Publisher for Sender: publish);
+}
+
+impl Sender {
     async fn publish(&self, units: &[Unit]) -> std::result::Result<Failures, FeedError> {
         self.broker.call(self.store(units)).await
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Message;
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout};
@@ -21,6 +20,7 @@ use super::pulls::{BRIEF, Pull, Pulls};
 use super::recovery::{self, Recovered, Unreadable};
 use super::session::{MAX_DELAY, Session};
 use super::{consumer, inspect, settings};
+use crate::feed::boxing::box_methods;
 use crate::feed::{Credit, Delivery, Durable, FeedError, Limits, Reader, Received, Subscription};
 
 /// While no units come, the consumer is checked for a pause at most this often.
@@ -288,8 +288,11 @@ impl Puller {
     }
 }
 
-#[async_trait]
 impl Reader for Puller {
+    box_methods!(Reader for Puller: receive, try_receive, stop);
+}
+
+impl Puller {
     async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
         loop {
             if let Some(result) = self.result() {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use async_nats::client::traits::Publisher as _;
 use async_nats::message::OutboundMessage;
 use async_nats::{HeaderMap, Subject};
-use async_trait::async_trait;
 use bytes::Bytes;
 use jiff::Timestamp;
 
@@ -19,6 +18,7 @@ use super::info::{Consumer, Stream};
 use super::link::Link;
 use super::lock::lock;
 use super::{bucket, settings};
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Receipt, Remedy, Settlement, Settler};
 
 /// The server sets no limit. This one keeps a delay within its 64 bits of nanoseconds.
@@ -201,8 +201,11 @@ fn term(link: &Link, reason: &str) -> Bytes {
     format!("+TERM {}", short.replace(char::is_control, " ")).into()
 }
 
-#[async_trait]
 impl Settler for Session {
+    box_methods!(Settler for Session: settle, terminate, renew);
+}
+
+impl Session {
     async fn settle(
         &self,
         how: &Settlement,

@@ -21,7 +21,6 @@ mod undecodable;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use aws_sdk_sqs::types::QueueAttributeName;
 use jiff::Timestamp;
 use tokio::sync::OnceCell;
@@ -33,6 +32,7 @@ use self::publisher::SqsPublisher;
 use self::queue::Queue;
 use self::reader::SqsReader;
 use self::settler::SqsSettler;
+use super::boxing::box_methods;
 use super::{
     Depth, Durable, Feed, FeedError, Lag, Limits, Marker, Publisher, Shortfall, Subscribe,
     Subscription, Terms,
@@ -127,7 +127,6 @@ impl Sqs {
     }
 }
 
-#[async_trait]
 impl Feed for Sqs {
     fn name(&self) -> &str {
         &self.name
@@ -146,6 +145,12 @@ impl Feed for Sqs {
         }
     }
 
+    box_methods!(Feed for Sqs:
+        subscribe, depth, marker, set_marker, publisher, audit, check, peek, purge,
+    );
+}
+
+impl Sqs {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         let queue = self.open().await?;
         queue.warn_of_low_receive_count();

@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::{
     MessageSystemAttributeNameForSends, MessageSystemAttributeValue, SendMessageBatchRequestEntry,
@@ -17,6 +16,7 @@ use super::batch::{self, Answer, MAX_ENTRIES};
 use super::message::{self, OWN_ID_PREFIX, Outgoing};
 use super::queue::Queue;
 use crate::Unit;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
 
 /// Longer than for other calls, since each may have a mebibyte to upload.
@@ -33,8 +33,11 @@ pub(super) struct SqsPublisher {
     order: Mutex<()>,
 }
 
-#[async_trait]
 impl Publisher for SqsPublisher {
+    box_methods!(Publisher for SqsPublisher: publish);
+}
+
+impl SqsPublisher {
     async fn publish(&self, units: &[Unit]) -> Result<Failures, FeedError> {
         let _guard = if self.queue.is_fifo() {
             Some(self.order.lock().await)

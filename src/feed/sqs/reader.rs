@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -18,6 +17,7 @@ use super::batch::{self, Handle, MAX_ENTRIES};
 use super::call_limit::{CallLimit, MAX_CALLS};
 use super::held::Held;
 use super::queue::Queue;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
 
 /// With no wait at all SQS asks only some of its servers, and may find nothing in a full queue.
@@ -196,8 +196,11 @@ impl SqsReader {
     }
 }
 
-#[async_trait]
 impl Reader for SqsReader {
+    box_methods!(Reader for SqsReader: receive, try_receive, stop);
+}
+
+impl SqsReader {
     async fn receive(&mut self, credit: Credit) -> Result<Received, FeedError> {
         loop {
             if let Some(result) = self.take_result() {

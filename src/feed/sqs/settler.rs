@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use foldhash::HashMap;
 
 use super::batch;
 use super::held::{Held, Intent};
 use super::queue::Queue;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Receipt, Remedy, Settlement, Settler};
 
 pub(super) struct SqsSettler {
@@ -21,8 +21,11 @@ impl SqsSettler {
     }
 }
 
-#[async_trait]
 impl Settler for SqsSettler {
+    box_methods!(Settler for SqsSettler: settle, renew);
+}
+
+impl SqsSettler {
     async fn settle(&self, how: &Settlement, receipts: &[Receipt]) -> Result<Failures, FeedError> {
         let handles;
         let failures = match how {

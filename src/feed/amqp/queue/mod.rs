@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 use lapin::options::{BasicGetOptions, QueuePurgeOptions};
 
@@ -26,6 +25,7 @@ use super::mutex::lock;
 use super::options::AmqpOptions;
 use super::publisher::AmqpPublisher;
 use super::{content, marker};
+use crate::feed::boxing::box_methods;
 use crate::feed::{
     Depth, Durable, Feed, FeedError, Lag, Marker, Publisher, Shortfall, Subscribe, Subscription,
     Terms,
@@ -98,7 +98,6 @@ impl AmqpQueue {
     }
 }
 
-#[async_trait]
 impl Feed for AmqpQueue {
     fn name(&self) -> &str {
         &self.broker.feed
@@ -112,6 +111,13 @@ impl Feed for AmqpQueue {
         }
     }
 
+    box_methods!(Feed for AmqpQueue:
+        subscribe, depth, marker, set_marker, publisher, audit, check, check_use, peek, purge,
+        close,
+    );
+}
+
+impl AmqpQueue {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         let subscribe = async {
             let link = self.broker.connect().await?;

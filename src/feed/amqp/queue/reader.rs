@@ -8,7 +8,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use lapin::message::Delivery as Message;
@@ -26,6 +25,7 @@ use crate::feed::amqp::content::{self, DELIVERY_COUNT};
 use crate::feed::amqp::fault::{Cause, DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::{Channel, Link};
 use crate::feed::amqp::mutex::lock;
+use crate::feed::boxing::box_methods;
 use crate::feed::{
     Credit, Delivery, Durable, FeedError, Limits, Reader, Received, Subscribe, Subscription,
 };
@@ -383,8 +383,11 @@ async fn round_trip(channel: &Channel) -> Result<Duration> {
     Ok(shortest)
 }
 
-#[async_trait]
 impl Reader for QueueReader {
+    box_methods!(Reader for QueueReader: receive, try_receive, stop);
+}
+
+impl QueueReader {
     async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
         self.take(credit).await.map_err(|fault| self.lost(fault))
     }

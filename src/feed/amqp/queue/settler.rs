@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt};
 use lapin::Consumer;
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicNackOptions};
@@ -13,6 +12,7 @@ use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::Channel;
 use crate::feed::amqp::mutex::lock;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Receipt, Settlement, Settler};
 
 pub(super) struct QueueSettler {
@@ -121,8 +121,11 @@ impl QueueSettler {
     }
 }
 
-#[async_trait]
 impl Settler for QueueSettler {
+    box_methods!(Settler for QueueSettler: settle, close);
+}
+
+impl QueueSettler {
     async fn settle(
         &self,
         how: &Settlement,
@@ -137,7 +140,8 @@ impl Settler for QueueSettler {
         let is_done = self.send(how, receipts);
         drop(open_gate);
         if is_done {
-            self.close().await?;
+            // Boxed, so that the rare close does not enlarge every settlement's future.
+            Box::pin(self.close()).await?;
         }
         Ok(Failures::new())
     }

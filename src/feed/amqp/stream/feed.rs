@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::checkpoint::{CheckpointData, end};
@@ -18,6 +17,7 @@ use crate::feed::amqp::broker::{Broker, Kind};
 use crate::feed::amqp::publisher::AmqpPublisher;
 use crate::feed::amqp::stream_consumer::{At, COUNT_LAG, StreamConsumer};
 use crate::feed::amqp::{fault, marker};
+use crate::feed::boxing::box_methods;
 use crate::feed::{
     AmqpOptions, Depth, Durable, Feed, FeedError, Gaps, Marker, Publisher, Shortfall, Start,
     Subscribe, Subscription, Terms,
@@ -164,7 +164,6 @@ impl AmqpStream {
     }
 }
 
-#[async_trait]
 impl Feed for AmqpStream {
     fn name(&self) -> &str {
         &self.broker.feed
@@ -177,6 +176,13 @@ impl Feed for AmqpStream {
         }
     }
 
+    box_methods!(Feed for AmqpStream:
+        subscribe, depth, marker, set_marker, publisher, audit, check, peek, seek, forget, purge,
+        close,
+    );
+}
+
+impl AmqpStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         self.broker.call(self.durables.subscribe(request)).await
     }

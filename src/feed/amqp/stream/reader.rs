@@ -7,7 +7,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -24,6 +23,7 @@ use super::settler::StreamSettler;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Cause, DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::Link;
+use crate::feed::boxing::box_methods;
 use crate::feed::{Credit, Delivery, FeedError, Gaps, Reader, Received, Settler};
 
 /// Acks that are too few for a bulk go out this often, well before `consumer_timeout`.
@@ -300,8 +300,11 @@ impl StreamReader {
     }
 }
 
-#[async_trait]
 impl Reader for StreamReader {
+    box_methods!(Reader for StreamReader: receive, try_receive, stop);
+}
+
+impl StreamReader {
     async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
         let session = self.session();
         match session.ended().run_until_cancelled(self.take(credit)).await {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio_util::sync::DropGuard;
@@ -12,6 +11,7 @@ use super::claim::Claim;
 use super::session::Session;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{self, Fault};
+use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Receipt, Settlement, Settler};
 
 /// The reader holds this too, so the session ends when both are dropped.
@@ -50,8 +50,11 @@ impl StreamSettler {
     }
 }
 
-#[async_trait]
 impl Settler for StreamSettler {
+    box_methods!(Settler for StreamSettler: settle, close);
+}
+
+impl StreamSettler {
     async fn settle(&self, how: &Settlement, receipts: &[Receipt]) -> Result<Failures, FeedError> {
         // Checked under the lock, so that what succeeds here is in the last checkpoint.
         let mut progress = self.session.progress();
