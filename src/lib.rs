@@ -19,7 +19,7 @@
 //! The features `amqp`, `jetstream` and `sqs` each add a broker's client, and `postgres` adds that store.
 //! All are on by default.
 
-// Imports point one way: cli, daemon, config, pipeline, engine, store, handler, feed, unit.
+// Imports point one way: cli, daemon, config, pipeline, engine, store, handler, feed, sqlite, unit.
 
 mod backoff;
 #[doc(hidden)]
@@ -34,6 +34,7 @@ pub mod handler;
 pub mod pipeline;
 pub mod retention;
 mod secret;
+mod sqlite;
 pub mod store;
 mod tls;
 mod unit;

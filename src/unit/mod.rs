@@ -1,5 +1,6 @@
 //! The data that every other module passes around. It depends on none of them.
 
+pub(crate) mod binary;
 #[cfg(test)]
 mod fuzz;
 pub(crate) mod headers;

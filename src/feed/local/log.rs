@@ -47,7 +47,7 @@ impl<'a> Log<'a> {
     pub fn offsets(&self) -> Result<Range<i64>> {
         match self.tx.row("SELECT start, stop FROM log", [])? {
             Some((start, stop)) if 0 <= start && start <= stop => Ok(start..stop),
-            _ => Err(StoreError::Damaged(
+            _ => Err(StoreError::damaged(
                 "the log's offsets make no sense".into(),
             )),
         }
@@ -173,7 +173,7 @@ impl<'a> Log<'a> {
         };
         let started = started.map(|time| time.parse()).transpose();
         let started =
-            started.map_err(|_| StoreError::Damaged("the marker's time makes no sense".into()))?;
+            started.map_err(|_| StoreError::damaged("the marker's time makes no sense".into()))?;
         Ok(Some(Marker { run, started }))
     }
 
@@ -190,5 +190,5 @@ impl<'a> Log<'a> {
 }
 
 fn missing(offset: i64) -> StoreError {
-    StoreError::Damaged(format!("entry {offset} is missing"))
+    StoreError::damaged(format!("entry {offset} is missing"))
 }

@@ -9,7 +9,6 @@ mod held;
 mod leases;
 mod log;
 mod publisher;
-mod space;
 mod store;
 mod subscribers;
 mod subscription;
@@ -27,13 +26,14 @@ use super::{
     Subscription, Terms,
 };
 use crate::retention::Keep;
+use crate::sqlite::lock;
 use crate::unit::Unit;
 use chunk::Budget;
 use database::{Database, Durability};
 use durables::Durables;
 use log::{Log, Reading};
 use publisher::LocalPublisher;
-use store::{Store, lock};
+use store::Store;
 use trim::{Loss, Trimmer};
 
 /// How much a peek reads at a time.

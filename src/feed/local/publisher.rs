@@ -8,9 +8,9 @@ use super::chunk::{Chunk, ChunkWriter};
 use super::database::{Durability, Tx};
 use super::error::{Result, StoreError};
 use super::log::Log;
-use super::space::{Origin, Space};
 use super::store::Store;
 use crate::feed::{Failures, FeedError, Publisher};
+use crate::sqlite::space::{Origin, Space};
 use crate::unit::Unit;
 
 pub(super) struct LocalPublisher(pub Arc<Store>);

@@ -1,38 +1,27 @@
 //! Runs a feed's database calls off the runtime's threads, one at a time and in the order made.
 
-use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 
 use super::database::Database;
 use super::error::{Result, StoreError};
 use crate::feed::FeedError;
+use crate::sqlite::Jobs;
 
 /// Above the wait for another process's lock, which has the better message.
 const DEADLINE: Duration = Duration::from_secs(30);
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-type Job = Box<dyn FnOnce(&Store, &mut Option<Database>) + Send>;
-
 pub(super) struct Store {
     pub name: Arc<str>,
     folder: PathBuf,
-    queue: Mutex<Queue>,
-    database: Mutex<Option<Database>>,
-}
-
-#[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
-    runner: Option<JoinHandle<()>>,
+    jobs: Arc<Jobs<Database>>,
 }
 
 impl Store {
@@ -41,8 +30,7 @@ impl Store {
             name: name.into(),
             // With the suffix, not even `..` names another folder.
             folder: dir.join(format!("{}.feed", utf8_percent_encode(name, ESCAPED))),
-            queue: Mutex::default(),
-            database: Mutex::default(),
+            jobs: Jobs::new(),
         })
     }
 
@@ -86,45 +74,19 @@ impl Store {
         Ok(slot.as_mut())
     }
 
-    /// A queue rather than an async lock, which a caller that is not being polled would keep.
     fn submit<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Option<Database>) -> Result<T> + Send + 'static,
     ) -> Call<T> {
-        let (reply, answer) = oneshot::channel();
-        let mut queue = lock(&self.queue);
-        queue.jobs.push_back(Box::new(|store, slot| {
-            if !reply.is_closed() {
-                let result = work(store, slot).map_err(|error| store.explain(&error));
-                drop(reply.send(result));
-            }
-        }));
-        // A runner that is finished and still here was cancelled along with its runtime.
-        if queue.runner.as_ref().is_none_or(JoinHandle::is_finished) {
-            let store = Arc::clone(self);
-            queue.runner = Some(tokio::task::spawn_blocking(move || store.run_jobs()));
-        }
+        let store = Arc::clone(self);
+        let answer = self
+            .jobs
+            .submit(move |slot| work(&store, slot).map_err(|error| store.explain(&error)));
         Call {
             store: Arc::clone(self),
             answer,
             deadline: Instant::now() + DEADLINE,
         }
-    }
-
-    fn run_jobs(&self) {
-        let mut slot = lock(&self.database);
-        while let Some(job) = self.next_job() {
-            // A user's retention policy may panic. The transaction rolls back, and its caller is told.
-            drop(catch_unwind(AssertUnwindSafe(|| job(self, &mut slot))));
-        }
-    }
-
-    fn next_job(&self) -> Option<Job> {
-        let mut queue = lock(&self.queue);
-        if queue.jobs.is_empty() {
-            queue.runner = None;
-        }
-        queue.jobs.pop_front()
     }
 }
 
@@ -159,8 +121,4 @@ impl<T> Call<T> {
             }
         }
     }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

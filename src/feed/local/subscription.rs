@@ -13,12 +13,13 @@ use super::durables::Durables;
 use super::held::runs;
 use super::leases::{Change, Leased, Leases};
 use super::log::Reading;
-use super::store::{Call, Store, lock};
+use super::store::{Call, Store};
 use super::subscribers::{Subscriber, Subscribers};
 use crate::feed::{
     Credit, Durable, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler,
     Subscription,
 };
+use crate::sqlite::lock;
 
 /// The most that one transaction leases, so that others soon get the lock.
 const MAX_TAKE: Credit = Credit {

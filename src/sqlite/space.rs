@@ -14,7 +14,7 @@ const MAX_RESERVE: u64 = 64 << 20;
 
 /// Where units come from. Those that a worker must store before it can settle may use part of the reserve.
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     Producer,
     Handler,
     DeadLetter,
@@ -34,7 +34,7 @@ impl Origin {
 
 /// A file system's free space at one moment, in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Space {
+pub(crate) struct Space {
     free: u64,
     reserve: u64,
 }
