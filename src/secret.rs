@@ -69,7 +69,13 @@ pub(crate) fn check_one_url(url: &str) -> Result<(), &'static str> {
 
 /// Whether an `@` follows the host. If a password has an unescaped `/`, `?` or `#`, its parts
 /// are taken for the host, the port and the path, so no part of such a URL may be shown.
-#[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs", test))]
+#[cfg(any(
+    feature = "amqp",
+    feature = "jetstream",
+    feature = "postgres",
+    feature = "sqs",
+    test
+))]
 pub(crate) fn has_misplaced_at(url: &str) -> bool {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     split_authority(rest).1.contains('@')

@@ -3,103 +3,31 @@
 //! Units lie in *lanes*. A lane is one key's units in order, or a single unit that has no key.
 //! A worker leases whole lanes.
 
+mod contract;
 mod error;
+#[doc(hidden)]
 mod exchange;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[doc(hidden)]
 mod record;
+mod sql;
+mod sqlite;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use async_trait::async_trait;
-use jiff::Timestamp;
-
+pub(crate) use contract::ScopedStore;
+pub use contract::Store;
 pub use error::StoreError;
 #[doc(hidden)]
 pub use exchange::{
     Append, Appended, Changes, Claim, Claimed, Fetch, Fetched, LaneEnd, Move, Place, Reply,
     Request, Screen, Update, Which,
 };
+#[cfg(feature = "postgres")]
+pub(crate) use postgres::check_url;
+#[cfg(feature = "postgres")]
+pub use postgres::{Postgres, PostgresOptions};
 #[doc(hidden)]
-pub use record::{Counts, History, Key, KeySummary, Origin, ParkedUnit, Scope, Wait, Why};
-
-/// Where a pipeline parks the units that must wait. Give one to [`Pipeline::store`](crate::Pipeline::store).
-///
-/// Its methods are no part of the public API, and may change in any release.
-// Making a store does no I/O. Each call connects if it must, tries once and has a deadline.
-// Each is one transaction, so a future that is dropped has done all of its work or none.
-// Times go in and out as durations from the store's own clock, so workers' clocks do not matter.
-#[async_trait]
-pub trait Store: Send + Sync + 'static {
-    /// All that a worker has to tell and to ask. With no `changes` it writes nothing.
-    #[doc(hidden)]
-    async fn exchange(&self, scope: &Scope, request: Request) -> Result<Reply, StoreError>;
-
-    /// It takes the same time however much is parked, and writes nothing.
-    #[doc(hidden)]
-    async fn counts(&self, scope: &Scope) -> Result<Counts, StoreError>;
-
-    /// Removes tombstones, and says nothing of those that it keeps a little longer.
-    #[doc(hidden)]
-    async fn sweep(&self, scope: &Scope, which: Sweep) -> Result<(), StoreError>;
-
-    /// The fullest keys first, and at most `limit`. The units that have no key count as one.
-    #[doc(hidden)]
-    async fn keys(&self, scope: &Scope, limit: usize) -> Result<Vec<KeySummary>, StoreError>;
-
-    /// Shows the selected units to `visit`, each lane's in order, until it returns false.
-    /// It reads a page at a time.
-    #[doc(hidden)]
-    async fn units(
-        &self,
-        scope: &Scope,
-        key: Option<&Key>,
-        visit: &mut (dyn FnMut(ParkedUnit) -> bool + Send),
-    ) -> Result<(), StoreError>;
-
-    /// Makes the selected lanes due now, for [`Why::Operator`]. Returns how many units they have.
-    #[doc(hidden)]
-    async fn make_due(&self, scope: &Scope, key: Option<&Key>) -> Result<u64, StoreError>;
-
-    /// Removes these units, leased or not, and all tombstones. Returns how many units.
-    #[doc(hidden)]
-    async fn remove(&self, scope: &Scope, which: Removal) -> Result<u64, StoreError>;
-
-    /// Connects, and looks at the format. It makes nothing.
-    #[doc(hidden)]
-    async fn check(&self) -> Result<(), StoreError>;
-
-    /// A later call connects again.
-    #[doc(hidden)]
-    async fn close(&self) {}
-}
-
-/// Which tombstones are no longer needed.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sweep {
-    /// A log has settled every offset below this one.
-    Below(u64),
-    OlderThan(Duration),
-}
-
-/// Which parked units to remove.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Removal {
-    All,
-    /// Those from this offset on, which the log will bring again. One that was
-    /// published before `since` is of an earlier log of that name, and stays.
-    From {
-        offset: u64,
-        since: Option<Timestamp>,
-    },
-    /// No unit, and only the tombstones.
-    Nothing,
-}
-
-/// One pipeline's part of a store.
-#[derive(Clone)]
-pub(crate) struct ScopedStore {
-    pub store: Arc<dyn Store>,
-    pub scope: Scope,
-}
+pub use record::{
+    Counts, History, Key, KeySummary, Origin, ParkedUnit, Removal, Scope, Sweep, Wait, Why,
+};
+pub use sqlite::LocalStore;

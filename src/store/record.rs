@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 
 use crate::feed::{Durable, Terms};
 use crate::unit::Unit;
@@ -118,4 +119,26 @@ pub struct KeySummary {
     pub wait: Wait,
     /// A worker has it now.
     pub is_leased: bool,
+}
+
+/// Which tombstones are no longer needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sweep {
+    /// A log has settled every offset below this one.
+    Below(u64),
+    OlderThan(Duration),
+}
+
+/// Which parked units to remove.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    All,
+    /// Those from this offset on, which the log will bring again. One that was
+    /// published before `since` is of an earlier log of that name, and stays.
+    From {
+        offset: u64,
+        since: Option<Timestamp>,
+    },
+    /// No unit, and only the tombstones.
+    Nothing,
 }
