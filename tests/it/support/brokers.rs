@@ -21,6 +21,8 @@ pub enum Broker {
     NatsCurrent,
     /// moto, which forgets its queues when it is killed.
     Sqs,
+    /// PostgreSQL, with a superuser's login.
+    Postgres,
 }
 
 impl Broker {
@@ -46,6 +48,7 @@ impl Broker {
             Self::Nats => "nats",
             Self::NatsCurrent => "nats_current",
             Self::Sqs => "sqs",
+            Self::Postgres => "postgres",
         }
     }
 
@@ -56,6 +59,7 @@ impl Broker {
             Self::Nats => "FEEDMILL_TEST_NATS_URL",
             Self::NatsCurrent => "FEEDMILL_TEST_NATS_CURRENT_URL",
             Self::Sqs => "FEEDMILL_TEST_SQS_ENDPOINT",
+            Self::Postgres => "FEEDMILL_TEST_POSTGRES_URL",
         }
     }
 }
@@ -85,6 +89,11 @@ pub fn sqs_endpoint() -> String {
     Broker::Sqs.url()
 }
 
+/// The shared PostgreSQL. A test keeps to a schema of its own.
+pub fn postgres_url() -> String {
+    Broker::Postgres.url()
+}
+
 /// A server of one test's own. Dropping it stops it.
 pub struct PrivateBroker {
     broker: Broker,
@@ -93,7 +102,7 @@ pub struct PrivateBroker {
 }
 
 impl PrivateBroker {
-    /// Starts a server with `config` added to its `rabbitmq.conf` or `nats.conf`.
+    /// Starts a server with `config` added to its `rabbitmq.conf`, `nats.conf` or `postgresql.conf`.
     /// A further listener, such as one for TLS, can use [`free_port`](super::free_port).
     pub async fn start(broker: Broker, config: &str) -> Self {
         let mut private = Self {

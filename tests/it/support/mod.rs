@@ -12,7 +12,9 @@ pub(crate) mod strict;
 mod wait;
 mod wrapped;
 
-pub use brokers::{Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, sqs_endpoint};
+pub use brokers::{
+    Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, postgres_url, sqs_endpoint,
+};
 pub use failures::{refusals, remedies};
 pub(crate) use matrix::{feed_test, feed_tests, on_feeds};
 pub use process::{Finished, Process, Signal};
