@@ -41,15 +41,22 @@ macro_rules! feed_tests {
 
 macro_rules! feed_test {
     (#[$attribute:meta] $name:ident, $kind:ident $(($broker:ident))?, $case:path) => {
-        #[tokio::test]
+        #[test]
         #[$attribute]
-        async fn $name() {
-            $case($crate::support::Kind::$kind $(($crate::support::Broker::$broker))?).await;
+        fn $name() {
+            $crate::support::block_on($case($crate::support::Kind::$kind $(($crate::support::Broker::$broker))?));
         }
     };
     ($($test:tt)+) => {
         $crate::support::feed_test!(#[ignore = "needs brokers: use tests/run"] $($test)+);
     };
+}
+
+/// Does what `#[tokio::test]` does, but is compiled once for a case and not for each of its feeds.
+pub fn block_on(case: impl Future<Output = ()>) {
+    let case: std::pin::Pin<&mut dyn Future<Output = ()>> = std::pin::pin!(case);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().unwrap().block_on(case);
 }
 
 pub(crate) use {feed_test, feed_tests, on_feeds};

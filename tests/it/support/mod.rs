@@ -16,7 +16,7 @@ pub use brokers::{
     Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, postgres_url, sqs_endpoint,
 };
 pub use failures::{refusals, remedies};
-pub(crate) use matrix::{feed_test, feed_tests, on_feeds};
+pub(crate) use matrix::{block_on, feed_test, feed_tests, on_feeds};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};

@@ -9,10 +9,10 @@ macro_rules! on_both_versions {
     (@ $module:ident, $broker:ident, $($test:ident),+) => {
         mod $module {
             $(
-                #[tokio::test]
+                #[test]
                 #[ignore = "needs brokers: use tests/run"]
-                async fn $test() {
-                    super::$test(crate::support::Broker::$broker).await;
+                fn $test() {
+                    crate::support::block_on(super::$test(crate::support::Broker::$broker));
                 }
             )+
         }
