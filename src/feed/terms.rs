@@ -116,7 +116,8 @@ pub struct Depth {
     pub in_flight: u64,
     /// Waiting in a store. A feed leaves this at zero.
     pub parked: u64,
-    /// In a log, the oldest offset that the durable has not settled.
+    /// In a log, the oldest offset that the durable has not settled. It counts only
+    /// the settlements that would outlast a crash of the worker.
     pub position: Option<u64>,
     /// What an operator should know about these counts, as a clause for the log.
     pub note: Option<String>,

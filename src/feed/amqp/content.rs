@@ -15,8 +15,10 @@ use crate::unit::{HeaderValue, Headers, Unit, UnitId};
 
 pub(super) use wire::{DELIVERY_COUNT, STREAM_OFFSET};
 
+/// From RabbitMQ 4.3 this counts every earlier delivery, and [`DELIVERY_COUNT`] only those that failed.
+const ACQUIRED_COUNT: &str = "x-acquired-count";
 /// Headers that describe a delivery, and are no part of a unit's content.
-const BOOKKEEPING: [&str; 3] = [STREAM_OFFSET, DELIVERY_COUNT, "x-acquired-count"];
+const BOOKKEEPING: [&str; 3] = [STREAM_OFFSET, DELIVERY_COUNT, ACQUIRED_COUNT];
 /// Headers that the broker acts on: the first two send copies to other queues,
 /// and a stream keeps a message's route in the others.
 const ACTED_ON: [&str; 4] = ["CC", "BCC", "x-exchange", "x-routing-key"];
@@ -37,6 +39,16 @@ pub(super) fn count(message: &Message, name: &str) -> Option<u64> {
         HeaderValue::Int(count) => count.try_into().ok(),
         _ => None,
     }
+}
+
+/// How often a queue has delivered this message, this time too. Only a quorum queue
+/// counts, and its headers begin with the second delivery.
+pub(super) fn deliveries(message: &Message, is_known_quorum: bool) -> Option<u32> {
+    if !message.redelivered {
+        return is_known_quorum.then_some(1);
+    }
+    let earlier = count(message, ACQUIRED_COUNT).max(count(message, DELIVERY_COUNT))?;
+    earlier.saturating_add(1).try_into().ok()
 }
 
 pub(super) fn decode(mut message: Message, queue: &str) -> Unit {

@@ -108,6 +108,7 @@ impl Decoder {
             info.nanoseconds % 1_000_000_000,
         );
         unit.timestamp = Timestamp::new(seconds as i64, rest as i32).ok();
+        unit.deliveries = info.deliveries.try_into().ok();
         if let Some(headers) = &message.headers {
             // The client keeps them in a hash map, whose order changes from run to run.
             let named = headers.iter().map(|(name, values)| (name.as_ref(), values));

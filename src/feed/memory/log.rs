@@ -57,6 +57,7 @@ impl Log {
             offset: Some(offset),
             timestamp: Some(self.now()),
             attempt: 0,
+            deliveries: None,
             ..unit
         });
         offset

@@ -40,8 +40,10 @@ impl MemoryReader {
             return Err(stream.closed());
         }
         let mut deliveries = Vec::new();
-        log.lease(claim, credit, |unit, _| {
-            deliveries.push(Delivery::new(unit.clone(), unit.offset.unwrap_or_default()));
+        log.lease(claim, credit, |unit, count| {
+            let mut delivery = Delivery::new(unit.clone(), unit.offset.unwrap_or_default());
+            delivery.unit.deliveries = Some(count);
+            deliveries.push(delivery);
         });
         let progress = log.durables.get_mut(&claim.durable);
         Ok(Received {

@@ -20,8 +20,9 @@ const NO_KEY: &str = "feedmill-no-key";
 /// Begins the deduplication ids that feedmill makes, which are no part of a unit.
 pub(super) const OWN_ID_PREFIX: &str = "feedmill-";
 /// What a receive asks for.
-pub(super) const SYSTEM_ATTRIBUTES: [MessageSystemAttributeName; 4] = [
+pub(super) const SYSTEM_ATTRIBUTES: [MessageSystemAttributeName; 5] = [
     MessageSystemAttributeName::SentTimestamp,
+    MessageSystemAttributeName::ApproximateReceiveCount,
     MessageSystemAttributeName::MessageGroupId,
     MessageSystemAttributeName::MessageDeduplicationId,
     MessageSystemAttributeName::AwsTraceHeader,
@@ -199,6 +200,9 @@ pub(super) fn decode(message: Message, fifo: bool) -> Option<Arrival> {
     let sent = system
         .get(&MessageSystemAttributeName::SentTimestamp)
         .and_then(|ms| ms.parse().ok());
+    let deliveries = system
+        .get(&MessageSystemAttributeName::ApproximateReceiveCount)
+        .and_then(|count| count.parse().ok());
     let group = system.remove(&MessageSystemAttributeName::MessageGroupId);
 
     let attributes = message.message_attributes.into_iter().flatten();
@@ -224,6 +228,7 @@ pub(super) fn decode(message: Message, fifo: bool) -> Option<Arrival> {
     unit.headers = headers.into_iter().collect();
     unit.id = Some(UnitId::new(id.as_str()));
     unit.timestamp = sent.and_then(|ms| Timestamp::from_millisecond(ms).ok());
+    unit.deliveries = deliveries;
 
     // On a FIFO queue the key must stand for the group, or order would be lost.
     let named = unit.headers.text(KEY_HEADER);

@@ -49,6 +49,7 @@ pub(super) struct QueueReader {
     shared: Arc<QueueSettler>,
     window: Window,
     is_job: bool,
+    is_known_quorum: bool,
     /// The delivery of a unit, counted from 1, at which it is dead-lettered without a try.
     last_delivery: Option<u64>,
     /// Empty while a call has them.
@@ -92,6 +93,7 @@ impl QueueReader {
             shared: Arc::clone(&shared),
             window,
             is_job: request.job,
+            is_known_quorum: settings.is_quorum(),
             last_delivery: settings.last_delivery().filter(|_| !is_redrive),
             call: None,
             ready: Buffer::default(),
@@ -182,8 +184,10 @@ impl QueueReader {
             .flatten()
             .map(|earlier| earlier + 1)
             .filter(is_at_risk);
+        let deliveries = content::deliveries(&message, self.is_known_quorum);
         let tag = message.delivery_tag;
         let mut delivery = Delivery::new(content::decode(message, self.shared.queue.as_str()), tag);
+        delivery.unit.deliveries = deliveries;
         delivery.refused = at_risk.map(|number| {
             format!(
                 "it was delivered {number} times, and RabbitMQ's delivery limit may soon drop it"

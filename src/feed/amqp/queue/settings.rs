@@ -98,15 +98,24 @@ impl Settings {
         self.arguments.inner().get(name)?.as_long_long_int()
     }
 
+    fn text(&self, name: &str) -> Option<&[u8]> {
+        let value = self.arguments.inner().get(name)?;
+        Some(value.as_long_string()?.as_bytes())
+    }
+
+    /// Whether the broker has said that this is a quorum queue.
+    pub fn is_quorum(&self) -> bool {
+        self.text("x-queue-type") == Some(b"quorum")
+    }
+
     fn has_dead_letter_exchange(&self) -> bool {
         self.arguments.contains_key("x-dead-letter-exchange")
     }
 
     /// Whether a full queue drops its oldest messages, and does not refuse new ones.
     fn drops_head(&self) -> bool {
-        let overflow = self.arguments.inner().get("x-overflow");
-        let overflow = overflow.and_then(AMQPValue::as_long_string);
-        overflow.is_none_or(|overflow| overflow.as_bytes() == b"drop-head")
+        self.text("x-overflow")
+            .is_none_or(|overflow| overflow == b"drop-head")
     }
 
     /// How often a message may be returned before the broker discards it, if an argument says so.

@@ -25,6 +25,10 @@ pub(super) struct CheckpointData {
     pub fingerprint: Option<StreamFingerprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<Loss>,
+    /// Drawn by the first subscription after the durable was made or moved. A stream that is
+    /// made again needs a `seek`, so this tells its entries from the old ones at their offsets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incarnation: Option<u64>,
 }
 
 /// An entry by which to tell this stream from a later one of the same name.
@@ -61,6 +65,12 @@ impl CheckpointData {
     /// The oldest offset that is not settled.
     pub fn position(&self) -> Option<u64> {
         self.open.first().map(|&(first, _)| first).or(self.next)
+    }
+
+    /// Draws an incarnation if there is none, from the numbers that any JSON reader keeps exact.
+    pub fn ensure_incarnation(&mut self) {
+        self.incarnation
+            .get_or_insert_with(|| fastrand::u64(1..1 << 53));
     }
 
     pub fn open_count(&self) -> u64 {

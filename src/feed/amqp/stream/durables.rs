@@ -15,6 +15,16 @@ use crate::feed::amqp::link::Link;
 use crate::feed::amqp::mutex::lock;
 use crate::feed::{Durable, Limits, Start, Subscribe, Subscription};
 
+/// Where a durable stands.
+pub(super) struct Standing {
+    /// All that this process knows, which may be more than is stored.
+    pub checkpoint: CheckpointData,
+    /// Where a worker would begin after a crash. `None`: at the oldest entry.
+    pub stored_position: Option<u64>,
+    /// How many units this process holds, if it is the active worker.
+    pub held_here: Option<u64>,
+}
+
 pub(super) struct Durables {
     context: Context,
     /// The latest session of each durable, which may be ahead of its stored checkpoint.
@@ -47,24 +57,30 @@ impl Durables {
         own.map_or(stored.checkpoint, |session| session.progress().checkpoint())
     }
 
-    /// Where a durable stands, and how many units this process holds if it is the active worker.
-    pub async fn position(
-        &self,
-        link: &Arc<Link>,
-        durable: &Durable,
-    ) -> Result<(CheckpointData, Option<u64>)> {
+    pub async fn standing(&self, link: &Arc<Link>, durable: &Durable) -> Result<Standing> {
         if let Some(session) = self.active(durable) {
             let progress = session.progress();
-            return Ok((progress.checkpoint(), Some(progress.in_flight())));
+            return Ok(Standing {
+                checkpoint: progress.checkpoint(),
+                stored_position: session.stored_position(),
+                held_here: Some(progress.in_flight()),
+            });
         }
         let Context {
             broker, inspector, ..
         } = &self.context;
-        let checkpoint = match Store::of(broker, durable)?.read(link).await? {
-            Some(stored) => self.newer_of(durable, stored),
-            None => inspector.resolve_start(link, durable.start).await?,
+        let (stored_position, checkpoint) = match Store::of(broker, durable)?.read(link).await? {
+            Some(stored) => (stored.checkpoint.position(), self.newer_of(durable, stored)),
+            None => {
+                let start = inspector.resolve_start(link, durable.start).await?;
+                (start.position(), start)
+            }
         };
-        Ok((checkpoint, None))
+        Ok(Standing {
+            checkpoint,
+            stored_position,
+            held_here: None,
+        })
     }
 
     /// Stores and returns where a durable that has just been locked goes on.
@@ -73,7 +89,7 @@ impl Durables {
             inspector, crashes, ..
         } = &self.context;
         let link = claim.link();
-        let checkpoint = match claim.begin().await? {
+        let mut checkpoint = match claim.begin().await? {
             Some(stored) => {
                 let checkpoint = self.newer_of(durable, stored);
                 if checkpoint.next > Some(0) {
@@ -91,6 +107,7 @@ impl Durables {
             }
             None => inspector.resolve_start(&link, durable.start).await?,
         };
+        checkpoint.ensure_incarnation();
         claim.save(checkpoint.clone()).await?.or_fail()?;
         Ok(checkpoint)
     }
@@ -112,6 +129,10 @@ impl Durables {
                 return Err(fault);
             }
         };
+        let limits = Limits {
+            incarnation: checkpoint.incarnation.unwrap_or_default(),
+            ..Limits::default()
+        };
         let link = claim.link();
         let settler = StreamSettler::start(&self.context.broker, claim, checkpoint);
         lock(&self.sessions).insert(request.durable.name.clone(), Arc::clone(settler.session()));
@@ -125,7 +146,7 @@ impl Durables {
         Ok(Subscription {
             reader: Box::new(reader),
             settler,
-            limits: Limits::default(),
+            limits,
         })
     }
 

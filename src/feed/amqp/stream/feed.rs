@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::checkpoint::{CheckpointData, end};
 use super::claim::ALARM;
-use super::durables::Durables;
+use super::durables::{Durables, Standing};
 use super::entry::unit_of;
 use super::gap_finder::GapFinder;
 use super::inspector::Inspector;
@@ -76,7 +76,11 @@ impl AmqpStream {
             return Ok(depth);
         }
         // The checkpoint is read first, so that the tail cannot be older than it.
-        let (checkpoint, held_here) = self.durables.position(&link, durable).await?;
+        let Standing {
+            checkpoint,
+            mut stored_position,
+            held_here,
+        } = self.durables.standing(&link, durable).await?;
         let newest = self.inspector.newest(&link).await?;
         if held_here.is_none() {
             self.inspector
@@ -102,13 +106,16 @@ impl AmqpStream {
             ));
         }
         depth.visible = seen.max(sealed).saturating_sub(next) + open - depth.in_flight;
-        depth.position = checkpoint.position().or(Some(next));
         // If a job ended before its position was stored, the next would repeat its work.
-        if let Some(session) = self.durables.active(durable).filter(|_| depth.is_empty())
-            && !session.flush().await?
-        {
-            (depth.in_flight, depth.note) = (1, Some(ALARM.into()));
+        if let Some(session) = self.durables.active(durable).filter(|_| depth.is_empty()) {
+            if !session.flush().await? {
+                (depth.in_flight, depth.note) = (1, Some(ALARM.into()));
+            }
+            stored_position = session.stored_position();
         }
+        // Until a position is stored, a crash brings back even what has been settled.
+        let oldest = if checkpoint.next.is_none() { next } else { 0 };
+        depth.position = Some(stored_position.unwrap_or(oldest));
         Ok(depth)
     }
 
@@ -122,7 +129,7 @@ impl AmqpStream {
         if self.broker.find(&link).await?.is_none() {
             return Ok(None);
         }
-        let checkpoint = self.durables.position(&link, durable).await?.0;
+        let checkpoint = self.durables.standing(&link, durable).await?.checkpoint;
         let since = marker
             .and_then(|marker| marker.started)
             .map_or(self.created, |at| at.min(self.created));
@@ -155,7 +162,12 @@ impl AmqpStream {
         if must_fail {
             tokio::time::sleep(COUNT_LAG).await;
         }
-        let next = self.durables.position(&link, durable).await?.0.next;
+        let next = self
+            .durables
+            .standing(&link, durable)
+            .await?
+            .checkpoint
+            .next;
         match (self.gap_finder.trailing(next.unwrap_or(0)).await?, session) {
             (Some(gap), _) if must_fail => Ok(Some(Shortfall::Dropped(gaps::failure(&gap)))),
             (Some(gap), Some(session)) => session.report_trailing_gap(gap).await.map(|()| None),
@@ -263,7 +275,7 @@ impl AmqpStream {
                 return Ok(None);
             };
             let checkpoint = match durable {
-                Some(durable) => self.durables.position(&link, durable).await?.0,
+                Some(durable) => self.durables.standing(&link, durable).await?.checkpoint,
                 None => CheckpointData::default(),
             };
             let newest = self.inspector.newest(&link).await?;

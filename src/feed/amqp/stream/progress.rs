@@ -17,6 +17,7 @@ pub(super) struct Progress {
     waiting: BTreeSet<u64>,
     fingerprint: Option<StreamFingerprint>,
     lost: Option<Loss>,
+    incarnation: Option<u64>,
 }
 
 impl Progress {
@@ -39,6 +40,7 @@ impl Progress {
             waiting,
             fingerprint: checkpoint.fingerprint,
             lost: checkpoint.lost,
+            incarnation: checkpoint.incarnation,
         }
     }
 
@@ -125,6 +127,7 @@ impl Progress {
             open,
             fingerprint: self.fingerprint,
             lost: self.lost,
+            incarnation: self.incarnation,
         }
     }
 }

@@ -102,6 +102,14 @@ mod tests {
     }
 
     #[test]
+    fn the_incarnation_is_one_more_field_of_version_1() {
+        let json = SAMPLE.replace("}}}", r#"},"incarnation":41}}"#);
+        let record: Record = companion::decode(json.as_bytes()).unwrap();
+        assert_eq!(record.checkpoint.as_ref().unwrap().incarnation, Some(41));
+        assert_eq!(companion::encode(&record).unwrap(), json.as_bytes());
+    }
+
+    #[test]
     fn a_checkpoint_from_before_the_newest_claim_is_ignored() {
         let mut history = History::default();
         history.read(5, SAMPLE.as_bytes()).unwrap();

@@ -32,6 +32,8 @@ pub(super) struct Session {
     save_now: Notify,
     /// The checkpoint that is stored. `None` while an alarm holds up a newer one.
     stored: watch::Sender<Option<CheckpointData>>,
+    /// The position of the last checkpoint that was stored, which an alarm does not take back.
+    stored_position: Mutex<Option<u64>>,
     /// A gap at the stream's end that the reader has yet to report.
     trailing_gap: watch::Sender<Option<RangeInclusive<u64>>>,
 }
@@ -45,6 +47,7 @@ impl Session {
             ended: CancellationToken::new(),
             fault: OnceLock::new(),
             save_now: Notify::new(),
+            stored_position: Mutex::new(checkpoint.position()),
             stored: watch::Sender::new(Some(checkpoint)),
             trailing_gap: watch::Sender::default(),
         }
@@ -56,6 +59,11 @@ impl Session {
 
     pub fn progress(&self) -> MutexGuard<'_, Progress> {
         lock(&self.progress)
+    }
+
+    /// Where the next worker would begin if this one died now.
+    pub fn stored_position(&self) -> Option<u64> {
+        *lock(&self.stored_position)
     }
 
     /// Cancelling it ends the session.
@@ -86,8 +94,11 @@ impl Session {
             let mut saved = Saved::Yes;
             if self.stored.borrow().as_ref() != Some(&checkpoint) {
                 saved = claim.save(checkpoint.clone()).await?;
-                self.stored
-                    .send_replace(matches!(saved, Saved::Yes).then_some(checkpoint));
+                let stored = matches!(saved, Saved::Yes).then_some(checkpoint);
+                if let Some(stored) = &stored {
+                    *lock(&self.stored_position) = stored.position();
+                }
+                self.stored.send_replace(stored);
             }
             if is_last {
                 return saved.or_fail();
@@ -99,13 +110,20 @@ impl Session {
     /// Stores the progress now. Returns false if an alarm holds that up.
     pub async fn flush(&self) -> Result<bool> {
         let mut stored = self.stored.subscribe();
-        let checkpoint = self.progress().checkpoint();
-        if stored.borrow_and_update().as_ref() != Some(&checkpoint) {
+        // The first write to end may have begun before the last settlement.
+        for _ in 0..2 {
+            let checkpoint = self.progress().checkpoint();
+            if stored.borrow_and_update().as_ref() == Some(&checkpoint) {
+                break;
+            }
             self.save_now.notify_one();
             let saved = self.ended.run_until_cancelled(stored.changed()).await;
             _ = saved.ok_or_else(|| self.fault())?;
+            if stored.borrow().is_none() {
+                return Ok(false);
+            }
         }
-        Ok(stored.borrow().is_some())
+        Ok(true)
     }
 
     /// Has the reader report a gap at the stream's end, and waits until it has.

@@ -14,6 +14,7 @@ on_both_versions!(
     a_standby_takes_over_at_the_last_checkpoint,
     a_checkpoint_of_an_earlier_epoch_moves_nothing,
     a_local_checkpoint_resumes_and_a_damaged_one_is_named,
+    the_incarnation_outlasts_a_crash_but_not_the_checkpoint,
     seek_moves_a_durable_that_nobody_holds,
     purge_passes_what_waits_and_forget_starts_over,
     another_producer_can_write_and_remove_the_marker,
@@ -142,6 +143,21 @@ async fn a_local_checkpoint_resumes_and_a_damaged_one_is_named(broker: Broker) {
         let error = refusal(&scratch.stream(), request.durable.clone()).await;
         assert!(error.contains(file.to_str().unwrap()), "{error}");
     }
+}
+
+async fn the_incarnation_outlasts_a_crash_but_not_the_checkpoint(broker: Broker) {
+    let scratch = Scratch::new(broker, "stream").await;
+    let proxy = Proxy::to(&scratch.url);
+    let first = subscribe(&AmqpStream::new("orders", scratch.options(&proxy.url()))).await;
+    proxy.refuse();
+    let feed = scratch.stream();
+    let second = subscribe(&feed).await;
+    assert_eq!(second.limits.incarnation, first.limits.incarnation);
+
+    second.settler.close().await.unwrap();
+    feed.forget(&durable()).await.unwrap();
+    let third = subscribe(&feed).await;
+    assert_ne!(third.limits.incarnation, first.limits.incarnation);
 }
 
 async fn seek_moves_a_durable_that_nobody_holds(broker: Broker) {

@@ -1,6 +1,6 @@
 //! For logs: durables, their starts, and moving them.
 
-use feedmill::feed::{Durable, Start};
+use feedmill::feed::{Depth, Durable, Start};
 
 use super::rig::{Rig, in_order};
 use super::state::peek;
@@ -40,6 +40,32 @@ pub async fn the_start_applies_only_to_a_new_durable(kind: Kind) {
     eventually("the durable to be free", forgotten).await;
     rig.durable.start = Start::First;
     rig.worker().await.expect(&["history", "meanwhile"]).await;
+}
+
+pub async fn the_position_passes_only_what_a_crash_cannot_bring_back(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    let bodies = bodies(4);
+    rig.publish_bodies(&bodies).await;
+    let mut worker = rig.worker().await;
+    let held = worker.expect(&bodies).await;
+    worker.ack(&held[..2]).await;
+    worker.ack(&held[3..]).await;
+
+    let unsettled = held[2].unit.offset;
+    eventually("the position to reach the unsettled unit", async || {
+        let own = worker.depth(&rig.durable).await.position;
+        // The rig's feed knows only what a successor would.
+        let stored = rig.depth().await.position;
+        assert!(own <= stored && stored <= unsettled, "{own:?}, {stored:?}");
+        (own == unsettled).then_some(())
+    })
+    .await;
+
+    worker.ack(&held[2..3]).await;
+    let drained = async || Some(worker.depth(&rig.durable).await).filter(Depth::is_empty);
+    let position = eventually("an empty depth", drained).await.position;
+    assert!(position > held[3].unit.offset, "{position:?}");
+    assert_eq!(rig.depth().await.position, position);
 }
 
 pub async fn a_seek_moves_a_durable_unless_a_worker_holds_it(kind: Kind) {

@@ -50,6 +50,7 @@ on_feeds! {
     [memory, local, streams, nats] log:
         each_durable_reads_every_entry_in_order,
         the_start_applies_only_to_a_new_durable,
+        the_position_passes_only_what_a_crash_cannot_bring_back,
         a_seek_moves_a_durable_unless_a_worker_holds_it;
     [queues, aws] exempt: it_is_no_log;
 

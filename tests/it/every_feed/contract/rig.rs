@@ -138,6 +138,11 @@ impl Worker {
         self.settle(Settlement::Ack, deliveries).await;
     }
 
+    /// The depth as this worker's own process sees it.
+    pub async fn depth(&self, durable: &Durable) -> Depth {
+        self.feed.depth(durable).await.unwrap()
+    }
+
     /// Stops reading, and asserts that no unit was on its way.
     pub async fn stop(&mut self) {
         let late = within("the reader to stop", self.reader.stop())

@@ -7,6 +7,15 @@ use feedmill::feed::{Delivery, Remedy, Settlement};
 use super::rig::Rig;
 use crate::support::Kind;
 
+/// A request that the first worker left open may use up a delivery in between.
+fn expect_counted(kind: Kind, first: &Delivery, later: &Delivery) {
+    let counts = (first.unit.deliveries, later.unit.deliveries);
+    match kind {
+        Kind::Local | Kind::Stream(_) | Kind::Classic(_) => assert_eq!(counts, (None, None)),
+        _ => assert!(matches!(counts, (Some(1), Some(2..))), "{counts:?}"),
+    }
+}
+
 pub async fn only_a_unit_given_back_comes_again(kind: Kind) {
     let rig = Rig::new(kind).await;
     let bodies = ["a-done", "b-given-back", "c-done", "d-terminated"];
@@ -24,7 +33,8 @@ pub async fn only_a_unit_given_back_comes_again(kind: Kind) {
     worker.leave(&held[1..2]).await;
 
     let mut next = rig.worker().await;
-    next.expect(&["b-given-back"]).await;
+    let again = next.expect(&["b-given-back"]).await;
+    expect_counted(kind, &held[1], &again[0]);
     rig.expect_nothing_for(&mut next).await;
 }
 
@@ -33,12 +43,26 @@ pub async fn a_dropped_subscription_frees_its_units_under_the_same_ids(kind: Kin
     rig.durable.lease = Duration::from_secs(2);
     let bodies = ["a", "b"];
     rig.publish_bodies(&bodies).await;
-    let first = rig.worker().await.expect(&bodies).await;
-    let again = rig.worker().await.expect(&bodies).await;
+    let take_and_crash = async || {
+        let mut worker = rig.worker().await;
+        (worker.expect(&bodies).await, worker.limits.incarnation)
+    };
+    let (first, incarnation) = take_and_crash().await;
+    let (again, next_incarnation) = take_and_crash().await;
 
-    let ids = |all: &[Delivery]| all.iter().map(|d| d.unit.id.clone()).collect::<Vec<_>>();
-    assert_eq!(ids(&first), ids(&again));
-    match &ids(&first)[..] {
+    // By these a store knows the feed's copy of a unit that it has parked.
+    assert_eq!(incarnation, next_incarnation);
+    for (first, again) in first.iter().zip(&again) {
+        expect_counted(kind, first, again);
+        let (first, again) = (&first.unit, &again.unit);
+        assert_eq!(
+            (&first.id, first.offset, first.timestamp),
+            (&again.id, again.offset, again.timestamp)
+        );
+        assert!(first.timestamp.is_some());
+        assert_eq!(first.offset.is_some(), rig.feed.terms().log);
+    }
+    match [&first[0].unit.id, &first[1].unit.id] {
         [Some(a), Some(b)] => assert_ne!(a, b),
         // AMQP gives a queue's units no id but their producer's.
         _ => assert!(matches!(kind, Kind::Quorum(_) | Kind::Classic(_))),

@@ -332,7 +332,9 @@ async fn a_recreated_stream_is_refused_until_a_seek(broker: Broker) {
     );
 
     feed.seek(&durable(), Start::First).await.unwrap();
-    assert_eq!(numbers(&take(&mut subscribe(&feed).await, 1).await), [100]);
+    let mut anew = subscribe(&feed).await;
+    assert_eq!(numbers(&take(&mut anew, 1).await), [100]);
+    assert_ne!(anew.limits.incarnation, subscription.limits.incarnation);
 }
 
 async fn a_deleted_stream_ends_the_subscription(broker: Broker) {

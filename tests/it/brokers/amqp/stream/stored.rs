@@ -26,8 +26,15 @@ async fn resumes(scratch: &Scratch, request: &Subscribe) {
     let feed = scratch.stream();
     let depth = feed.depth(&request.durable).await.unwrap();
     assert_eq!((depth.visible, depth.position), (5, Some(3)));
-    let taken = take(&mut subscribe_with(&feed, request).await, 5).await;
+    let mut subscription = subscribe_with(&feed, request).await;
+    let taken = take(&mut subscription, 5).await;
     assert_eq!(numbers(&taken), [3, 4, 7, 10, 11]);
+
+    // It had no incarnation, and keeps the one that it has got.
+    subscription.settler.close().await.unwrap();
+    let next = subscribe_with(&scratch.stream(), request).await;
+    assert_ne!(next.limits.incarnation, 0);
+    assert_eq!(next.limits.incarnation, subscription.limits.incarnation);
 }
 
 async fn the_checkpoint_records_of_version_1_resume(broker: Broker) {
