@@ -62,11 +62,17 @@ def _measure(options: Namespace, runs: list[Run]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))
     SCRATCH.mkdir(exist_ok=True)
     began = time.monotonic()
+    servers = list(chosen)
+    if "parking" in options.scenarios and "jetstream" in chosen:
+        servers.append("postgres")
     try:
-        with brokers.running(chosen, options.rabbitmq, options.keep) as running:
+        with brokers.running(servers, options.rabbitmq, options.keep) as running:
             runs.append(Run(report.machine() | brokers.versions() | versions))
             runs[-1].about["Rounds"] = str(options.rounds)
-            sites = {feed: Site(feed, running.get(feed), programs) for feed in chosen}
+            sites = {
+                feed: Site(feed, running.get(feed), programs, running.get("postgres"))
+                for feed in chosen
+            }
             schedule = Schedule(
                 runs[-1], options.rounds, options.perf, lambda: results.save(runs)
             )
@@ -81,7 +87,7 @@ def _trials(options: Namespace, feed: str) -> list[Trial]:
         trial.name: trial
         for scenario in options.scenarios
         if feed in trials.SCENARIOS[scenario]
-        for trial in trials.of(scenario, feed, options.size)
+        for trial in trials.of(scenario, feed, options.size, options.rounds)
         if trial.contender in options.contenders
     }
     if options.baseline and "feedmill" in by_name:

@@ -24,9 +24,10 @@ class Broker:
 def running(
     kinds: Iterable[str], rabbitmq: int, keep: bool
 ) -> Iterator[dict[str, Broker]]:
-    """Gives the broker of each kind of feed. Those that an earlier run kept are used again."""
+    """Gives the broker of each kind of feed or store. Those that an earlier run kept are used again."""
     amqp = "amqp4" if rabbitmq == 4 else "amqp"
     servers = {"amqp-stream": amqp, "amqp-queue": amqp, "jetstream": "nats"}
+    servers["postgres"] = "postgres"
     with ExitStack() as stack:
         if not keep:
             stack.callback(stop)
@@ -55,7 +56,11 @@ def stop() -> None:
 def versions() -> dict[str, str]:
     """As the running servers logged them."""
     logs = "".join(log.read_text() for log in BROKERS.glob("*/server.log"))
-    patterns = {"RabbitMQ": r"Starting RabbitMQ (\S+)", "NATS": r"Version: +(\S+)"}
+    patterns = {
+        "RabbitMQ": r"Starting RabbitMQ (\S+)",
+        "NATS": r"Version: +(\S+)",
+        "PostgreSQL": r"starting PostgreSQL (\S+)",
+    }
     found = {name: re.findall(pattern, logs) for name, pattern in patterns.items()}
     return {name: " and ".join(each) for name, each in found.items() if each}
 

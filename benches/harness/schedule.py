@@ -12,7 +12,7 @@ from .places import OUT
 from .process import Failure
 from .results import Run, number
 from .site import Site
-from .trials import IDLE, STUCK, Trial
+from .trials import IDLE, STUCK, Stage, Trial
 
 WARM_UP_UNITS = 10_000
 
@@ -33,13 +33,9 @@ class Schedule:
             if site.broker:
                 drain.bare(site, WARM_UP_UNITS)
 
-        for turn in range(self.rounds):
-            print(f"round {turn + 1} of {self.rounds}", file=sys.stderr)
-            for site, trials in plan.items():
-                timed = [trial for trial in trials if trial.name not in (STUCK, IDLE)]
-                for index in range(len(timed)):
-                    self._take(site, timed[(index + turn) % len(timed)])
-            self.save()
+        self._alternate(plan, Stage.BEFORE, rounds=1)
+        self._alternate(plan, Stage.MAIN, self.rounds)
+        self._alternate(plan, Stage.AFTER, self.rounds)
 
         # These do not depend on the machine's speed, so once is enough.
         pairs = [(site, trial) for site, trials in plan.items() for trial in trials]
@@ -51,6 +47,22 @@ class Schedule:
         for each in idle:
             each.result()
         self.save()
+
+    def _alternate(self, plan: Plan, stage: Stage, rounds: int) -> None:
+        timed = {
+            site: [
+                t for t in trials if t.stage == stage and t.name not in (STUCK, IDLE)
+            ]
+            for site, trials in plan.items()
+        }
+        if not any(timed.values()):
+            return
+        for turn in range(rounds):
+            print(f"round {turn + 1} of {rounds}", file=sys.stderr)
+            for site, trials in timed.items():
+                for index in range(len(trials)):
+                    self._take(site, trials[(index + turn) % len(trials)])
+            self.save()
 
     def _take(self, site: Site, trial: Trial) -> None:
         began, title = time.monotonic(), f"{site.kind}: {trial.name}"

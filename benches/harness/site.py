@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,8 @@ class Site:
     # None for the local feed.
     broker: Broker | None
     programs: Programs
+    # For the trials that have a store there.
+    postgres: Broker | None = None
     # Where to write a profile of the program under test.
     profile: Path | None = None
 
@@ -80,17 +82,21 @@ class Site:
                 yield self._filled(Feed(empty.name, count, empty.folder), size)
             return
         name = f"bench-{count}-{size}"
-        filled = BROKERS / f"{self.kind}-{self.broker.pid}-{name}"
         with TemporaryDirectory(dir=SCRATCH) as folder:
             feed = Feed(name, count, Path(folder))
-            if not filled.exists():
-                # An interrupted run may have left a part of it.
-                for chore in ("create", "delete", "create"):
-                    call(*self.bare(chore, name))
-                self._filled(feed, size)
-                filled.touch()
+            self.fill_once(name, lambda: self._filled(feed, size))
             call(*self.bare("rewind", name))
             yield feed
+
+    def fill_once(self, name: str, fill: Callable[[], object]) -> None:
+        """Makes a log and fills it, unless this broker has it already."""
+        filled = BROKERS / f"{self.kind}-{self.broker and self.broker.pid}-{name}"
+        if not filled.exists():
+            # An interrupted run may have left a part of it.
+            for chore in ("create", "delete", "create"):
+                call(*self.bare(chore, name))
+            fill()
+            filled.touch()
 
     def _filled(self, feed: Feed, size: int) -> Feed:
         lines = units.file(feed.units, size)

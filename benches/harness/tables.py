@@ -28,6 +28,22 @@ DETAILS = {
         "connections": "Connections",
         "requests_a_minute": "Requests a minute, each queue",
     },
+    "Parking a backlog": {
+        "tenth_s": "A tenth, s",
+        "whole_s": "All, s",
+        "memory_mb": "Peak MB",
+        "parked": "Parked",
+    },
+    "A hundred tenants": {
+        "others_rate": "The other 99, units/s",
+        "memory_mb": "Peak MB",
+        "parked": "Parked",
+    },
+    "Draining one key": {
+        "key_rate": "Units/s",
+        "memory_mb": "Peak MB",
+        "units": "Units",
+    },
 }
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from . import trials
 from .distance import ROUND_TRIP_MS
+from .parking import POSTGRES, SQLITE
 from .resting import HOLD, PIPELINES
 from .results import Run, number
 
@@ -85,6 +86,36 @@ def idle(m: Medians) -> Finding:
     return f"{percent:.2f}%, {links:.0f} connections", percent < 1
 
 
+def of_store(store: str, drain: float) -> dict[str, Callable[[Medians], Finding]]:
+    """`drain` is the least share of the stream's rate at which a key leaves this store."""
+    parking, up, down, key = (
+        name.format(store)
+        for name in (
+            trials.PARKING,
+            trials.ALL_UP,
+            trials.ONE_DOWN,
+            trials.KEY_FROM_STORE,
+        )
+    )
+    return {
+        f"{store}, one tenant down: the others keep 0.8 of their rate": lambda m: (
+            at_least(0.8, m.ratio("others_rate", down, up))
+        ),
+        f"{store}, one tenant down: at most 60 MB": lambda m: at_most(
+            60, max(m.of("memory_mb", parking), m.of("memory_mb", down)), " MB"
+        ),
+        f"{store}: ten times the units park in at most 12 times as long": lambda m: (
+            at_most(12, m.of("whole_s", parking) / m.of("tenth_s", parking), "×")
+        ),
+        f"{store}, nothing failing: at least 0.95 of the rate with no store": lambda m: (
+            at_least(0.95, m.ratio("others_rate", up, trials.NO_STORE))
+        ),
+        f"{store}: a recovered key drains at {drain} of the stream's rate": lambda m: (
+            at_least(drain, m.ratio("key_rate", key, trials.KEY_FROM_FEED))
+        ),
+    }
+
+
 TARGETS: dict[str, Callable[[Medians], Finding]] = {
     "Rate: at least 0.9 of the bare client's": lambda m: at_least(
         0.9, m.ratio("rate", "feedmill", "bare")
@@ -124,6 +155,8 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
         1, m.of("polls", trials.IDLE), " at a time"
     ),
     f"{PIPELINES} idle pipelines: under 1% of a core": idle,
+    **of_store(SQLITE, drain=0.5),
+    **of_store(POSTGRES, drain=0.25),
 }
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
-from . import distance, drain, fleet, latency, resting, worker
+from . import distance, drain, fleet, latency, parking, resting, worker
 from .config import Table
 from .places import BENCHES, PYTHON
 from .results import Figures
@@ -44,6 +45,7 @@ SCENARIOS = {
     "takeover": ["amqp-stream"],
     "requests": ["sqs"],
     "idle": FEEDS,
+    "parking": ["jetstream"],
 }
 
 # The names of trials beyond the plain drains, which are named after their contenders.
@@ -60,15 +62,31 @@ BARE_LATENCY = "bare, latency"
 LATENCY = "feedmill, latency"
 STUCK = "feedmill, stuck"
 IDLE = "feedmill, idle"
+NO_STORE = "feedmill, no store"
+KEY_FROM_FEED = "feedmill, from the stream"
+# These take the name of a store.
+PARKING = "feedmill, into {}"
+ALL_UP = "feedmill, {}, all up"
+ONE_DOWN = "feedmill, {}, one down"
+KEY_FROM_STORE = "feedmill, from {}"
 
 # A whole long poll of SQS.
 IDLE_SECONDS = 20
+
+
+class Stage(Enum):
+    # Once, since it makes what later trials use.
+    BEFORE = auto()
+    MAIN = auto()
+    # In rounds of its own, since it uses up what the main ones need.
+    AFTER = auto()
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
     measure: Callable[[Site], Figures]
+    stage: Stage = Stage.MAIN
 
     @property
     def contender(self) -> str:
@@ -85,7 +103,7 @@ def baseline(trial: Trial, binary: Path) -> Trial:
     return Trial(BASELINE, measure)
 
 
-def of(scenario: str, feed: str, size: float) -> Iterator[Trial]:
+def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
     """Scenarios share trials: two of the same name on one feed are the same."""
 
     def scaled(count: float) -> int:
@@ -138,3 +156,21 @@ def of(scenario: str, feed: str, size: float) -> Iterator[Trial]:
             yield from (standard, idle)
         case "idle":
             yield idle
+        case "parking":
+            yield from _parking(size, rounds)
+
+
+def _parking(size: float, rounds: int) -> Iterator[Trial]:
+    backlog = max(round(1_000_000 * size), 10 * rounds)
+    mixed = max(round(2000 * size), 1) * parking.TENANTS
+    outage = parking.Outage(backlog, mixed, portion=backlog // max(10, rounds))
+    yield Trial(NO_STORE, partial(outage.all_up, store=None))
+    yield Trial(KEY_FROM_FEED, outage.from_feed, Stage.AFTER)
+    for store in parking.STORES:
+        for name, measure, stage in (
+            (PARKING, outage.park, Stage.BEFORE),
+            (ALL_UP, outage.all_up, Stage.MAIN),
+            (ONE_DOWN, outage.one_down, Stage.MAIN),
+            (KEY_FROM_STORE, outage.from_store, Stage.AFTER),
+        ):
+            yield Trial(name.format(store), partial(measure, store=store), stage)

@@ -1,5 +1,6 @@
 """The units of a backlog: JSON objects of one size, spread over 10,000 keys."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +12,14 @@ KEYS = 10_000
 
 @cache
 def file(count: int, size: int) -> Path:
-    """One unit a line."""
-    path = SCRATCH / f"units-{count}-{size}"
+    keys = (f"customer-{number * 7919 % KEYS}" for number in range(count))
+    return write(SCRATCH / f"units-{count}-{size}", keys, size)
+
+
+def write(path: Path, keys: Iterable[str], size: int) -> Path:
+    """One unit a line, for each of the keys."""
     with path.open("w") as lines:
-        for number in range(count):
-            head = (
-                f'{{"number":{number},"key":"customer-{number * 7919 % KEYS}","note":"'
-            )
+        for number, key in enumerate(keys):
+            head = f'{{"number":{number},"key":"{key}","note":"'
             lines.write(head.ljust(size - 2, "x") + '"}\n')
     return path
