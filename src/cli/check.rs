@@ -1,22 +1,22 @@
 //! `feedmill check`: finds what would stop a run, and changes nothing.
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 
 use super::print::{count, print};
 use super::{Exit, Failure, Global};
-use crate::config::{Config, Feeds, Handlers, check_machine};
+use crate::config::{Config, Feeds, Handlers, check_machine, check_stranded};
 use crate::feed::{Feed, FeedError};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill check -c new.toml  Check a config before it is deployed
-  feedmill check --connect    Also log in to each broker and look for each feed
+  feedmill check --connect    Also log in to each broker and the store, and look for each feed
 
-Exits 0 if all is well, 2 on a wrong config, and 1 if a feed cannot be used.";
+Exits 0 if all is well, 2 on a wrong config, and 1 if a feed or the store cannot be used.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Also connect to every feed
+    /// Also connect to every feed, and to the store
     #[arg(long)]
     connect: bool,
 }
@@ -25,20 +25,31 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
         let config = global.load()?;
         check_machine(&config, &Handlers::new())?;
+        config.warn_of_local_store();
+        let mut feeds = Feeds::new(&config);
+        check_stranded(&config, &config.pipelines, &mut feeds).await?;
         let mut lines = Vec::new();
         let mut errors = Vec::new();
         if self.connect {
-            let mut feeds = Feeds::new(&config);
             let all = config.feeds.keys().map(|name| feeds.get(name));
             let all = all.collect::<Result<Vec<_>, _>>()?;
             let checks = all.iter().map(|feed| check_feed(&config, &**feed));
-            let answers = join_all(checks).await;
+            let mut implied = config.pipelines.iter().filter_map(|it| it.store.as_ref());
+            let store = config.store.as_ref().or(implied.next());
+            let store = store.map(|it| (it.kind(), feeds.store(it)));
+            let store = store.map(async |(kind, store)| store.check().await.map(|()| kind));
+            let (answers, store) = tokio::join!(join_all(checks), OptionFuture::from(store));
             feeds.close().await;
             for ((name, feed), answer) in config.feeds.iter().zip(answers) {
                 match answer {
                     Ok(()) => lines.push(format!("feed `{name}` ({}): ok", feed.kind())),
                     Err(error) => errors.push(error.to_string()),
                 }
+            }
+            match store {
+                Some(Ok(kind)) => lines.push(format!("store ({kind}): ok")),
+                Some(Err(error)) => errors.push(error.to_string()),
+                None => {}
             }
         }
         if !errors.is_empty() {

@@ -7,6 +7,7 @@ use crate::config::ConfigError;
 use crate::daemon::StartError;
 use crate::feed::FeedError;
 use crate::pipeline::Outcome;
+use crate::store::StoreError;
 
 /// The process's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +83,12 @@ impl From<ConfigError> for Failure {
 
 impl From<FeedError> for Failure {
     fn from(error: FeedError) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
         Self::failed(error)
     }
 }

@@ -8,6 +8,7 @@ mod global;
 mod health;
 mod init;
 mod log;
+mod parked;
 mod peek;
 mod print;
 mod progress;
@@ -22,6 +23,7 @@ mod seal;
 mod seek;
 mod signals;
 mod status;
+mod stored;
 mod wait;
 
 use std::process::ExitCode;
@@ -72,12 +74,15 @@ enum Command {
     /// Wait for the verdict of a job's workers, and handle nothing
     #[command(after_help = wait::EXAMPLES)]
     Wait(wait::Args),
-    /// Show what is waiting, in flight and dead for each pipeline
+    /// Show what is waiting, in flight, parked and dead for each pipeline
     #[command(after_help = status::EXAMPLES)]
     Status(status::Args),
     /// Print a feed's units without settling them
     #[command(after_help = peek::EXAMPLES)]
     Peek(peek::Args),
+    /// List a pipeline's parked units, try them now, or give them up
+    #[command(after_help = parked::EXAMPLES)]
+    Parked(parked::Args),
     /// Give a pipeline's dead letters to its handler again
     #[command(after_help = redrive::EXAMPLES)]
     Redrive(redrive::Args),
@@ -90,7 +95,7 @@ enum Command {
     /// Remove a durable, so that its log stops keeping entries for it
     #[command(after_help = seek::FORGET_EXAMPLES)]
     Forget(seek::ForgetArgs),
-    /// Check the config, its handlers and, if asked, its brokers
+    /// Check the config, its handlers and, if asked, its brokers and its store
     #[command(after_help = check::EXAMPLES)]
     Check(check::Args),
     /// Write a starter config, a handler and some input
@@ -124,6 +129,7 @@ impl Command {
             Self::Wait(args) => block_on(args.run(global)),
             Self::Status(args) => block_on(args.run(global)),
             Self::Peek(args) => block_on(args.run(global)),
+            Self::Parked(args) => block_on(args.run(global)),
             Self::Redrive(args) => block_on(args.run(global)),
             Self::Purge(args) => block_on(args.run(global)),
             Self::Seek(args) => block_on(args.run(global)),

@@ -14,3 +14,34 @@ pub(super) fn print(text: impl Display) -> Result<(), Failure> {
 pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+#[derive(Clone, Copy)]
+pub(super) enum Align {
+    Left,
+    Right,
+}
+
+/// The lines of a table, with its headings first.
+pub(super) fn columns<const N: usize>(
+    headings: [(&str, Align); N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
+    let first = headings.map(|(heading, _)| heading.to_owned());
+    let rows: Vec<_> = std::iter::once(first).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = rows.iter().map(|cells| cells[column].chars().count());
+        widths.max().unwrap_or(0)
+    });
+    let line = |cells: &[String; N]| {
+        let padded: [String; N] = std::array::from_fn(|column| {
+            let (cell, width) = (&cells[column], widths[column]);
+            match headings[column].1 {
+                Align::Left if column == N - 1 => cell.clone(),
+                Align::Left => format!("{cell:<width$}"),
+                Align::Right => format!("{cell:>width$}"),
+            }
+        });
+        padded.join("  ")
+    };
+    rows.iter().map(line).collect()
+}

@@ -80,6 +80,9 @@ impl Bar {
                 remarks.push(format!("{} handled", HumanCount(totals.handled)));
             }
         }
+        if let Some(parked) = view.status.parked.filter(|parked| parked.units > 0) {
+            remarks.push(format!("{} parked", HumanCount(parked.units)));
+        }
         if totals.dead_lettered > 0 {
             remarks.push(format!("{} dead", HumanCount(totals.dead_lettered)));
         }
@@ -90,6 +93,9 @@ impl Bar {
                 remarks.push("waiting for the end of the run".into());
             }
             State::Active => {}
+            State::Blocked if let Some(why) = view.trouble() => {
+                remarks.push(format!("blocked: {}", why.replace(char::is_control, " ")));
+            }
             _ => remarks.push(view.state().into()),
         }
         self.show(settled, remarks.join(", "));

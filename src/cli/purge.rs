@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::print::{count, print};
 use super::redrive::{Select, with_spinner};
 use super::signals::Signals;
+use super::stored::{Stored, and_removed};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds};
 use crate::feed::{Durable, Feed};
 use crate::pipeline::{Outcome, Purge};
+use crate::store::Removal;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -33,7 +35,8 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
         let config = global.load()?;
         let name = &self.feed;
-        let feed = Feeds::new(&config).get(name)?;
+        let mut feeds = Feeds::new(&config);
+        let feed = feeds.get(name)?;
         if !self.yes {
             let what = if self.select.picks_all() {
                 "all that waits in"
@@ -45,18 +48,36 @@ impl Args {
             )));
         }
         let purged = if self.select.picks_all() {
-            feed.purge(&config.durables(name))
-                .await
-                .map_err(Failure::from)
+            purge_all(&config, &mut feeds, &*feed).await
         } else {
-            purge_selected(&config, &feed, self.select).await.map(Some)
+            let purged = purge_selected(&config, &feed, self.select).await;
+            purged.map(|units| report(name, Some(units)))
         };
-        feed.close().await;
-        let what = purged?.map_or("all that was waiting".to_owned(), |units| {
-            count(units, "unit")
-        });
-        print(format_args!("purged {what} from `{name}`"))?;
+        feeds.close().await;
+        print(purged?)?;
         Ok(Exit::Success)
+    }
+}
+
+fn report(feed: &str, units: Option<u64>) -> String {
+    let what = units.map_or("all that was waiting".to_owned(), |units| {
+        count(units, "unit")
+    });
+    format!("purged {what} from `{feed}`")
+}
+
+/// The feed goes first, since a worker may be moving units from there to the store.
+async fn purge_all(config: &Config, feeds: &mut Feeds, feed: &dyn Feed) -> Result<String, Failure> {
+    let durables = config.durables(feed.name());
+    let stored = Stored::new(config, feeds, feed, &durables);
+    // A store that is down should stop the command before it has done half.
+    stored.units().await?;
+    let purged = report(feed.name(), feed.purge(&durables).await?);
+    match stored.remove(Removal::All).await {
+        Ok(removed) => Ok(purged + &and_removed(removed)),
+        Err(error) => Err(Failure::failed(format!(
+            "{purged}, but not its parked units, so run this again: {error}"
+        ))),
     }
 }
 

@@ -1,14 +1,13 @@
-//! `feedmill status`: what each pipeline has before it, as its brokers tell.
-
-use std::sync::Arc;
+//! `feedmill status`: what each pipeline has before it, as its brokers and its store tell.
 
 use futures_util::future::{OptionFuture, join_all};
 use serde::Serialize;
 
-use super::print::print;
+use super::print::{Align, columns, print};
 use super::{Exit, Failure, Global};
-use crate::config::{Feeds, PipelineConfig};
-use crate::feed::{Depth, Durable, Feed, FeedError};
+use crate::config::{Feeds, PipelineConfig, check_stranded};
+use crate::feed::{Depth, Durable, FeedError};
+use crate::pipeline::Job;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -35,6 +34,7 @@ struct Row<'a> {
     waiting: Option<u64>,
     delayed: Option<u64>,
     in_flight: Option<u64>,
+    parked: Option<u64>,
     approximate: bool,
     position: Option<u64>,
     dead_letters: Option<u64>,
@@ -42,18 +42,19 @@ struct Row<'a> {
     note: Option<String>,
     errors: Vec<String>,
     #[serde(skip)]
-    cells: [String; 8],
+    cells: [String; 9],
 }
 
-const HEADINGS: [&str; 8] = [
-    "PIPELINE",
-    "FEED",
-    "WAITING",
-    "DELAYED",
-    "IN FLIGHT",
-    "POSITION",
-    "DEAD",
-    "MARKER",
+const COLUMNS: [(&str, Align); 9] = [
+    ("PIPELINE", Align::Left),
+    ("FEED", Align::Left),
+    ("WAITING", Align::Right),
+    ("DELAYED", Align::Right),
+    ("IN FLIGHT", Align::Right),
+    ("PARKED", Align::Right),
+    ("POSITION", Align::Right),
+    ("DEAD", Align::Right),
+    ("MARKER", Align::Left),
 ];
 
 impl Args {
@@ -70,12 +71,9 @@ impl Args {
         let mut feeds = Feeds::new(&config);
         let mut reads = Vec::new();
         for pipeline in pipelines {
-            let dead = pipeline.dead_letters.as_ref().map(|name| feeds.get(name));
-            reads.push(read(
-                pipeline,
-                feeds.get(&pipeline.feed)?,
-                dead.transpose()?,
-            ));
+            let stranded = check_stranded(&config, [pipeline], &mut feeds).await;
+            let stranded = stranded.err().map(|error| error.to_string());
+            reads.push(read(pipeline, feeds.job(pipeline)?, stranded));
         }
         let rows = join_all(reads).await;
         feeds.close().await;
@@ -95,23 +93,33 @@ impl Args {
     }
 }
 
-async fn read(
-    pipeline: &PipelineConfig,
-    feed: Arc<dyn Feed>,
-    dead: Option<Arc<dyn Feed>>,
-) -> Row<'_> {
+/// `stranded` says why the pipeline's own store may not have all that it has parked.
+async fn read(pipeline: &PipelineConfig, job: Job, stranded: Option<String>) -> Row<'_> {
     let redrive = Durable::new(Durable::REDRIVE);
-    let (depth, marker, dead) = tokio::join!(
-        feed.depth(&pipeline.settings.durable),
-        feed.marker(),
-        OptionFuture::from(dead.as_ref().map(|dead| dead.depth(&redrive))),
+    // Units move from the feed to the store, so reading in that order misses none.
+    let counts = async {
+        let depth = job.feed.depth(&job.durable).await;
+        let parked = job.store.as_ref().map(|it| it.store.counts(&it.scope));
+        (depth, OptionFuture::from(parked).await)
+    };
+    let ((depth, parked), marker, dead) = tokio::join!(
+        counts,
+        job.feed.marker(),
+        OptionFuture::from(job.dead_letters.as_ref().map(|dead| dead.depth(&redrive))),
     );
+    let parked = match (stranded, parked) {
+        (Some(error), _) => Err(error),
+        (None, Some(Err(error))) => Err(error.to_string()),
+        (None, Some(Ok(counts))) => Ok(Some(counts.units)),
+        (None, None) => Ok(None),
+    };
     let dead_error = dead.as_ref().and_then(|dead| dead.as_ref().err());
     let errors = [depth.as_ref().err(), marker.as_ref().err(), dead_error];
     let mut errors: Vec<_> = errors
         .into_iter()
         .flatten()
         .map(ToString::to_string)
+        .chain(parked.clone().err())
         .collect();
     errors.dedup();
     let cells = [
@@ -120,6 +128,7 @@ async fn read(
         count(&depth, |depth| depth.visible),
         count(&depth, |depth| depth.delayed),
         count(&depth, |depth| depth.in_flight),
+        cell(&parked, |units| units.map(|units| units.to_string())),
         cell(&depth, |depth| {
             depth.position.map(|offset| offset.to_string())
         }),
@@ -137,6 +146,7 @@ async fn read(
         waiting: depth.as_ref().map(|depth| depth.visible),
         delayed: depth.as_ref().map(|depth| depth.delayed),
         in_flight: depth.as_ref().map(|depth| depth.in_flight),
+        parked: parked.ok().map(|units| units.unwrap_or(0)),
         approximate: depth.as_ref().is_some_and(|depth| depth.approximate),
         position: depth.as_ref().and_then(|depth| depth.position),
         dead_letters: dead.and_then(Result::ok).map(|dead| dead.total()),
@@ -147,7 +157,7 @@ async fn read(
     }
 }
 
-fn cell<T>(read: &Result<T, FeedError>, show: impl Fn(&T) -> Option<String>) -> String {
+fn cell<T, E>(read: &Result<T, E>, show: impl Fn(&T) -> Option<String>) -> String {
     read.as_ref()
         .map_or("?".to_owned(), |read| show(read).unwrap_or("-".to_owned()))
 }
@@ -163,25 +173,13 @@ fn count(depth: &Result<Depth, FeedError>, pick: fn(&Depth) -> u64) -> String {
 }
 
 fn table(rows: &[Row<'_>]) -> String {
-    let headings = HEADINGS.map(String::from);
-    let all = || std::iter::once(&headings).chain(rows.iter().map(|row| &row.cells));
-    let widths: [usize; 8] =
-        std::array::from_fn(|column| all().map(|cells| cells[column].len()).max().unwrap_or(0));
-    let lines = all().map(|cells| {
-        let padded =
-            cells
-                .iter()
-                .zip(widths)
-                .enumerate()
-                .map(|(column, (cell, width))| match column {
-                    0 | 1 => format!("{cell:<width$}"),
-                    7 => cell.clone(),
-                    _ => format!("{cell:>width$}"),
-                });
-        padded.collect::<Vec<_>>().join("  ")
-    });
+    let lines = columns(COLUMNS, rows.iter().map(|row| row.cells.clone()));
     let details = rows
         .iter()
         .filter_map(|row| Some(format!("{}: {}", row.name, row.note.as_ref()?)));
-    lines.chain(details).collect::<Vec<_>>().join("\n")
+    lines
+        .into_iter()
+        .chain(details)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::print::print;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
-use crate::config::Feeds;
-use crate::pipeline::{Job, Outcome, Until};
+use crate::config::{Feeds, check_stranded};
+use crate::pipeline::{Outcome, Until};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -33,20 +33,12 @@ impl Args {
         let config = global.load()?;
         let mut feeds = Feeds::new(&config);
         let definition = config.pipeline_config(&self.pipeline)?;
-        let mut end = definition.settings.end.clone();
-        if end.when == Until::Never || self.run.is_some() {
-            end.when = Until::Sealed;
+        check_stranded(&config, [definition], &mut feeds).await?;
+        let mut job = feeds.job(definition)?;
+        if job.end.when == Until::Never || self.run.is_some() {
+            job.end.when = Until::Sealed;
         }
-        end.run = self.run;
-        let dead_letters = definition.dead_letters.as_ref().map(|it| feeds.get(it));
-        let job = Job {
-            name: definition.name.as_str().into(),
-            feed: feeds.get(&definition.feed)?,
-            dead_letters: dead_letters.transpose()?,
-            store: None,
-            durable: definition.settings.durable.clone(),
-            end,
-        };
+        job.end.run = self.run;
 
         let stop = Signals::install()?.stop;
         let verdict = job.wait(stop.clone());

@@ -1,4 +1,4 @@
-//! Turns a config into feeds, handlers and pipelines.
+//! Turns a config into feeds, stores, handlers and pipelines.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,20 +8,23 @@ use futures_util::future::join_all;
 
 use super::error::{Problem, suggest};
 use super::handlers::HandlerConfig;
+use super::store::StoreConfig;
 use super::{Config, ConfigError, FeedConfig, PipelineConfig, brokers};
 use crate::feed::Feed;
 use crate::handler::{Coprocess, Exec, File, Forward, Handler, Http, SharedHandler};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Job, Pipeline};
+use crate::store::{Scope, ScopedStore, Store};
 
 /// The handlers that `kind = "rust"` can name.
 pub(crate) type Handlers = BTreeMap<String, SharedHandler>;
 
-/// A config's feeds, each made once, when it is first asked for. Making one does no I/O.
+/// A config's feeds and its store, each made once, when it is first asked for. Making one does no I/O.
 #[derive(Clone)]
 pub(crate) struct Feeds {
     file: PathBuf,
     configs: BTreeMap<String, FeedConfig>,
     made: BTreeMap<String, Arc<dyn Feed>>,
+    stores: Vec<(StoreConfig, Arc<dyn Store>)>,
 }
 
 impl Feeds {
@@ -30,6 +33,7 @@ impl Feeds {
             file: config.path.clone(),
             configs: config.feeds.clone(),
             made: BTreeMap::new(),
+            stores: Vec::new(),
         }
     }
 
@@ -40,8 +44,16 @@ impl Feeds {
             let versions = self.configs.get(name).zip(config.feeds.get(name));
             versions.is_some_and(|(old, new)| old.is_unchanged_in(new))
         });
+        let mut stores = self.stores.clone();
+        stores.retain(|(old, _)| {
+            config
+                .pipelines
+                .iter()
+                .any(|it| it.store.as_ref() == Some(old))
+        });
         Self {
             made,
+            stores,
             ..Self::new(config)
         }
     }
@@ -66,9 +78,52 @@ impl Feeds {
         Ok(feed)
     }
 
+    pub fn store(&mut self, config: &StoreConfig) -> Arc<dyn Store> {
+        if let Some((_, store)) = self.stores.iter().find(|(known, _)| known == config) {
+            return Arc::clone(store);
+        }
+        let store = config.build();
+        self.stores.push((config.clone(), Arc::clone(&store)));
+        store
+    }
+
+    /// Every store that may have units of this config: its own, and the
+    /// local one, which a pipeline may have used under an earlier config.
+    pub fn all_stores(&mut self, config: &Config) -> Vec<Arc<dyn Store>> {
+        let local = config
+            .has_state_dir()
+            .then(|| StoreConfig::local(&config.state_dir));
+        let other = config.store.iter().filter(|it| !it.is_local());
+        other.chain(&local).map(|it| self.store(it)).collect()
+    }
+
+    /// Whose records a pipeline's are, in any store.
+    pub fn scope(&mut self, own: &PipelineConfig) -> Result<Scope, ConfigError> {
+        let terms = self.get(&own.feed)?.terms();
+        Ok(Scope::new(&own.feed, terms, &own.settings.durable))
+    }
+
+    /// A pipeline without its handler.
+    pub fn job(&mut self, own: &PipelineConfig) -> Result<Job, ConfigError> {
+        let scope = self.scope(own)?;
+        let store = own.store.as_ref().map(|it| self.store(it));
+        let dead_letters = own.dead_letters.as_ref().map(|it| self.get(it));
+        Ok(Job {
+            name: own.name.as_str().into(),
+            feed: self.get(&own.feed)?,
+            dead_letters: dead_letters.transpose()?,
+            store: store.map(|store| ScopedStore { store, scope }),
+            durable: own.settings.durable.clone(),
+            end: own.settings.end.clone(),
+        })
+    }
+
     /// Closes the connections of all that were made.
     pub async fn close(&self) {
-        join_all(self.made.values().map(|feed| feed.close())).await;
+        tokio::join!(
+            join_all(self.made.values().map(|feed| feed.close())),
+            join_all(self.stores.iter().map(|(_, store)| store.close())),
+        );
     }
 }
 
@@ -92,6 +147,8 @@ pub(crate) fn build_pipeline(
     };
     let mut pipeline = Pipeline::with_shared(&own.name, feeds.get(&own.feed)?, handler);
     pipeline.settings = own.settings.clone();
+    pipeline.store = own.store.as_ref().map(|it| feeds.store(it));
+    let pipeline = pipeline.state_dir(&config.state_dir);
     Ok(match &own.dead_letters {
         Some(feed) => pipeline.dead_letters(feeds.get(feed)?),
         None => pipeline.discard_dead_letters(),

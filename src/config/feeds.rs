@@ -102,6 +102,10 @@ impl FeedConfig {
         *self == new
     }
 
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self.kind, FeedKind::Local { .. })
+    }
+
     pub(super) fn is_queue(&self) -> bool {
         matches!(self.kind, FeedKind::AmqpQueue { .. } | FeedKind::Sqs { .. })
     }
@@ -358,8 +362,8 @@ fn server(table: &mut Table<'_>, schemes: &[&str]) -> Server {
     }
 }
 
-/// Keeps the variables of a feed's secret out of the handlers' environments.
-fn hidden(shape: Shape<'_, Template>) -> Shape<'_, Template> {
+/// Keeps the variables of a secret out of the handlers' environments.
+pub(super) fn hidden(shape: Shape<'_, Template>) -> Shape<'_, Template> {
     shape.read_with(|value, shape| shape.read(value).inspect(|it| value.hide(it)))
 }
 

@@ -8,6 +8,7 @@ use super::error::Problem;
 use super::feeds::FeedKind;
 use super::handlers::HandlerConfig;
 use super::relations::Relations;
+use super::store::StoreConfig;
 use super::{Config, ConfigError, PipelineConfig};
 use crate::Tls;
 
@@ -26,7 +27,7 @@ pub(crate) fn check_runnable<'a>(
     refuse_any(config, problems.chain(circle).collect())
 }
 
-/// Checks every handler, and the TLS and credentials files of every feed.
+/// Checks every handler, and the TLS and credentials files of every feed and of the store.
 pub(crate) fn check_machine(config: &Config, handlers: &Handlers) -> Result<(), ConfigError> {
     let mut problems = Vec::new();
     for pipeline in &config.pipelines {
@@ -36,6 +37,11 @@ pub(crate) fn check_machine(config: &Config, handlers: &Handlers) -> Result<(), 
         for (key, message) in check_feed(&feed.kind) {
             problems.push(config.places.problem(format!("feeds.{name}"), key, message));
         }
+    }
+    if let Some(StoreConfig::Postgres(postgres)) = &config.store
+        && let Some(Err(error)) = postgres.tls.as_ref().map(Tls::client_config)
+    {
+        problems.push(config.places.problem("store".into(), "tls", error));
     }
     refuse_any(config, problems)
 }

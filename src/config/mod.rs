@@ -12,8 +12,11 @@ mod pipelines;
 mod reader;
 mod relations;
 mod root;
+mod rules;
 mod settings;
 mod source;
+mod store;
+mod stranded;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -39,6 +42,8 @@ use relations::Relations;
 pub(crate) use root::{Log, LogFormat, schema};
 pub(crate) use settings::{START, parse_start};
 use source::Source;
+use store::StoreConfig;
+pub(crate) use stranded::check_stranded;
 use template::Env;
 
 /// A config file, read and checked.
@@ -61,6 +66,8 @@ pub struct Config {
     warnings: Vec<String>,
     /// The default dead-letter feeds are among them.
     pub(crate) feeds: BTreeMap<String, FeedConfig>,
+    /// The `[store]` table. Without it, a pipeline may still imply the local store.
+    pub(crate) store: Option<StoreConfig>,
     /// In file order.
     pub(crate) pipelines: Vec<PipelineConfig>,
     /// Where each dotted key stands. Kept apart, so that moving a line changes no pipeline.
@@ -136,6 +143,7 @@ impl Config {
             grace: root.grace,
             warnings: found.warnings.iter().map(|it| it.render(path)).collect(),
             feeds: root.feeds,
+            store: root.store,
             pipelines: root.pipelines,
             places: found.places,
         })
@@ -144,6 +152,31 @@ impl Config {
     pub(crate) fn log_warnings(&self) {
         for warning in &self.warnings {
             tracing::warn!(event = "config_warning", "{warning}");
+        }
+    }
+
+    /// Whether `state_dir` can be entered. A config with only brokers must work where it cannot.
+    fn has_state_dir(&self) -> bool {
+        self.state_dir.join(".").is_dir()
+    }
+
+    /// Only `check` says this, since on one machine it is a sound choice.
+    pub(crate) fn warn_of_local_store(&self) {
+        let is_on_broker = |it: &&PipelineConfig| {
+            self.feeds
+                .get(&it.feed)
+                .is_some_and(|feed| !feed.is_local())
+        };
+        if self.store.as_ref().is_some_and(StoreConfig::is_local)
+            && let Some(pipeline) = self.pipelines.iter().find(is_on_broker)
+        {
+            let message = format!(
+                "a local store is on one machine's disk, so every worker on the feed `{}` must run there \
+                 and keep its `state_dir`; for several machines use kind = \"postgres\"",
+                pipeline.feed
+            );
+            let warning = self.places.problem("store".into(), "kind", message);
+            tracing::warn!(event = "config_warning", "{}", warning.render(&self.path));
         }
     }
 

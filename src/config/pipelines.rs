@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::feeds::DeclaredFeeds;
 use super::handlers::HandlerConfig;
 use super::reader::{NAME, Shape, Table, Value, is_name, table, text};
-use super::settings;
+use super::store::StoreConfig;
+use super::{rules, settings};
 use crate::feed::Durable;
 use crate::pipeline::Settings;
 
@@ -18,6 +19,8 @@ pub(crate) struct PipelineConfig {
     pub feed: String,
     /// The feed that takes them. `None` discards them.
     pub dead_letters: Option<String>,
+    /// The config's, or the local one that its keys imply.
+    pub store: Option<StoreConfig>,
     pub settings: Settings,
     pub handler: HandlerConfig,
 }
@@ -69,10 +72,11 @@ pub(super) fn declare_default_dead_letters(all: &Value<'_>, feeds: &mut Declared
 
 pub(super) fn shape<'s>(
     feeds: &'s DeclaredFeeds,
+    store: Option<&'s StoreConfig>,
     state_dir: &'s Path,
     grace: Duration,
 ) -> Shape<'s, Vec<PipelineConfig>> {
-    let pipeline = table(move |table| pipeline(table, feeds, state_dir, grace));
+    let pipeline = table(move |table| pipeline(table, feeds, store, state_dir, grace));
     let named = pipeline.read_with(|value, pipeline| {
         if !is_name(value.name()) {
             value.error(format!("a pipeline needs {NAME}"));
@@ -87,6 +91,7 @@ pub(super) fn shape<'s>(
 fn pipeline(
     table: &mut Table<'_>,
     feeds: &DeclaredFeeds,
+    store: Option<&StoreConfig>,
     state_dir: &Path,
     grace: Duration,
 ) -> Option<PipelineConfig> {
@@ -126,13 +131,21 @@ fn pipeline(
     (settings.grace, settings.timeout) = (grace, timeout.unwrap_or(settings.timeout));
     settings::read_durable(table, &mut settings.durable, source, state_dir);
     settings::read_sizes(table, &mut settings.rules, handler.is_raw());
-    settings::read_rules(table, &mut settings.rules, source);
+    let rules = &mut settings.rules;
+    rules::read_rules(table, rules, source);
+    // A local feed's units are on this disk already, so moving them needs no consent.
+    let is_local = source.is_none_or(|feed| feed.is_local());
+    // Even `park = false` implies the store, so that what is parked is still handled.
+    let has_park = rules::read_park(table, rules, store.is_some() || is_local);
+    let needs_store = has_park || !rules.schedule.is_empty() || rules.breaker_by.is_some();
+    let implied = (is_local && needs_store).then(|| StoreConfig::local(state_dir));
     let end = table.key("end", "When the pipeline ends.");
     end.section(|table| settings::read_end(table, &mut settings.end, source));
     Some(PipelineConfig {
         name: name.to_owned(),
         feed: feed?,
         dead_letters,
+        store: store.cloned().or(implied),
         settings,
         handler,
     })

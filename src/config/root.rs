@@ -13,6 +13,7 @@ use super::feeds::{DeclaredFeeds, FeedConfig};
 use super::keep::KeepConfig;
 use super::pipelines::{self, PipelineConfig};
 use super::reader::{DAY, KeyTables, Shape, duration_in, path, string, table, words};
+use super::store::StoreConfig;
 
 /// All that a file says.
 pub(super) struct Root {
@@ -21,6 +22,7 @@ pub(super) struct Root {
     pub admin: Option<SocketAddr>,
     pub grace: Duration,
     pub feeds: BTreeMap<String, FeedConfig>,
+    pub store: Option<StoreConfig>,
     pub pipelines: Vec<PipelineConfig>,
 }
 
@@ -58,8 +60,11 @@ pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
         let mut state_dir = default_state_dir.to_owned();
         let (mut format, mut level) = (LogFormat::Auto, LevelFilter::INFO);
         let (mut admin, mut grace) = (None, Duration::from_secs(25));
-        root.key("state_dir", "The folder of local feeds and checkpoints.")
-            .set(&mut state_dir, path());
+        root.key(
+            "state_dir",
+            "The folder of local feeds, checkpoints and the local store.",
+        )
+        .set(&mut state_dir, path());
         root.key("log", "The logs on stderr.").section(|log| {
             log.key("format", "auto is text on a terminal, else JSON.")
                 .set(&mut format, words(LOG_FORMATS));
@@ -81,19 +86,25 @@ pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
             .key("feeds", "Queues and logs, by name.")
             .required(DeclaredFeeds::shape(&state_dir))
             .unwrap_or_default();
+        let store = root
+            .key("store", "Where units that must wait are parked.")
+            .optional(StoreConfig::shape(&state_dir));
+        // After an error there, a placeholder keeps each `park` from being a second one.
+        let store = store.or(root.get("store").map(|_| StoreConfig::local(&state_dir)));
         // These come first, so that a pipeline may read the dead letters of one further down.
         if let Some(all) = root.get("pipelines") {
             pipelines::declare_default_dead_letters(&all, &mut feeds);
         }
         let pipelines = root
             .key("pipelines", "Each reads one feed into one handler.")
-            .optional(pipelines::shape(&feeds, &state_dir, grace));
+            .optional(pipelines::shape(&feeds, store.as_ref(), &state_dir, grace));
         Some(Root {
             state_dir,
             log: Log { format, level },
             admin,
             grace,
             feeds: feeds.into_valid(),
+            store,
             pipelines: pipelines.unwrap_or_default(),
         })
     })

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::feeds::{FeedConfig, FeedKind, is_filter};
+use super::feeds::{FeedConfig, is_filter};
 use super::reader::{
-    DAY, NAME, Shape, Table, Value, boolean, duration, duration_in, integer, is_name, matching,
-    number, one_of, show, size, table, text, words,
+    DAY, NAME, Shape, Table, Value, duration, duration_in, integer, is_name, matching, size, table,
+    text, words,
 };
 use crate::engine::Rules;
 use crate::feed::{Checkpoint, Durable, Start};
-use crate::pipeline::{Breaker, Concurrency, End, OrderBy, Retry, Until};
+use crate::pipeline::{Concurrency, End, Until};
 
 const MAX_BATCH: u64 = 1_000_000;
 const MAX_CONCURRENCY: u64 = 10_000;
@@ -164,82 +164,6 @@ fn concurrency<'s>() -> Shape<'s, Concurrency> {
         }
         Some(Concurrency { min, max })
     }))
-}
-
-pub(super) fn read_rules(table: &mut Table<'_>, rules: &mut Rules, feed: Option<&FeedConfig>) {
-    rules.rate = table
-        .key("rate", "The most units a second.")
-        .optional(number(0.000_01..=1e9));
-    let is_fifo = feed.is_some_and(
-        |feed| matches!(&feed.kind, FeedKind::Sqs { queue, .. } if queue.ends_with(".fifo")),
-    );
-    rules.order_by = table
-        .key("order_by", "What stays in order.")
-        .optional(order_by())
-        .or(is_fifo.then_some(OrderBy::Key));
-    table
-        .key("retry", "How a unit that failed is tried again.")
-        .section(|table| read_retry(table, &mut rules.retry));
-    let breaker = breaker(rules.breaker);
-    table
-        .key("breaker", "Pauses on a run of failures.")
-        .set(&mut rules.breaker, breaker);
-}
-
-fn read_retry(table: &mut Table<'_>, retry: &mut Retry) {
-    table
-        .key("attempts", "Every try, the first too. Default: 5.")
-        .set(&mut retry.attempts, integer(1..=u32::MAX.into()));
-    let first = table
-        .key("backoff", "The first delay. Default: 1s.")
-        .optional(duration());
-    let longest = duration().then(|value, longest| match first {
-        Some(first) if longest < first => {
-            value.refuse(format!("it is below `backoff` ({})", show(first)))
-        }
-        _ => Some(longest),
-    });
-    let longest = table
-        .key("max_backoff", "The longest delay. Default: 1m.")
-        .optional(longest);
-    retry.backoff = first.unwrap_or(retry.backoff.min(longest.unwrap_or(Duration::MAX)));
-    retry.max_backoff = longest.unwrap_or(retry.max_backoff.max(retry.backoff));
-}
-
-fn breaker<'s>(default: Breaker) -> Shape<'s, Breaker> {
-    let switch = boolean().map(move |on| if on { default } else { Breaker::Off });
-    switch.or_table(table(|breaker| {
-        breaker
-            .key("fail_after", "A job paused this long fails. Default: 10m.")
-            .optional(duration().map(Breaker::FailAfter))
-    }))
-}
-
-fn order_by<'s>() -> Shape<'s, OrderBy> {
-    const WHAT: &str = r#""feed", "key", { header = "name" } or { json = "/pointer" }"#;
-    let pointer = matching(r#"a JSON pointer such as "/customer/id""#, is_pointer);
-    words(&[("feed", OrderBy::Feed), ("key", OrderBy::Key)])
-        .or_table(one_of([
-            (
-                "header",
-                "Orders units with the same value of this header.",
-                text().map(OrderBy::Header),
-            ),
-            (
-                "json",
-                "Orders units with the same value at this JSON pointer.",
-                pointer.map(OrderBy::Json),
-            ),
-        ]))
-        .expecting(WHAT, |raw| raw.is_str() || raw.is_table())
-}
-
-fn is_pointer(text: &str) -> bool {
-    text.starts_with('/')
-        && text
-            .split('~')
-            .skip(1)
-            .all(|rest| rest.starts_with(['0', '1']))
 }
 
 pub(super) fn read_end(table: &mut Table<'_>, end: &mut End, feed: Option<&FeedConfig>) {

@@ -9,7 +9,7 @@ use super::keep::KeepConfig;
 use super::{Config, Source};
 use crate::feed::Start;
 use crate::handler::ExecOptions;
-use crate::pipeline::{BatchLimits, Breaker, Concurrency, OrderBy, Retry, Settings, Until};
+use crate::pipeline::{BatchLimits, Breaker, Concurrency, OrderBy, Park, Retry, Settings, Until};
 
 const LOCAL: &str = "feeds.in.kind = 'local'\n[pipelines.p]\nfeed = 'in'\n";
 const TO_FILE: &str = "handler = { kind = 'file', path = 'out' }\n";
@@ -76,6 +76,54 @@ fn every_tuning_key_reaches_its_setting() {
     (end.when, end.window, end.interval) = (Until::Empty, Some(seconds(5)), Some(seconds(6)));
     (end.unreachable_after, end.stall_after) = (seconds(7), Some(seconds(8)));
     assert_eq!(read, expected);
+}
+
+#[test]
+fn the_keys_for_waiting_reach_their_settings() {
+    let read = settings(
+        "order_by = 'id'\nretry = { schedule = ['1s', '2s'], max_age = '3s' }
+         breaker = { by = { header = 'tenant' }, give_up_after = '4s' }
+         park = { after = '5s', units = 6, bytes = '7KiB' }",
+    );
+    let seconds = Duration::from_secs;
+    let mut expected = Settings::new("p");
+    let rules = &mut expected.rules;
+    rules.order_by = Some(OrderBy::Id);
+    (rules.schedule, rules.max_age) = (vec![seconds(1), seconds(2)], Some(seconds(3)));
+    rules.breaker_by = Some(OrderBy::Header("tenant".into()));
+    rules.give_up_after = Some(seconds(4));
+    (rules.park.after, rules.park.units, rules.park.bytes) = (seconds(5), 6, 7 << 10);
+    assert_eq!(read, expected);
+    assert_eq!(settings("park = false").rules.park, Park::OFF);
+}
+
+#[test]
+fn on_a_local_feed_the_keys_for_waiting_imply_the_local_store() {
+    for (keys, is_implied) in [
+        ("park = true", true),
+        ("park = false", true),
+        ("retry.schedule = ['1s']", true),
+        ("breaker.by = 'key'", true),
+        ("retry.max_age = '1s'\nbreaker.give_up_after = '1s'", false),
+    ] {
+        let config = parse(&format!("{LOCAL}{TO_FILE}{keys}"), &[]);
+        assert_eq!(config.pipelines[0].store.is_some(), is_implied, "{keys}");
+    }
+}
+
+#[test]
+#[cfg(feature = "postgres")]
+fn the_variables_in_the_stores_login_are_hidden_from_handlers_and_from_debug() {
+    let text = format!(
+        "store = {{ kind = 'postgres', url = 'postgres://u:${{A}}@h/db', password = '${{B}}' }}
+         {LOCAL}handler = {{ kind = 'coprocess', command = ['x'] }}"
+    );
+    let config = parse(&text, &[("A", "hunter/1"), ("B", "hunter2")]);
+    let HandlerConfig::Coprocess(coprocess) = &config.pipelines[0].handler else {
+        panic!("not a coprocess")
+    };
+    assert_eq!(coprocess.program.hidden_env, ["A", "B"]);
+    assert!(!format!("{config:?}").contains("hunter"));
 }
 
 #[test]

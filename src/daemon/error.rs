@@ -12,7 +12,8 @@ pub enum StartError {
     /// The config has only feeds.
     #[error("the config has nothing under [pipelines] to run")]
     NoPipelines,
-    /// A pipeline names a program or a Rust handler that is not there.
+    /// A pipeline names a program or a Rust handler that is not there,
+    /// or has parked units in a local store that it no longer uses.
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// The admin endpoint cannot listen.

@@ -74,7 +74,7 @@ impl Entry {
         pipeline: &Pipeline,
         mut every: watch::Receiver<Option<Duration>>,
     ) -> Infallible {
-        let redrive = Durable::new(Durable::REDRIVE);
+        let (job, redrive) = (pipeline.job(), Durable::new(Durable::REDRIVE));
         let mut status = self.monitor.status.subscribe();
         loop {
             let wanted = every
@@ -91,7 +91,7 @@ impl Entry {
                     .wait_for(|status| status.state != State::Starting)
                     .await,
             );
-            let backlog = pipeline.feed.depth(&pipeline.settings.durable).await.ok();
+            let backlog = job.depth().await.ok();
             let settled = self.view().settled();
             {
                 let mut details = self.details();
@@ -160,12 +160,13 @@ impl View {
 }
 
 /// Every value of [`View::state`].
-pub(super) const STATES: [&str; 11] = [
+pub(super) const STATES: [&str; 12] = [
     "starting",
     "active",
     "standby",
     "reconnecting",
     "paused",
+    "blocked",
     "stopping",
     "restarting",
     "completed",

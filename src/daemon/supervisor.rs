@@ -16,7 +16,7 @@ use super::error::StartError;
 use super::plan::{Plan, Planned};
 use super::registry::{Entry, StatusRegistry};
 use super::slot::Slot;
-use crate::config::{Config, Feeds, Handlers, check_runnable};
+use crate::config::{Config, Feeds, Handlers, check_runnable, check_stranded};
 use crate::feed::Feed;
 use crate::pipeline::{Outcome, Report, Upstream};
 
@@ -114,7 +114,9 @@ impl Supervisor {
         spawn_blocking(move || check_runnable(&copy, &copy.pipelines, &handlers))
             .await
             .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
-        let plan = Plan::new(config, self.feeds.reloaded(config), &self.handlers)?;
+        let mut feeds = self.feeds.reloaded(config);
+        check_stranded(config, &config.pipelines, &mut feeds).await?;
+        let plan = Plan::new(config, feeds, &self.handlers)?;
         match config.admin {
             Some(address)
                 if self

@@ -187,7 +187,7 @@ impl Child {
 fn never_read(exit: &Exit) -> Answer {
     const WHEN: &str = " before it read a batch";
     match exit.failure(WHEN) {
-        unavailable @ Answer::Unavailable { .. } => unavailable,
+        Answer::Unavailable { reason, .. } => Answer::Unreachable(reason),
         _ => Answer::CannotStart(exit.describe(WHEN)),
     }
 }

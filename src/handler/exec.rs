@@ -91,7 +91,7 @@ impl Exec {
 
     async fn run(&self, batch: &Batch) -> Result<(), Answer> {
         // The work would only be repeated, since its output has nowhere to go.
-        sink::check_stdout().map_err(Answer::unavailable)?;
+        sink::check_stdout().map_err(|why| Answer::Unreachable(why.into()))?;
         let (command, input) = self.prepare(batch)?;
         let (mut process, stdout) = Process::spawn(command, &self.pipeline, Some(batch.number))
             .map_err(|error| self.not_started(&error))?;
@@ -106,7 +106,7 @@ impl Exec {
             Ok(both) => both,
             Err(error) => {
                 process.end().await;
-                return Err(Answer::unavailable(format!(
+                return Err(Answer::Unreachable(format!(
                     "cannot keep the handler's output in {}: {error}",
                     std::env::temp_dir().display()
                 )));
@@ -120,7 +120,7 @@ impl Exec {
             output => sink::stdout()
                 .write(output)
                 .await
-                .map_err(Answer::unavailable),
+                .map_err(|error| Answer::Unreachable(error.to_string())),
         }
     }
 }

@@ -45,7 +45,10 @@ impl Handler for File {
             Ok(lines) => self.sink().write(Content::Lines(lines)).await,
             Err(unfit) => return unfit,
         };
-        written.map_or_else(Answer::unavailable, |()| Answer::Done)
+        written.map_or_else(
+            |error| Answer::Unreachable(error.to_string()),
+            |()| Answer::Done,
+        )
     }
 
     async fn start(&self, _job: bool) -> Result<(), HandlerError> {

@@ -50,8 +50,13 @@ impl Handler for Forward {
             Err(error) if error.remedy() == Remedy::Skip => {
                 return Answer::Rejected(error.to_string());
             }
-            Err(error) => return Answer::unavailable(error),
+            Err(error) => return Answer::Unreachable(error.to_string()),
         };
+        // A broker may refuse the units of one key, but a lost connection is no key's fault.
+        let is_lost = |error: &FeedError| matches!(error.remedy(), Remedy::Reopen | Remedy::GiveUp);
+        if failures.len() == batch.units.len() && failures.iter().all(|(_, error)| is_lost(error)) {
+            return Answer::Unreachable(failures[0].1.to_string());
+        }
         // A unit that is not named was stored. Of the others, only one that can never be
         // published is at fault, so the rest are not charged an attempt.
         let verdict = |error: FeedError| match error.remedy() {

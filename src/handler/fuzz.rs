@@ -12,6 +12,7 @@ const REPLIES: &[&str] = &[
     r#"{"batch":7,"failed":[{"index":0},{"index":7}]}"#,
     r#"{"batch":7,"failed":[{"index":3,"verdict":"retry","reason":"locked","after":"30s"}]}"#,
     r#"{"failed":[{"index":5,"verdict":"reject","reason":"no such customer"}],"batch":7}"#,
+    r#"{"batch":7,"failed":[{"index":2,"verdict":"unavailable","after":"1h"}]}"#,
     r#"{"batch":7,"error":"deadlock"}"#,
     r#"{"batch":7,"unavailable":"down","after":"1h 30m"}"#,
 ];

@@ -40,6 +40,7 @@ struct Failure {
 enum Kind {
     Retry,
     Reject,
+    Unavailable,
 }
 
 /// Whether a reply must say which batch it is for.
@@ -144,6 +145,7 @@ fn verdicts(mut failed: Vec<Failure>, units: usize) -> Result<Vec<(usize, Verdic
         let verdict = match failure.verdict.unwrap_or(Kind::Retry) {
             Kind::Retry => Verdict::Retry { reason, after },
             Kind::Reject => Verdict::Reject { reason },
+            Kind::Unavailable => Verdict::Unavailable { reason, after },
         };
         Ok((failure.index, verdict))
     };

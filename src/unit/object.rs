@@ -69,6 +69,9 @@ pub(crate) fn write(
     if index.is_some() {
         put(out, r#","attempt":"#, &unit.attempt);
     }
+    if let Some(deliveries) = unit.deliveries {
+        put(out, r#","deliveries":"#, &deliveries);
+    }
     if let Some(offset) = unit.offset {
         put(out, r#","offset":"#, &offset);
     }
@@ -129,7 +132,14 @@ impl<T: Display> Serialize for Shown<T> {
 }
 
 /// The fields that describe one delivery, which publishing ignores.
-const DELIVERY: [&str; 5] = ["index", "id", "attempt", "offset", "timestamp"];
+const DELIVERY: [&str; 6] = [
+    "index",
+    "id",
+    "attempt",
+    "deliveries",
+    "offset",
+    "timestamp",
+];
 
 #[derive(Deserialize)]
 struct Fields<'a> {

@@ -49,6 +49,7 @@ impl Input {
             first.settings.end.unreachable_after,
             signals,
         );
+        let job = feeds.job(first)?;
 
         let prefix = format!("input-{}-", content.digest);
         let earlier = saved.read()?.filter(|progress| {
@@ -76,10 +77,7 @@ impl Input {
                     match earlier.filter(|progress| other.is_none() && progress.confirmed > 0) {
                         // Units may be skipped only if they can still be there: the feed may have been purged.
                         Some(progress)
-                            if producer
-                                .call(async |feed| feed.depth(durable).await)
-                                .await?
-                                .total()
+                            if producer.call(async |_| job.depth().await).await?.total()
                                 >= progress.confirmed =>
                         {
                             let (run, done) = (&*progress.run, units(progress.confirmed));

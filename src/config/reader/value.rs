@@ -22,7 +22,7 @@ pub struct Document<'a> {
     env: Env<'a>,
     locate: Locate,
     findings: RefCell<Findings>,
-    /// The variables that went into feeds' secrets and URLs.
+    /// The variables that went into the secrets and URLs of the feeds and the store.
     hidden_env: RefCell<BTreeSet<String>>,
 }
 

@@ -102,6 +102,12 @@ impl Page<'_> {
             "Units that no worker has settled.",
             |view| view.details.backlog.as_ref().map(|depth| depth.total()),
         )?;
+        self.gauge("parked_units", "Units that wait in the store.", |view| {
+            view.status.parked.map(|counts| counts.units)
+        })?;
+        self.gauge("parked_keys", "Keys that have parked units.", |view| {
+            view.status.parked.map(|counts| counts.keys)
+        })?;
         self.gauge(
             "dead_letters",
             "Units that wait in the dead-letter feed.",

@@ -90,6 +90,7 @@ fn status(registry: &StatusRegistry) -> String {
             "concurrency": status.concurrency,
             "lag_seconds": status.lag.as_secs_f64(),
             "backlog": details.backlog.as_ref().map(|depth| depth.total()),
+            "parked": status.parked.map(|counts| counts.units),
             "position": details.backlog.as_ref().and_then(|depth| depth.position),
             "dead_letters": details.dead_letters,
             "reconnects": status.totals.reconnects,
@@ -116,6 +117,20 @@ mod tests {
     use super::*;
     use crate::daemon::registry::Entry;
     use crate::pipeline::monitor::State;
+
+    #[test]
+    fn a_blocked_pipeline_is_healthy_and_not_ready_and_says_why() {
+        let entry = Arc::new(Entry::new(&"load".into()));
+        entry.monitor.status.send_modify(|status| {
+            (status.state, status.trouble) = (State::Blocked, Some("`hold` is full".into()));
+        });
+        let registry = watch::channel(vec![entry]).1;
+        let get = |path| respond(&Request::get(path).body(()).unwrap(), &registry);
+        assert_eq!(get("/healthz").status(), 200);
+        assert_eq!(get("/readyz").status(), 503);
+        assert_eq!(get("/readyz").body(), "load: blocked: `hold` is full\n");
+        assert!(get("/metrics").body().contains(r#"state="blocked"} 1"#));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_loop_that_stops_turning_is_neither_healthy_nor_ready() {

@@ -165,18 +165,23 @@ async fn handshake(
 }
 
 fn unreachable(error: &(dyn Error + 'static)) -> Answer {
-    Answer::unavailable(format!(
-        "cannot connect to the endpoint: {}",
-        explain(error)
-    ))
+    Answer::Unreachable(cannot_connect(error))
+}
+
+fn cannot_connect(error: &(dyn Error + 'static)) -> String {
+    format!("cannot connect to the endpoint: {}", explain(error))
 }
 
 /// The request left and no response came, as when a unit crashes the server.
 fn unanswered(error: &hyper::Error) -> Answer {
     // Under TLS 1.3 a server refuses our certificate only after the handshake looks complete.
     let mut inner = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref());
-    if error.is_parse() || inner.any(|cause| cause.is::<rustls::Error>()) {
+    if inner.any(|cause| cause.is::<rustls::Error>()) {
         return unreachable(error);
+    }
+    // Something answered, and it may garble its response for one key alone.
+    if error.is_parse() {
+        return Answer::unavailable(cannot_connect(error));
     }
     Answer::Failed(format!("the endpoint did not answer: {}", explain(error)))
 }

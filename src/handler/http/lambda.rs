@@ -52,8 +52,10 @@ pub(super) fn event(batch: &Batch) -> Result<(Vec<u8>, Vec<String>), Answer> {
 }
 
 fn attributes(unit: &Unit, now: Timestamp) -> BTreeMap<&'static str, String> {
+    // Functions count on it to grow with each try, and a retry need not be a new delivery.
+    let received = unit.attempt.max(unit.deliveries.unwrap_or(0));
     let mut attributes = BTreeMap::from([
-        ("ApproximateReceiveCount", unit.attempt.to_string()),
+        ("ApproximateReceiveCount", received.to_string()),
         (
             "SentTimestamp",
             unit.timestamp.unwrap_or(now).as_millisecond().to_string(),

@@ -93,7 +93,7 @@ impl Http {
                 lambda::event(batch).map(|(event, ids)| (event.into(), Some(ids)))?
             }
         };
-        let endpoint = self.endpoint().await.map_err(Answer::unavailable)?;
+        let endpoint = self.endpoint().await.map_err(Answer::Unreachable)?;
         let response = self.client.post(&endpoint, &headers, &body).await?;
         if let Some(answer) = self.by_status(&response) {
             return Ok(answer);
@@ -160,7 +160,7 @@ impl Http {
 impl Handler for Http {
     async fn handle(&self, batch: &Batch) -> Answer {
         let (Ok(answer) | Err(answer)) = self.post(batch).await;
-        if matches!(answer, Answer::Unavailable { .. }) {
+        if matches!(answer, Answer::Unavailable { .. } | Answer::Unreachable(_)) {
             // The cause may be a token or a certificate that has been replaced since.
             // An endpoint that sheds load is not worth reading them for more than once a second.
             let stale = |(read, _): &mut (Instant, _)| read.elapsed() >= Duration::from_secs(1);

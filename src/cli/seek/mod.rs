@@ -1,0 +1,160 @@
+//! `feedmill seek` and `feedmill forget`: move a durable in a log, or remove it.
+//!
+//! Each takes three steps, so that a crash between any two can repeat a unit and never lose one.
+//! The tombstones go first, since they would make a worker drop what the log brings again.
+//! Then the durable changes, and only then do the parked units go.
+
+mod removal;
+
+use super::print::{count, print};
+use super::stored::{Stored, and_removed};
+use super::{Exit, Failure, Global};
+use crate::config::{Feeds, NAME, START, is_name, parse_start};
+use crate::feed::{Durable, Feed, Start};
+use crate::store::Removal;
+
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  feedmill seek load-orders first                 Handle it all again
+  feedmill seek load-orders next                  Skip all that is in it now
+  feedmill seek load-orders 41                    Go on from this offset
+  feedmill seek load-orders 2026-01-05T10:00:00Z  Go on from this time
+
+Stop the pipeline's workers first.";
+
+pub(super) const FORGET_EXAMPLES: &str = "\
+Example:
+  feedmill forget orders old-report  Stop keeping entries for that pipeline";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The pipeline whose durable to move
+    pipeline: String,
+    /// `first`, `next`, an offset or an RFC 3339 time
+    #[arg(value_name = "POSITION", value_parser = |text: &str| parse_start(text).ok_or(format!("expected {START}")))]
+    to: Start,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ForgetArgs {
+    /// The log that has the durable
+    feed: String,
+    /// The durable's name, which by default is its pipeline's. It need not be in the config
+    #[arg(value_parser = |name: &str| is_name(name).then(|| name.to_owned()).ok_or(format!("expected {NAME}")))]
+    durable: String,
+    /// The durable had `checkpoint = "local"`, and is no longer in the config
+    #[arg(long)]
+    local_checkpoint: bool,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        let pipeline = config.pipeline_config(&self.pipeline)?;
+        let durable = &pipeline.settings.durable;
+        let mut feeds = Feeds::new(&config);
+        let feed = feeds.get(&pipeline.feed)?;
+        require_log(&*feed)?;
+        let stored = Stored::new(&config, &mut feeds, &*feed, std::slice::from_ref(durable));
+        let moved = seek(&*feed, durable, self.to, &stored).await;
+        feeds.close().await;
+        print(moved?)?;
+        Ok(Exit::Success)
+    }
+}
+
+async fn seek(
+    feed: &dyn Feed,
+    durable: &Durable,
+    to: Start,
+    stored: &Stored,
+) -> Result<String, Failure> {
+    let before = match stored.units().await? {
+        0 => None,
+        _ => feed.depth(durable).await.ok(),
+    };
+    stored.remove(Removal::Nothing).await?;
+    feed.seek(durable, to).await?;
+    let place = match to {
+        Start::First => "at the oldest entry".to_owned(),
+        Start::Next => "after the newest entry".to_owned(),
+        Start::Offset(offset) => format!("at offset {offset}"),
+        Start::Time(time) => format!("at {time}"),
+    };
+    let moved = format!(
+        "the durable `{}` of `{}` is now {place}",
+        durable.name,
+        feed.name()
+    );
+    let rest = async {
+        let which = removal::after_seek(feed, durable, to, before, stored).await?;
+        let removed = and_removed(stored.remove(which).await?);
+        Ok::<_, Failure>(match stored.units().await? {
+            0 => removed,
+            kept => format!("{removed}; kept {}", count(kept, "parked unit")),
+        })
+    };
+    match rest.await {
+        Ok(rest) => Ok(moved + &rest),
+        Err(Failure { message, .. }) => Err(Failure::failed(format!(
+            "{moved}, but its parked units may remain, and would be handled too: {message}"
+        ))),
+    }
+}
+
+impl ForgetArgs {
+    pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        let config = global.load()?;
+        let mut feeds = Feeds::new(&config);
+        let feed = feeds.get(&self.feed)?;
+        require_log(&*feed)?;
+        let named = config
+            .durables(&self.feed)
+            .into_iter()
+            .find(|it| it.name == self.durable);
+        let mut durable = named.clone().unwrap_or_else(|| Durable::new(&self.durable));
+        if self.local_checkpoint {
+            durable.checkpoint = config.local_checkpoint();
+        }
+        let stored = Stored::new(&config, &mut feeds, &*feed, std::slice::from_ref(&durable));
+        let forgotten = forget(&*feed, &durable, &stored).await;
+        feeds.close().await;
+        let forgotten = forgotten?;
+        if named.is_some() {
+            tracing::warn!(
+                event = "durable_still_configured",
+                feed = self.feed,
+                "the config still names the durable `{}`, so it will be created again at its `start`",
+                durable.name
+            );
+        }
+        print(forgotten)?;
+        Ok(Exit::Success)
+    }
+}
+
+async fn forget(feed: &dyn Feed, durable: &Durable, stored: &Stored) -> Result<String, Failure> {
+    stored.remove(Removal::Nothing).await?;
+    feed.forget(durable).await?;
+    let forgotten = format!(
+        "`{}` no longer has the durable `{}`",
+        feed.name(),
+        durable.name
+    );
+    match stored.remove(Removal::All).await {
+        Ok(removed) => Ok(forgotten + &and_removed(removed)),
+        Err(error) => Err(Failure::failed(format!(
+            "{forgotten}, but its parked units remain, so run this again: {error}"
+        ))),
+    }
+}
+
+fn require_log(feed: &dyn Feed) -> Result<(), Failure> {
+    if feed.terms().log {
+        return Ok(());
+    }
+    Err(Failure::usage(format!(
+        "the feed `{}` is a queue, and only a log has durables",
+        feed.name()
+    )))
+}
