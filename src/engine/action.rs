@@ -1,9 +1,12 @@
 //! What the engine asks the pipeline to do.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::deaths::Notes;
 use super::notice::{Cause, Notice};
 use crate::feed::{Marker, Receipt};
+use crate::store::Request;
 use crate::unit::{Batch, Unit};
 
 /// Something to do. A call is answered by the [`Event`](super::Event) that is named here.
@@ -19,7 +22,13 @@ pub(crate) enum Action {
     Unsubscribe,
 
     /// Give the batch to the handler; `Answered`.
-    Run(Batch),
+    Run(Arc<Batch>),
+    /// The same, once no other pipeline has a batch on trial, and these notes are written.
+    RunOnTrial(Arc<Batch>, Notes),
+    /// Write these before any later action.
+    Note(Notes),
+    /// `Exchanged`.
+    Exchange(Box<Request>),
     /// Publish these units, and wait for the confirm; `Written`.
     Write(Destination, Vec<(Unit, Cause)>),
     /// `Settled`.

@@ -6,14 +6,23 @@
 use std::time::{Duration, Instant};
 
 use super::failure::FailureRecord;
+use super::rules::Rules;
 use crate::backoff::after;
 
 /// So many different units failing in a row is taken for an outage.
-const SUSPECTS: u32 = 10;
+pub(super) const SUSPECTS: u32 = 10;
+/// Batches that are halved to find a unit may be unavailable this often in a row. More is an outage.
+const HALVINGS: u32 = 24;
 /// Work resumes within this long of the handler's return.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Keeps a `backoff` of zero from becoming a busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
+/// The time to the next probe, after so many have failed.
+pub(super) fn probe_interval(first: Duration, failed: u32) -> Duration {
+    let first = first.max(SHORTEST_PAUSE);
+    (first.saturating_mul(2u32.saturating_pow(failed))).min(LONGEST_PAUSE)
+}
 
 /// An open breaker, as others see it.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +44,10 @@ struct Open {
     reach: usize,
     /// There has been no unit to probe with since the last failure, so the handler may be well.
     is_untested: bool,
+    /// A unit that has not been put off may be tried at once, since the others may be the cause.
+    is_eager: bool,
+    /// The log has named a unit that was the only one to probe with.
+    has_named_unit: bool,
 }
 
 /// Only a success closes it.
@@ -46,6 +59,7 @@ pub(super) struct CircuitBreaker {
     /// Counts the runs of failures; a success or an opening ends one.
     streak: u64,
     suspects: u32,
+    halvings: u32,
     has_counted: bool,
     has_answered: bool,
     /// Where a probe last found a good unit. A long run of poison opens the
@@ -82,6 +96,14 @@ impl CircuitBreaker {
         self.open.as_ref()?.next_probe
     }
 
+    pub fn is_eager(&self) -> bool {
+        (self.open.as_ref()).is_some_and(|open| open.is_eager && open.next_probe.is_some())
+    }
+
+    pub fn last_success(&self) -> u64 {
+        self.last_success
+    }
+
     /// Whether another unit has succeeded since this one's last failure, so that no outage
     /// began in between. With `nothing_else` to try, a success since its first failure will do.
     pub fn is_poison(&self, record: &FailureRecord, nothing_else: bool) -> bool {
@@ -101,15 +123,18 @@ impl CircuitBreaker {
         self.open.take().is_some()
     }
 
-    /// Counts an attempt, unless the breaker is open. Returns whether it should now open.
-    pub fn count_attempt(&mut self, record: &mut FailureRecord, may_be_outage: bool) -> bool {
-        if self.is_open() {
-            return false;
-        }
+    /// Counts an attempt. Returns how many different units have now failed in a row.
+    pub fn count_attempt(&mut self, record: &mut FailureRecord, may_be_outage: bool) -> u32 {
         let is_new = record.count_attempt(self.streak);
         self.suspects += u32::from(is_new && may_be_outage && !self.is_at_fault(record));
         self.has_counted = true;
-        self.suspects >= SUSPECTS
+        self.suspects
+    }
+
+    /// Counts a batch that was unavailable and is halved. Returns whether that is still worth it.
+    pub fn count_halving(&mut self) -> bool {
+        self.halvings += 1;
+        self.halvings <= HALVINGS
     }
 
     /// Notes that the handler said it is unavailable.
@@ -130,11 +155,11 @@ impl CircuitBreaker {
         now: Instant,
         reason: &str,
         pause: Duration,
-        reach: usize,
+        (reach, is_eager): (usize, bool),
     ) -> Option<u64> {
         let streak = self.has_counted.then_some(self.streak);
         self.end_streak();
-        let pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = probe_interval(pause, 0);
         self.open = Some(Open {
             since: now,
             reason: reason.to_owned(),
@@ -142,6 +167,8 @@ impl CircuitBreaker {
             next_probe: Some(now + pause),
             reach,
             is_untested: false,
+            is_eager,
+            has_named_unit: false,
         });
         streak
     }
@@ -152,35 +179,57 @@ impl CircuitBreaker {
         }
     }
 
-    pub fn probe_started(&mut self) {
+    pub fn probe_started(&mut self, was_due: bool) {
         if let Some(open) = &mut self.open {
+            open.is_eager &= !was_due;
             open.next_probe = None;
         }
     }
 
     /// A probe ended without a success. With no `failure` it was rejected or
     /// cut short, which is no sign of an outage, so the next need not wait.
-    pub fn probe_ended(&mut self, now: Instant, failure: Option<&str>, hold: usize) {
+    pub fn probe_ended(&mut self, now: Instant, failure: Option<&str>, rules: &Rules) {
         let Some(open) = self.open.as_mut().filter(|open| open.next_probe.is_none()) else {
             return;
         };
         open.next_probe = Some(now);
-        if let Some(reason) = failure {
-            reason.clone_into(&mut open.reason);
-            open.is_untested = false;
-            open.pause = (open.pause * 2).min(LONGEST_PAUSE);
-            open.next_probe = Some(now + open.pause);
-            open.reach = if open.reach >= hold {
-                1
-            } else {
-                open.reach.saturating_mul(2).min(hold)
-            };
+        let Some(reason) = failure else { return };
+        reason.clone_into(&mut open.reason);
+        open.is_untested = false;
+        if !std::mem::take(&mut open.is_eager) {
+            open.pause = probe_interval(open.pause, 1);
         }
+        let give_up = rules.give_up_after.map(|it| after(open.since, it));
+        let give_up = give_up.filter(|at| *at > now);
+        open.next_probe = give_up.into_iter().chain([now + open.pause]).min();
+        let hold = rules.hold().units;
+        open.reach = match open.reach >= hold {
+            true => 1,
+            false => open.reach.saturating_mul(2).min(hold),
+        };
     }
 
-    pub fn end_streak(&mut self) {
+    /// The only unit to probe with has failed. Returns whether the log has yet to name it.
+    pub fn name_unit(&mut self) -> bool {
+        (self.open.as_mut()).is_some_and(|it| !std::mem::replace(&mut it.has_named_unit, true))
+    }
+
+    /// Whether the probed unit should be given up. If so the next is probed at once, and gets as long again.
+    pub fn gives_up(&mut self, now: Instant, rules: &Rules) -> bool {
+        let (Some(open), Some(patience)) = (&mut self.open, rules.give_up_after) else {
+            return false;
+        };
+        if now < after(open.since, patience) {
+            return false;
+        }
+        (open.since, open.next_probe, open.has_named_unit) = (now, Some(now), false);
+        open.pause = probe_interval(rules.retry.backoff, 0);
+        true
+    }
+
+    fn end_streak(&mut self) {
         self.streak += 1;
-        self.suspects = 0;
+        (self.suspects, self.halvings) = (0, 0);
         self.has_counted = false;
     }
 

@@ -41,14 +41,34 @@ impl Capacity {
         self.limits?.max_delay
     }
 
-    /// What there is room for beside `held`.
-    pub fn room(&self, held: Credit) -> Credit {
+    pub fn is_subscribed(&self) -> bool {
+        self.limits.is_some()
+    }
+
+    /// What the feed has room for beside `held`, of which `stored` is from the store.
+    pub fn room(&self, held: Credit, stored: Credit) -> Credit {
         let bytes = self.hold.bytes.saturating_sub(held.bytes);
         if self.limits.is_none() || bytes == 0 {
             return Credit::default();
         }
-        let units = self.most_units().saturating_sub(held.units);
+        let most = (self.max_out().saturating_add(stored.units)).min(self.hold.units);
+        let units = most.saturating_sub(held.units);
         Credit { units, bytes }
+    }
+
+    /// What the store has room for: half of `hold`, so that the feed's units go on too. It always
+    /// has room for one batch, since the units that fill `hold` may be waiting for parked ones.
+    pub fn room_for_stored(&self, held: Credit, stored: Credit, batch_bytes: usize) -> Credit {
+        let room = |hold: usize, held, stored, batch: usize| {
+            let share = (hold / 2).saturating_sub(stored);
+            (share.min(hold.saturating_sub(held))).max(batch.saturating_sub(stored))
+        };
+        let units = room(self.hold.units, held.units, stored.units, self.batch_size());
+        let batch_bytes = batch_bytes.min(self.hold.bytes);
+        match room(self.hold.bytes, held.bytes, stored.bytes, batch_bytes) {
+            bytes @ 1.. if self.is_subscribed() => Credit { units, bytes },
+            _ => Credit::default(),
+        }
     }
 
     /// A handler is idle for want of room. Says once if the broker's limit is the cause.

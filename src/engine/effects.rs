@@ -12,6 +12,8 @@ pub(crate) struct Totals {
     pub retried: u64,
     pub dead_lettered: u64,
     pub given_back: u64,
+    /// Units that were moved to the store.
+    pub parked: u64,
     /// Entries that retention removed before they were settled.
     pub dropped: u64,
     /// Offsets that the broker passed over.
@@ -32,6 +34,7 @@ impl std::ops::Add for Totals {
             retried: self.retried + other.retried,
             dead_lettered: self.dead_lettered + other.dead_lettered,
             given_back: self.given_back + other.given_back,
+            parked: self.parked + other.parked,
             dropped: self.dropped + other.dropped,
             skipped: self.skipped + other.skipped,
             reconnects: self.reconnects + other.reconnects,

@@ -24,6 +24,7 @@ pub(super) struct Sources {
     pub needs_marker: bool,
     pub lag: Option<Lag>,
     pub locks_keys: bool,
+    pub is_ordered: bool,
     pub has_letters: bool,
     pub letters_lag: Option<Lag>,
 }
@@ -241,8 +242,11 @@ impl EndReads {
             }
             (Some(Question::IsFinished { left, .. }), Ok(depth)) => {
                 // With units left the job cannot Complete, so erring toward empty is safe.
+                if left > 0 && self.sources.is_ordered {
+                    depth.parked = 0;
+                }
                 if (left > 0 && self.sources.locks_keys) || depth.total() <= left {
-                    (depth.visible, depth.delayed, depth.in_flight) = (0, 0, 0);
+                    (depth.visible, depth.delayed, depth.in_flight, depth.parked) = (0, 0, 0, 0);
                     if self.sources.letters_lag.is_some() && self.pass.late_letters.is_none() {
                         self.step = Step::LettersDuring;
                     }
@@ -338,6 +342,7 @@ pub(super) fn describe(depth: &Depth) -> String {
         (depth.visible, "waiting"),
         (depth.delayed, "delayed"),
         (depth.in_flight, "held by workers"),
+        (depth.parked, "parked"),
     ];
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     let parts = counts.map(|(count, state)| format!("{count} {state}"));

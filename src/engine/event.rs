@@ -4,7 +4,8 @@ use super::action::Destination;
 use super::conclusion::Outcome;
 use crate::feed::{Depth, Failures, FeedError, Limits, Marker, Received, Shortfall};
 use crate::handler::HandlerError;
-use crate::unit::{Answer, Batch};
+use crate::store::{Reply, StoreError};
+use crate::unit::Answer;
 
 /// The answer to an [`Action`](super::Action), or news from outside.
 #[derive(Debug)]
@@ -15,8 +16,9 @@ pub(crate) enum Event {
     Subscribed(Result<Option<Limits>, FeedError>),
 
     Received(Result<Received, FeedError>),
-    /// With no answer, a stop cut the batch short.
-    Answered(Batch, Option<Answer>),
+    /// For the batch of this number. With no answer, a stop cut it short.
+    Answered(u64, Option<Answer>),
+    Exchanged(Result<Reply, StoreError>),
     Written(Destination, Failures),
     Settled(Failures),
     Renewed(Failures),

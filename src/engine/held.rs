@@ -6,82 +6,163 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use super::action::{Action, Destination};
+use super::ages::Ages;
 use super::effects::Effects;
 use super::failure::FailureRecord;
 use super::leases::Leases;
-use super::ledger::{Ledger, Slot, Stage};
+use super::ledger::{Entry, Ledger, Slot, Stage, Stored};
 use super::notice::Notice;
 use super::outgoing::{How, Outgoing};
+use super::paused::Paused;
 use super::ready::Ready;
 use super::retries::Retries;
-use super::rules::{BatchLimits, OnFailure};
-use crate::feed::{Credit, Delivery, Failures, Limits};
-use crate::unit::{OrderKey, Unit};
+use super::rules::{BatchLimits, OnFailure, Rules};
+use super::selectors::Keys;
+use crate::feed::{Failures, Limits, Receipt};
+use crate::unit::{KeyHashes, Unit};
+
+/// Why a unit may not run now, although its turn has come.
+#[derive(Clone, Copy)]
+pub(super) enum Barrier {
+    Delay(Instant),
+    /// It is out of attempts.
+    Evidence,
+    /// The breaker of this key is open.
+    Key(u64),
+}
 
 pub(super) struct Held {
     on_failure: OnFailure,
+    has_store: bool,
     ledger: Ledger,
     ready: Ready,
     retries: Retries,
+    paused: Paused,
     outgoing: Outgoing,
     left: Vec<Slot>,
     leases: Leases,
+    ages: Ages,
+    /// The store's units that are finished, and that it has yet to be told of.
+    finished: Vec<Stored>,
+    /// Some unit has begun to wait since this was last asked.
+    has_new_wait: bool,
 }
 
 impl Held {
     /// `locked` has a key for each unit that still runs from an earlier subscription.
     pub fn new(
-        (on_failure, ordered): (OnFailure, bool),
+        (rules, on_failure, has_store): (&Rules, OnFailure, bool),
         (batch, limits): (BatchLimits, Limits),
         locked: impl Iterator<Item = u64>,
         rng: &mut fastrand::Rng,
     ) -> Self {
-        let mut ready = Ready::new(ordered, batch);
+        let mut ready = Ready::new(rules.order_by.is_some(), batch);
         locked.for_each(|key| ready.lock(key));
         Self {
             on_failure,
+            has_store,
             ledger: Ledger::default(),
             ready,
             retries: Retries::default(),
+            paused: Paused::default(),
             outgoing: Outgoing::new(rng),
             left: Vec::new(),
             leases: Leases::new(limits.lease),
+            ages: Ages::new(rules.max_age),
+            finished: Vec::new(),
+            has_new_wait: false,
         }
     }
 
-    pub fn receive(&mut self, now: Instant, delivery: Delivery, key: u64, out: &mut Effects) {
-        let slot = (self.ledger).insert(delivery.unit, delivery.receipt, key, now);
-        let Some(reason) = delivery.refused else {
-            return self.ready.push(key, slot);
-        };
-        self.ready.lock(key);
-        self.failure(slot).explain(reason.into(), false);
+    // Arrival.
+
+    /// Enters a unit. The caller must move it on.
+    pub fn insert(&mut self, now: Instant, unit: Unit, receipt: Receipt, keys: Keys) -> Slot {
+        self.ledger.insert(unit, receipt, keys, now)
+    }
+
+    pub fn restore(&mut self, slot: Slot, record: Box<FailureRecord>) {
+        self.ages.watch(record.waiting_since());
+        self.ledger[slot].failure = Some(record);
+    }
+
+    /// Puts a unit in line for a handler.
+    pub fn admit(&mut self, slot: Slot) {
+        self.ledger[slot].stage = Stage::Ready;
+        self.ready.push(self.ledger[slot].keys.order, slot);
+    }
+
+    /// Gives up a unit that has only just been entered.
+    pub fn refuse(&mut self, slot: Slot, out: &mut Effects) {
+        self.ready.lock(self.ledger[slot].keys.order);
         self.fail_permanently(slot, out);
     }
 
-    /// Keeps a delivery that is not for the handler, until the stop gives it back.
-    pub fn pass_over(&mut self, now: Instant, delivery: Delivery) {
-        let slot = self.insert(now, delivery);
-        self.leave(slot);
-    }
-
-    /// Enters a delivery that is not for the handler. The caller must move it on.
-    pub fn insert(&mut self, now: Instant, delivery: Delivery) -> Slot {
-        self.ledger.insert(delivery.unit, delivery.receipt, 0, now)
+    /// Keeps a unit that will not be handled, until the stop gives it back.
+    pub fn leave(&mut self, slot: Slot) {
+        // If its key crowds `hold`, it is parked along with the units behind it.
+        if !self.has_store {
+            self.ledger.free_content(slot);
+        }
+        self.ledger[slot].stage = Stage::Left;
+        self.left.push(slot);
     }
 
     // Towards the handler. What is taken here must be lent.
 
-    pub fn take_rerun(&mut self) -> Option<Vec<Slot>> {
-        self.ready.take_rerun()
+    pub fn take_rerun(&mut self, barrier: impl Fn(&Entry) -> Option<Barrier>) -> Option<Vec<Slot>> {
+        loop {
+            let slots = self.ready.take_rerun()?;
+            if slots.iter().all(|it| barrier(&self.ledger[*it]).is_none()) {
+                return Some(slots);
+            }
+            self.put_back(&slots);
+        }
     }
 
-    pub fn take_probe(&mut self, reach: usize) -> Option<Slot> {
-        self.ready.take_probe(reach, &self.ledger)
+    /// Returns a batch that was taken, to be the next.
+    pub fn rerun_first(&mut self, slots: Vec<Slot>) {
+        self.ready.rerun_first(slots);
     }
 
-    pub fn fill_batch(&mut self) {
-        self.ready.fill_batch(&self.ledger);
+    pub fn take_probe(
+        &mut self,
+        reach: usize,
+        is_wanted: impl Fn(&Entry) -> bool,
+        barrier: impl Fn(&Entry) -> Option<Barrier>,
+    ) -> Option<Slot> {
+        loop {
+            let is_wanted = |slot| is_wanted(&self.ledger[slot]);
+            let slot = self.ready.take_probe(reach, &self.ledger, is_wanted)?;
+            match barrier(&self.ledger[slot]) {
+                Some(barrier) => self.wait(slot, barrier),
+                None => return Some(slot),
+            }
+        }
+    }
+
+    /// A unit to test a paused key with.
+    pub fn take_paused(&mut self, key: u64) -> Option<Slot> {
+        let slot = self.paused.take_one(key)?;
+        self.ledger[slot].stage = Stage::Ready;
+        Some(slot)
+    }
+
+    pub fn take_newly_paused_keys(&mut self) -> Vec<u64> {
+        self.paused.take_new_keys()
+    }
+
+    pub fn fill_batch(&mut self, barrier: impl Fn(&Entry) -> Option<Barrier>) {
+        for slot in (self.ready).fill_batch(&self.ledger, |entry| barrier(entry).is_some()) {
+            if let Some(barrier) = barrier(&self.ledger[slot]) {
+                self.wait(slot, barrier);
+            }
+        }
+    }
+
+    /// Returns the open batch's units to their lanes, since some of them may now have to wait.
+    pub fn dissolve_batch(&mut self) {
+        self.ready.dissolve_batch(&self.ledger);
     }
 
     pub fn close_batch(&mut self) {
@@ -99,13 +180,16 @@ impl Held {
     pub fn lend(&mut self, slots: &[Slot]) -> (Vec<Unit>, Vec<u64>) {
         let mut keys = Vec::new();
         if self.ready.is_ordered() {
-            keys.extend(slots.iter().map(|slot| self.ledger[*slot].key));
+            keys.extend(slots.iter().map(|slot| self.ledger[*slot].keys.order));
         }
         let lend = |slot: &Slot| {
             let entry = &mut self.ledger[*slot];
             entry.stage = Stage::Running;
-            entry.unit.attempt = entry.attempts() + 1;
-            entry.unit.order_key = OrderKey(NonZeroU64::new(entry.key));
+            entry.unit.attempt = entry.attempts().saturating_add(1);
+            entry.unit.key_hashes = KeyHashes {
+                order: NonZeroU64::new(entry.keys.order),
+                breaker: NonZeroU64::new(entry.keys.breaker),
+            };
             mem::take(&mut entry.unit)
         };
         (slots.iter().map(lend).collect(), keys)
@@ -124,9 +208,10 @@ impl Held {
         keys.iter().for_each(|key| self.ready.unlock(*key));
     }
 
+    /// These units, each of which has a lock on its key, are done.
     pub fn acknowledge(&mut self, slots: &[Slot]) {
-        slots.iter().for_each(|slot| self.finish(*slot));
-        self.outgoing.settle(How::Ack, slots);
+        slots.iter().for_each(|slot| self.unlock_key(*slot));
+        self.settle(How::Ack, slots);
     }
 
     /// Returns units, given in feed order, to the front of those that wait.
@@ -137,56 +222,129 @@ impl Held {
 
     pub fn split(&mut self, slots: &[Slot]) {
         self.ledger.set_stage(slots, Stage::Ready);
-        self.ready.rerun_halves(slots, &self.ledger);
+        self.ready.rerun_halves(slots, &mut self.ledger);
     }
 
     pub fn failure(&mut self, slot: Slot) -> &mut FailureRecord {
         self.ledger[slot].failure.get_or_insert_default()
     }
 
-    pub fn retry_at(&mut self, slot: Slot, due: Instant) {
-        self.ledger[slot].stage = Stage::Retries;
-        self.retries.delay(slot, due);
+    /// Starts the time that `max_age` limits, unless it runs already.
+    pub fn start_waiting(&mut self, slot: Slot, since: Instant) {
+        let since = self.failure(slot).start_waiting(since);
+        self.ages.watch(Some(since));
     }
 
-    /// Keeps a unit that is out of attempts until it is known to be poison.
-    pub fn await_evidence(&mut self, slot: Slot) {
-        self.ledger[slot].stage = Stage::Retries;
-        self.retries.exhaust(slot);
+    /// Sets aside a unit that has a lock on its key.
+    pub fn wait(&mut self, slot: Slot, barrier: Barrier) {
+        self.has_new_wait = true;
+        self.ledger[slot].stage = match barrier {
+            Barrier::Delay(until) => {
+                self.retries.delay(slot, until);
+                Stage::Delayed
+            }
+            Barrier::Evidence => {
+                self.retries.exhaust(slot);
+                Stage::Exhausted
+            }
+            Barrier::Key(key) => {
+                self.paused.push(key, slot);
+                Stage::Paused
+            }
+        };
+    }
+
+    /// A key's breaker has closed.
+    pub fn resume(&mut self, key: u64) {
+        let mut slots = self.paused.take_all(key);
+        self.ledger.sort(&mut slots);
+        self.put_back(&slots);
     }
 
     pub fn give_back(&mut self, slots: &[Slot], delay: Duration, out: &mut Effects) {
-        for slot in slots {
-            self.ledger.free_content(*slot);
-            self.ledger[*slot].leased = None;
-        }
-        self.ledger.set_stage(slots, Stage::Outgoing);
-        self.outgoing.settle(How::GiveBack(delay), slots);
+        slots.iter().for_each(|it| self.ledger[*it].leased = None);
+        self.settle(How::GiveBack(delay), slots);
         out.count().given_back += slots.len() as u64;
     }
 
     /// The unit will not be handled. Its failure record says why, and it holds its key's lock.
     pub fn fail_permanently(&mut self, slot: Slot, out: &mut Effects) {
+        self.failure(slot).give_up();
         match self.on_failure {
             OnFailure::DeadLetter => {
-                self.ledger[slot].stage = Stage::Outgoing;
+                self.ledger[slot].stage = Stage::Writing;
                 self.outgoing.write(Destination::DeadLetters, slot);
             }
             OnFailure::Discard => {
                 out.log(Notice::Discarded(self.ledger[slot].cause()));
                 out.count().dead_lettered += 1;
-                self.finish(slot);
-                self.outgoing.settle(How::Terminate, &[slot]);
+                self.unlock_key(slot);
+                self.settle(How::Terminate, &[slot]);
             }
             OnFailure::Stay | OnFailure::StayDead => {
                 out.log(Notice::Left(self.ledger[slot].cause(), None));
                 if self.on_failure == OnFailure::StayDead {
                     out.count().dead_lettered += 1;
-                    self.ready.unlock(self.ledger[slot].key);
+                    self.unlock_key(slot);
                 }
                 self.leave(slot);
             }
         }
+    }
+
+    // To and from the store.
+
+    /// Takes these units, in feed order, from wherever they wait. Each has a lock on its key.
+    pub fn take_waiting(&mut self, is_taken: impl Fn(&Entry) -> bool) -> Vec<Slot> {
+        let is_taken = |slot| is_taken(&self.ledger[slot]);
+        let mut slots = self.ready.extract(&self.ledger, is_taken);
+        slots.extend(self.retries.extract(is_taken));
+        slots.extend(self.paused.extract(is_taken));
+        self.ledger.sort(&mut slots);
+        slots
+    }
+
+    pub fn unlock_key(&mut self, slot: Slot) {
+        self.ready.unlock(self.ledger[slot].keys.order);
+    }
+
+    /// Says that a part outside this one has the units.
+    pub fn set_stage(&mut self, slots: &[Slot], stage: Stage) {
+        self.ledger.set_stage(slots, stage);
+    }
+
+    /// The feed may forget these units, which have no lock on their keys.
+    pub fn acknowledge_untaken(&mut self, slots: &[Slot]) {
+        self.settle(How::Ack, slots);
+    }
+
+    /// A unit has come from the store.
+    pub fn insert_stored(&mut self, now: Instant, unit: Unit, keys: Keys, stored: Stored) -> Slot {
+        let slot = self.insert(now, unit, Receipt::default(), keys);
+        self.ledger.set_stored(slot, stored);
+        slot
+    }
+
+    /// The store has a copy of a unit that goes on here, so its feed may forget it.
+    pub fn move_to_store(&mut self, now: Instant, slot: Slot, stored: Stored) {
+        let leased = self.ledger[slot].leased;
+        let receipt = self.ledger.set_stored(slot, stored);
+        let copy = self.insert(now, Unit::default(), receipt, Keys::default());
+        self.ledger[copy].leased = leased;
+        self.settle(How::Ack, &[copy]);
+    }
+
+    /// Forgets a unit that stays in the store.
+    pub fn drop_stored(&mut self, slot: Slot) {
+        self.ledger.remove(slot);
+    }
+
+    pub fn take_finished(&mut self) -> Vec<Stored> {
+        mem::take(&mut self.finished)
+    }
+
+    pub fn take_new_wait(&mut self) -> bool {
+        mem::take(&mut self.has_new_wait)
     }
 
     // As time passes.
@@ -195,7 +353,7 @@ impl Held {
     pub fn wake_retries(&mut self, now: Instant) {
         let mut together = Vec::new();
         while let Some(slot) = self.retries.take_due(now) {
-            if self.failure(slot).runs_alone() {
+            if self.failure(slot).batch_limit() == Some(1) {
                 self.ledger[slot].stage = Stage::Ready;
                 self.ready.rerun_alone(slot);
             } else {
@@ -204,6 +362,19 @@ impl Held {
         }
         self.ledger.sort(&mut together);
         self.put_back(&together);
+    }
+
+    /// Gives up the units that have waited for `max_age`.
+    pub fn fail_expired(&mut self, now: Instant, out: &mut Effects) {
+        let Some(max_age) = self.ages.take_due(now, &self.ledger) else {
+            return;
+        };
+        let is_expired = |it: &Entry| it.waiting_since().is_some_and(|at| now - at >= max_age);
+        for slot in self.take_waiting(is_expired) {
+            let reason = Ages::reason(max_age, self.ledger[slot].reason());
+            self.failure(slot).explain(reason);
+            self.fail_permanently(slot, out);
+        }
     }
 
     /// Gives up the exhausted units that are poison. `is_poison` is told whether nothing else can be tried.
@@ -225,31 +396,40 @@ impl Held {
         }
     }
 
+    pub fn records(&mut self) -> impl Iterator<Item = &mut FailureRecord> {
+        (self.ledger.iter_mut()).filter_map(|(_, entry)| entry.failure.as_deref_mut())
+    }
+
+    pub fn take_record(&mut self, slot: Slot) -> Option<Box<FailureRecord>> {
+        self.ledger[slot].failure.take()
+    }
+
     /// The breaker has opened, so the attempts of `streak` were not the units' fault.
     pub fn outage_began(&mut self, now: Instant, streak: Option<u64>, attempts: u32) {
         if let Some(streak) = streak {
-            let records = self.ledger.iter_mut().flat_map(|(_, it)| &mut it.failure);
-            records.for_each(|record| record.refund(streak));
+            self.records().for_each(|record| record.refund(streak));
         }
         for slot in self.retries.take_exhausted() {
             self.failure(slot).allow_another_try(attempts);
-            self.retries.delay(slot, now);
+            self.wait(slot, Barrier::Delay(now));
         }
-        self.ready.dissolve_batch(&self.ledger);
+        self.dissolve_batch();
     }
 
-    /// For a stop: keeps anything more from starting and, if it `may_give_back`, gives it all back.
-    pub fn wind_down(&mut self, may_give_back: bool, out: &mut Effects) {
-        let mut slots = self.ready.drain();
-        slots.extend(self.retries.drain());
+    /// For a stop: keeps anything more from starting. `others` are the units of parts outside this one.
+    pub fn wind_down(&mut self, others: Vec<Slot>) {
+        let mut slots = self.take_waiting(|_| true);
         slots.extend(self.outgoing.abandon_failing_writes());
+        slots.extend(others);
         self.ledger.set_stage(&slots, Stage::Left);
         self.left.extend(slots);
-        if may_give_back {
-            let mut slots = mem::take(&mut self.left);
-            self.ledger.sort(&mut slots);
-            self.give_back(&slots, Duration::ZERO, out);
-        }
+    }
+
+    /// Takes the units that will not be handled, in feed order.
+    pub fn take_left(&mut self) -> Vec<Slot> {
+        let mut slots = mem::take(&mut self.left);
+        self.ledger.sort(&mut slots);
+        slots
     }
 
     // Towards the brokers.
@@ -266,11 +446,11 @@ impl Held {
 
     pub fn written(&mut self, now: Instant, to: Destination, failed: &Failures, out: &mut Effects) {
         let written = self.outgoing.written(now, to, failed);
-        for slot in written.confirmed {
-            out.log(Notice::DeadLettered(self.ledger[slot].cause()));
+        for slot in &written.confirmed {
+            out.log(Notice::DeadLettered(self.ledger[*slot].cause()));
             out.count().dead_lettered += 1;
-            self.finish(slot);
         }
+        self.acknowledge(&written.confirmed);
         for (slot, error) in written.refused {
             // A fatal error is logged once, as the pipeline's end.
             if !error.is_fatal() {
@@ -282,7 +462,7 @@ impl Held {
 
     /// Returns how many of the units had lost their lease.
     pub fn settled(&mut self, now: Instant, failures: &Failures, is_stopping: bool) -> usize {
-        let gone = |slot| self.ledger.remove(slot);
+        let gone = |slot| drop(self.ledger.remove(slot));
         self.outgoing.settled(now, failures, is_stopping, gone)
     }
 
@@ -293,11 +473,22 @@ impl Held {
 
     // Questions.
 
-    pub fn size(&self) -> Credit {
-        Credit {
-            units: self.ledger.len(),
-            bytes: self.ledger.bytes(),
-        }
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn paused(&self) -> &Paused {
+        &self.paused
+    }
+
+    /// How many units will not be handled.
+    pub fn left(&self) -> usize {
+        self.left.len()
+    }
+
+    /// Whether some unit waits for its next try or for its key's breaker.
+    pub fn has_waits(&self) -> bool {
+        !self.retries.is_empty() || !self.paused.is_empty()
     }
 
     pub fn ready(&self) -> &Ready {
@@ -308,38 +499,57 @@ impl Held {
         &self.outgoing
     }
 
+    pub fn has_runnable(&mut self) -> bool {
+        self.ready.has_runnable()
+    }
+
     /// Whether some unit will be given to the handler, now or later.
     pub fn has_work(&mut self) -> bool {
         let waits_for_a_write = self.ready.in_lanes() > 0 && self.outgoing.is_writing();
-        self.ready.has_runnable() || !self.retries.is_empty() || waits_for_a_write
+        self.ready.has_runnable() || self.has_waits() || waits_for_a_write
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
-        let own = [self.ready.deadline(), self.leases.deadline()].into_iter();
-        own.chain(self.retries.deadlines())
+        let own = [
+            self.ready.deadline(),
+            self.leases.deadline(),
+            self.ages.deadline(),
+        ];
+        own.into_iter()
+            .chain(self.retries.deadlines())
             .chain(self.outgoing.deadlines())
     }
 
     /// Panics unless each unit is in exactly the part that its stage names.
-    pub fn assert_stages(&self, running: impl Iterator<Item = Slot>) {
-        let found = (running.map(|slot| (slot, Stage::Running)))
+    pub fn assert_stages(&self, others: impl Iterator<Item = (Slot, Stage)>) {
+        let found = others
             .chain(self.ready.slots().map(|slot| (slot, Stage::Ready)))
-            .chain(self.retries.slots().map(|slot| (slot, Stage::Retries)))
-            .chain(self.outgoing.slots().map(|slot| (slot, Stage::Outgoing)))
+            .chain(self.retries.slots())
+            .chain(self.paused.slots().map(|slot| (slot, Stage::Paused)))
+            .chain(self.outgoing.slots())
             .chain(self.left.iter().map(|slot| (*slot, Stage::Left)));
         self.ledger.assert_stages(found);
     }
 
-    /// Only the unit's settlement remains, so its key may go on.
-    fn finish(&mut self, slot: Slot) {
-        self.ready.unlock(self.ledger[slot].key);
-        self.ledger.free_content(slot);
-        self.ledger[slot].stage = Stage::Outgoing;
+    /// Only the units' settlement remains: in their feed, or in the store if they are from there.
+    fn settle(&mut self, how: How, slots: &[Slot]) {
+        if self.ledger.stored().units == 0 {
+            return self.settle_in_feed(how, slots);
+        }
+        let is_stored = |slot: &Slot| self.ledger[*slot].stored.is_some();
+        let (stored, others): (Vec<_>, Vec<_>) = slots.iter().copied().partition(is_stored);
+        let places = stored
+            .into_iter()
+            .flat_map(|it| self.ledger.remove(it).stored);
+        self.finished.extend(places);
+        self.settle_in_feed(how, &others);
     }
 
-    fn leave(&mut self, slot: Slot) {
-        self.ledger.free_content(slot);
-        self.ledger[slot].stage = Stage::Left;
-        self.left.push(slot);
+    fn settle_in_feed(&mut self, how: How, slots: &[Slot]) {
+        for slot in slots {
+            self.ledger.free_content(*slot);
+            self.ledger[*slot].stage = Stage::Settling;
+        }
+        self.outgoing.settle(how, slots);
     }
 }

@@ -10,6 +10,7 @@ use super::conclusion::{Conclusion, Outcome};
 use super::effects::Effects;
 use super::end_reads::{EndReads, Finding, Question, Sources, describe};
 use super::event::Reading;
+use super::rules::Rules;
 use super::settings::{End, Until};
 use super::troubles::Trouble;
 use crate::backoff::after;
@@ -70,7 +71,7 @@ pub(crate) struct JobEnd {
 }
 
 impl JobEnd {
-    pub fn new(now: Instant, end: End, feeds: JobFeeds) -> Self {
+    pub fn new(now: Instant, end: End, feeds: JobFeeds, is_ordered: bool) -> Self {
         let lag_of = |terms: Terms| {
             terms.lag.map(|lag| Lag {
                 window: end.window.unwrap_or(lag.window),
@@ -81,6 +82,7 @@ impl JobEnd {
             needs_marker: end.when != Until::Empty && feeds.upstream == 0,
             lag: lag_of(feeds.terms),
             locks_keys: feeds.terms.locks_keys,
+            is_ordered,
             has_letters: feeds.dead_letters.is_some(),
             letters_lag: feeds.dead_letters.and_then(lag_of),
         };
@@ -213,15 +215,22 @@ impl JobEnd {
         }
     }
 
-    pub fn check_handler(&mut self, now: Instant, outage: Outage<'_>, fail_after: Duration) {
-        let patience = match outage.has_answered {
+    pub fn check_handler(&mut self, now: Instant, outage: Outage<'_>, rules: &Rules) {
+        let Some(fail_after) = rules.fail_after() else {
+            return;
+        };
+        let patience = match outage.has_answered || rules.give_up_after.is_some() {
             true => fail_after,
             false => fail_after.min(NEVER_WORKED),
         };
         if self.has_run_out(now, outage.since, patience) {
-            let why = format!("the handler has not been working: {}", outage.reason);
-            self.conclude(Conclusion::Failed(why));
+            self.handler_never_recovered(outage.reason);
         }
+    }
+
+    pub fn handler_never_recovered(&mut self, reason: &str) {
+        let why = format!("the handler has not been working: {reason}");
+        self.conclude(Conclusion::Failed(why));
     }
 
     pub fn deadlines(&self, now: Instant) -> [Option<Instant>; 2] {

@@ -1,5 +1,6 @@
-//! What a unit is ordered by.
+//! A selector's value in a unit.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::hash::BuildHasher;
 
@@ -11,29 +12,51 @@ use serde_json::value::RawValue;
 use super::rules::OrderBy;
 use crate::unit::Unit;
 
+/// A log line shows this much of a key.
+const LONGEST_NAME: usize = 100;
+
+/// Two keys with one hash are only ordered needlessly, so in memory the hash stands for the key.
+/// Zero and one are left free.
+pub(super) fn hash(key: &[u8]) -> u64 {
+    FixedState::default().hash_one(key).max(2)
+}
+
 impl OrderBy {
-    /// Two keys with one hash are only ordered needlessly, so the hash can stand for the key.
-    pub(super) fn key(&self, unit: &Unit) -> u64 {
-        let hasher = FixedState::default();
+    /// It is empty where the selector finds nothing. Stores keep it, so it must never change.
+    pub(super) fn value<'a>(&self, unit: &'a Unit) -> Cow<'a, [u8]> {
+        let text = match self {
+            Self::Feed => None,
+            Self::Id => unit.id.as_ref().map(|id| id.to_string().into()),
+            Self::Key => unit.key.as_deref().map(Cow::from),
+            Self::Header(name) => unit.headers.get(name).map(|value| value.to_text()),
+            Self::Json(pointer) => find(&unit.body, pointer).map(spell_json),
+        };
+        match text.unwrap_or_default() {
+            Cow::Borrowed(text) => text.as_bytes().into(),
+            Cow::Owned(text) => text.into_bytes().into(),
+        }
+    }
+
+    /// A unit's key, for the log. One from a body is shown as a short hash.
+    pub(super) fn name(&self, unit: &Unit) -> String {
+        let value = self.value(unit);
         match self {
-            Self::Feed => 0,
-            Self::Id => hasher.hash_one(unit.id.as_ref().map(ToString::to_string)),
-            Self::Key => hasher.hash_one(&unit.key),
-            Self::Header(name) => hasher.hash_one(unit.headers.get(name).map(|v| v.to_text())),
-            Self::Json(pointer) => find(&unit.body, pointer).map_or(0, hash_json),
+            _ if value.is_empty() => "(none)".to_owned(),
+            Self::Json(_) => format!("#{:08x}", crc32fast::hash(&value)),
+            _ => String::from_utf8_lossy(&value[..value.len().min(LONGEST_NAME)]).into_owned(),
         }
     }
 }
 
 /// The same for every spelling of one value.
-fn hash_json(json: &str) -> u64 {
-    let hasher = FixedState::default();
+fn spell_json(json: &str) -> Cow<'_, str> {
     if let Ok(unescaped) = serde_json::from_str::<&str>(json) {
-        return hasher.hash_one(unescaped);
+        return unescaped.into();
     }
     match serde_json::from_str(json) {
-        Ok(Value::String(text)) => hasher.hash_one(text.as_str()),
-        other => hasher.hash_one(other.ok()),
+        Ok(Value::String(text)) => text.into(),
+        Ok(other) => other.to_string().into(),
+        Err(_) => json.into(),
     }
 }
 
@@ -134,7 +157,7 @@ mod tests {
     ];
 
     fn key(body: &str) -> u64 {
-        OrderBy::Json("/id".into()).key(&Unit::new(body.to_owned()))
+        hash(&OrderBy::Json("/id".into()).value(&Unit::new(body.to_owned())))
     }
 
     #[test]

@@ -156,6 +156,18 @@ impl Lanes {
         }
     }
 
+    /// Takes the unit that `peek` gave out of the way, with its lane locked. Returns false, and
+    /// leaves it until the lane is released, if earlier units of that lane are in the open batch.
+    pub fn set_aside(&mut self, key: u64) -> bool {
+        let Some(lane) = self.lanes.get_mut(&key) else {
+            self.take(key);
+            return true;
+        };
+        lane.listed = false;
+        self.candidates.pop_front();
+        lane.locks == 0 && !self.take_apart(key, 1).is_empty()
+    }
+
     /// The open batch has closed, so its lanes may give no more.
     pub fn batch_closed(&mut self) {
         self.open_batch += 1;
@@ -172,31 +184,49 @@ impl Lanes {
         None
     }
 
-    /// Takes a unit to run alone: the `reach`th of those that may go, or the last of them.
-    pub fn take_ahead(&mut self, reach: usize) -> Option<Slot> {
-        if !self.ordered {
-            let index = reach.min(self.unordered.len()).checked_sub(1)?;
-            self.len -= 1;
-            return self.unordered.remove(index);
+    /// Takes a unit to run alone: the `reach`th of those that may go and are wanted, or the last of them.
+    pub fn take_ahead(&mut self, reach: usize, is_wanted: impl Fn(Slot) -> bool) -> Option<Slot> {
+        let wanted = self.heads().filter(|(_, slot)| is_wanted(*slot));
+        let (place, _) = wanted.take(reach).last()?;
+        if self.ordered {
+            return self.take_apart(self.candidates[place], 1).pop();
         }
-        let may_go = |key: &&u64| {
-            let lane = self.lanes.get(*key);
-            lane.is_some_and(|lane| lane.locks == 0 && !lane.waiting.is_empty())
-        };
-        let key = *self.candidates.iter().filter(may_go).take(reach).last()?;
-        self.take_apart(key, 1).pop()
+        self.len -= 1;
+        self.unordered.remove(place)
     }
 
-    /// Takes every unit, for a stop. The locks of those already taken stay.
-    pub fn drain(&mut self) -> Vec<Slot> {
-        if mem::take(&mut self.len) == 0 {
-            return Vec::new();
+    /// The units that order allows to go by themselves, each with its place in the line for a handler.
+    pub fn heads(&self) -> impl Iterator<Item = (usize, Slot)> {
+        let head = |(place, key): (usize, &u64)| {
+            let lane = self.lanes.get(key).filter(|lane| lane.locks == 0)?;
+            Some((place, *lane.waiting.front()?))
+        };
+        let unordered = self.unordered.iter().copied().enumerate();
+        unordered.chain(self.candidates.iter().enumerate().filter_map(head))
+    }
+
+    /// Takes these units from wherever they wait. Each locks its lane.
+    pub fn extract(&mut self, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        let mut taken = Vec::new();
+        if self.len == 0 {
+            return taken;
         }
-        let in_lanes = self
-            .lanes
-            .values_mut()
-            .flat_map(|lane| lane.waiting.drain(..));
-        self.unordered.drain(..).chain(in_lanes).collect()
+        let mut take_from = |queue: &mut VecDeque<Slot>| {
+            let before = taken.len();
+            taken.extend(queue.iter().filter(|slot| is_taken(**slot)));
+            queue.retain(|slot| !is_taken(*slot));
+            taken.len() - before
+        };
+        take_from(&mut self.unordered);
+        for lane in self.lanes.values_mut() {
+            if let count @ 1.. = take_from(&mut lane.waiting) {
+                lane.locks += count;
+                lane.batch = None;
+                lane.halves.clear();
+            }
+        }
+        self.len -= taken.len();
+        taken
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {

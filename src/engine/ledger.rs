@@ -9,32 +9,64 @@ use slab::Slab;
 
 use super::failure::FailureRecord;
 use super::notice::Cause;
-use crate::feed::Receipt;
+use super::selectors::Keys;
+use crate::feed::{Credit, Receipt};
+use crate::store::Place;
 use crate::unit::Unit;
 
 /// A held unit's place in the ledger. It is reused once the unit is settled.
 pub(super) type Slot = usize;
 
+/// The feed's units are numbered from here, since a key's parked units come before its others.
+const FIRST_FROM_FEED: u64 = 1 << 62;
+
 /// Which part has a unit's slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
+    /// The store has yet to say whether its key is parked.
+    Screening,
     Ready,
     Running,
-    Retries,
-    Outgoing,
+    /// It waits for its next try.
+    Delayed,
+    /// It is out of attempts, and waits for evidence that this was no outage.
+    Exhausted,
+    /// It waits for its key's breaker.
+    Paused,
+    /// It is on its way to the store.
+    Parking,
+    /// It is on its way to the dead letters.
+    Writing,
+    Settling,
     /// It will not be handled. It stays under lease, so that it does not come round again.
     Left,
+}
+
+impl Stage {
+    /// Whether it only waits to run, and so can be taken away.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Ready | Self::Delayed | Self::Paused)
+    }
+}
+
+/// Where a unit lies in the store.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stored {
+    /// Which of this worker's claims brought it.
+    pub claim: u64,
+    pub place: Place,
 }
 
 pub(super) struct Entry {
     /// Empty while a handler has it, and once it is no longer needed.
     pub unit: Unit,
+    /// It means nothing if the unit is `stored`.
     pub receipt: Receipt,
+    pub stored: Option<Stored>,
     pub stage: Stage,
-    /// Arrival order. Never reused.
+    /// Feed order. Never reused.
     pub sequence: u64,
-    /// The hash of what it is ordered by.
-    pub key: u64,
+    pub keys: Keys,
     pub bytes: usize,
     pub arrived: Instant,
     /// When its lease last began. `None` once it is being given back, which a renewal would undo.
@@ -44,6 +76,28 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// The hash of the key that its lane in a store would have, or zero.
+    pub fn lane_key(&self) -> u64 {
+        match self.keys.order {
+            0 => self.keys.breaker,
+            key => key,
+        }
+    }
+
+    /// Whether it has a failure record, and this is true of that.
+    pub fn has(&self, is_true: impl FnOnce(&FailureRecord) -> bool) -> bool {
+        self.failure.as_deref().is_some_and(is_true)
+    }
+
+    /// When it may run again, if that is after `now`.
+    pub fn due_after(&self, now: Instant) -> Option<Instant> {
+        self.failure.as_ref()?.due_after(now)
+    }
+
+    pub fn waiting_since(&self) -> Option<Instant> {
+        self.failure.as_ref()?.waiting_since()
+    }
+
     pub fn attempts(&self) -> u32 {
         self.failure.as_ref().map_or(0, |record| record.attempts())
     }
@@ -66,24 +120,37 @@ pub(super) struct Ledger {
     entries: Slab<Entry>,
     bytes: usize,
     arrivals: u64,
+    /// The part of it all that is from the store.
+    stored: Credit,
 }
 
 impl Ledger {
-    pub fn insert(&mut self, unit: Unit, receipt: Receipt, key: u64, now: Instant) -> Slot {
+    pub fn insert(&mut self, unit: Unit, receipt: Receipt, keys: Keys, now: Instant) -> Slot {
         let bytes = unit.size();
         self.bytes += bytes;
         self.arrivals += 1;
         self.entries.insert(Entry {
             unit,
             receipt,
+            stored: None,
             stage: Stage::Ready,
-            sequence: self.arrivals,
-            key,
+            sequence: FIRST_FROM_FEED + self.arrivals,
+            keys,
             bytes,
             arrived: now,
             leased: Some(now),
             failure: None,
         })
+    }
+
+    /// Makes a unit the store's, after all that are already. Returns its feed's receipt.
+    pub fn set_stored(&mut self, slot: Slot, stored: Stored) -> Receipt {
+        let entry = &mut self.entries[slot];
+        self.arrivals += 1;
+        (entry.stored, entry.sequence, entry.leased) = (Some(stored), self.arrivals, None);
+        self.stored.units += 1;
+        self.stored.bytes += entry.bytes;
+        mem::take(&mut entry.receipt)
     }
 
     pub fn set_stage(&mut self, slots: &[Slot], stage: Stage) {
@@ -96,17 +163,35 @@ impl Ledger {
     pub fn free_content(&mut self, slot: Slot) {
         let entry = &mut self.entries[slot];
         entry.unit = Unit::default();
-        self.bytes -= mem::take(&mut entry.bytes);
+        let bytes = mem::take(&mut entry.bytes);
+        self.bytes -= bytes;
+        self.stored.bytes -= if entry.stored.is_some() { bytes } else { 0 };
     }
 
-    pub fn remove(&mut self, slot: Slot) {
-        self.bytes -= self.entries.remove(slot).bytes;
+    pub fn remove(&mut self, slot: Slot) -> Entry {
+        let entry = self.entries.remove(slot);
+        self.bytes -= entry.bytes;
+        if entry.stored.is_some() {
+            self.stored.units -= 1;
+            self.stored.bytes -= entry.bytes;
+        }
+        entry
+    }
+
+    /// Whether the unit that arrived as `sequence` is still in `slot`, and not finished.
+    pub fn is_unfinished(&self, slot: Slot, sequence: u64) -> bool {
+        let entry = self.entries.get(slot);
+        entry.is_some_and(|it| it.sequence == sequence && it.stage != Stage::Settling)
     }
 
     /// The unit that arrived as `sequence`, if it is still in `slot`.
     pub fn find(&mut self, slot: Slot, sequence: u64) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(slot);
         entry.filter(|entry| entry.sequence == sequence)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &Entry)> {
+        self.entries.iter()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (Slot, &mut Entry)> {
@@ -122,8 +207,15 @@ impl Ledger {
         self.entries.len()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn size(&self) -> Credit {
+        Credit {
+            units: self.len(),
+            bytes: self.bytes,
+        }
+    }
+
+    pub fn stored(&self) -> Credit {
+        self.stored
     }
 
     /// Panics unless `found` has each unit exactly once, in the part that its stage names.

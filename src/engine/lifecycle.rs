@@ -16,6 +16,7 @@ use super::troubles::{CallKind, Trouble, Troubles};
 use crate::backoff::Backoff;
 use crate::feed::FeedError;
 use crate::handler::HandlerError;
+use crate::store::StoreError;
 
 /// How often a standby asks whether it may take over.
 const STANDBY_POLL: Duration = Duration::from_secs(1);
@@ -163,6 +164,19 @@ impl Lifecycle {
         None
     }
 
+    pub fn store_failed(
+        &mut self,
+        now: Instant,
+        error: &StoreError,
+        out: &mut Effects,
+    ) -> Option<Conclusion> {
+        if error.is_fatal() {
+            return Some(Conclusion::failed(error));
+        }
+        (self.troubles).failed(now, CallKind::Store, error.to_string(), out);
+        None
+    }
+
     pub fn call_worked(&mut self, now: Instant, kind: CallKind, out: &mut Effects) {
         if kind == CallKind::Settling {
             // A settlement is progress, which is more than any read or renewal can show.
@@ -261,11 +275,12 @@ impl Lifecycle {
         self.troubles.oldest(on_trial.map(|_| CallKind::Reading))
     }
 
-    pub fn state(&self, is_paused: bool) -> State {
+    pub fn state(&self, is_paused: bool, is_blocked: bool) -> State {
         match self.link() {
             _ if self.shutdown.is_some() => State::Stopping,
             _ if self.trouble().is_some() => State::Reconnecting,
             _ if is_paused => State::Paused,
+            _ if is_blocked => State::Blocked,
             Link::Up(_) => State::Active,
             Link::Standby => State::Standby,
             Link::Down => State::Starting,

@@ -6,19 +6,30 @@
 
 mod action;
 mod adaptive;
+mod ages;
+mod arrivals;
 mod batcher;
 mod breaker;
 mod capacity;
 mod conclusion;
 mod connection;
+mod crowding;
+mod deaths;
+mod dispatcher;
 mod effects;
 mod end_check;
 mod end_reads;
 mod event;
+mod evidence;
 mod failure;
+mod failure_memory;
+mod failure_share;
 mod held;
+mod identity;
 mod job;
+mod judge;
 mod key;
+mod key_breakers;
 mod lanes;
 mod leases;
 mod ledger;
@@ -28,12 +39,15 @@ mod outbox;
 mod outcome;
 mod outgoing;
 mod pace;
+mod parked;
+mod paused;
 mod ready;
 mod redrive;
 mod retries;
 mod rules;
 mod running;
 mod scheduler;
+mod selectors;
 mod settings;
 mod shutdown;
 #[cfg(test)]
@@ -50,6 +64,7 @@ pub(crate) use action::{Action, Destination, Read, Settle};
 pub use batcher::{Batcher, CloseReason};
 pub(crate) use conclusion::Conclusion;
 pub use conclusion::Outcome;
+pub(crate) use deaths::Notes;
 pub(crate) use effects::Totals;
 pub use end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub(crate) use event::{Event, Reading};
@@ -65,11 +80,12 @@ pub(crate) use shutdown::CLEAN_UP;
 pub(crate) use watcher::Watcher;
 
 use crate::feed::{Credit, Failures, FeedError, Received, Remedy};
+use crate::store::Counts;
 use connection::Link;
 use effects::Effects;
 use job::{Activity, IdleSnapshot, JobEnd};
 use lifecycle::Lifecycle;
-use scheduler::Scheduler;
+use scheduler::{Memories, Scheduler};
 use shutdown::Step;
 use trims::TrimSchedule;
 use troubles::CallKind;
@@ -81,6 +97,9 @@ pub(crate) struct Setup {
     pub feeds: JobFeeds,
     pub on_failure: OnFailure,
     pub redrive: Option<Redrive>,
+    pub has_store: bool,
+    /// What the last run left. `None` if there is nowhere to keep notes.
+    pub notes: Option<Notes>,
     /// Decides all jitter.
     pub seed: u64,
 }
@@ -92,7 +111,11 @@ pub(crate) struct Snapshot<'a> {
     pub trouble: Option<&'a str>,
     /// Why the breaker holds units up.
     pub outage: Option<&'a str>,
+    /// What fills `hold`, while that blocks the pipeline.
+    pub blocked: Option<&'a str>,
     pub is_connected: bool,
+    /// What the store had when it last answered.
+    pub parked: Option<Counts>,
     pub totals: Totals,
     pub held: Credit,
     pub running: usize,
@@ -108,19 +131,29 @@ pub(crate) struct Engine {
     job: JobEnd,
     trims: TrimSchedule,
     redrive: Option<Redrive>,
-    breaker: Breaker,
+    rules: Arc<Rules>,
     out: Effects,
 }
 
 impl Engine {
     pub fn new(now: Instant, setup: Setup) -> Self {
         let (settings, seed) = (setup.settings, setup.seed);
-        let rules = settings.rules_on(setup.feeds.terms);
+        let rules = Arc::new(settings.rules_on(setup.feeds.terms));
+        let memories = Memories {
+            store: (setup.has_store).then_some((setup.feeds.terms, settings.durable.lease)),
+            notes: setup.notes,
+        };
+        let policy = (Arc::clone(&rules), setup.on_failure);
         let mut engine = Self {
             lifecycle: Lifecycle::new(settings.grace, !seed),
-            breaker: rules.breaker,
-            scheduler: Scheduler::new(setup.pipeline, rules, setup.on_failure, seed),
-            job: JobEnd::new(now, settings.end.clone(), setup.feeds),
+            scheduler: Scheduler::new(setup.pipeline, policy, memories, seed),
+            job: JobEnd::new(
+                now,
+                settings.end.clone(),
+                setup.feeds,
+                rules.order_by.is_some(),
+            ),
+            rules,
             trims: TrimSchedule::new(now, Totals::default()),
             redrive: setup.redrive,
             out: Effects::default(),
@@ -182,10 +215,12 @@ impl Engine {
     pub fn snapshot(&self) -> Snapshot<'_> {
         let outage = self.scheduler.outage().map(|outage| outage.reason);
         Snapshot {
-            state: self.lifecycle.state(outage.is_some()),
+            state: (self.lifecycle).state(outage.is_some(), self.scheduler.blocked().is_some()),
             trouble: self.lifecycle.trouble().map(|it| it.error.as_str()),
             outage,
-            is_connected: self.lifecycle.link() != Link::Down,
+            blocked: self.scheduler.blocked(),
+            is_connected: self.lifecycle.link() != Link::Down && self.scheduler.has_reached_store(),
+            parked: self.scheduler.parked_counts(),
             totals: self.out.totals(),
             held: self.scheduler.held(),
             running: self.scheduler.running(),
@@ -207,7 +242,7 @@ impl Engine {
             Event::Subscribed(Ok(None)) => lifecycle.stand_by(now, out),
             Event::Subscribed(Ok(limits)) => {
                 lifecycle.subscribed(now, out);
-                scheduler.set_subscription(limits, out);
+                scheduler.set_subscription(now, limits, out);
             }
             Event::Subscribed(Err(error)) => return lifecycle.disconnected(now, &error, out),
 
@@ -216,6 +251,14 @@ impl Engine {
                 return self.returned(now, CallKind::Reading, Some(&error));
             }
             Event::Answered(batch, answer) => scheduler.answered(now, batch, answer, out),
+            Event::Exchanged(Ok(reply)) => {
+                lifecycle.call_worked(now, CallKind::Store, out);
+                scheduler.exchanged(now, Some(reply), out);
+            }
+            Event::Exchanged(Err(error)) => {
+                scheduler.exchanged(now, None, out);
+                return lifecycle.store_failed(now, &error, out);
+            }
             Event::Written(to, failures) => {
                 scheduler.written(now, to, &failures, out);
                 return self.returned(now, CallKind::Writing, worst(&failures));
@@ -247,7 +290,7 @@ impl Engine {
             Event::Abort => self.stop(now, Conclusion::Stopped, true),
             Event::Panicked(panic) => {
                 lifecycle.drop_subscription(now, out);
-                scheduler.set_subscription(None, out);
+                scheduler.set_subscription(now, None, out);
                 self.stop(now, Conclusion::Failed(panic), true);
             }
             Event::ReaderStopped => scheduler.reader_stopped(),
@@ -303,7 +346,7 @@ impl Engine {
                 None
             }
             Some(error) if is_on_subscription && error.remedy() != Remedy::Retry => {
-                self.scheduler.set_subscription(None, &mut self.out);
+                self.scheduler.set_subscription(now, None, &mut self.out);
                 self.lifecycle.disconnected(now, error, &mut self.out)
             }
             Some(error) => self.lifecycle.call_failed(now, kind, error, &mut self.out),
@@ -333,8 +376,11 @@ impl Engine {
         let totals = self.out.totals();
         self.job.check_reachable(now, self.lifecycle.failing());
         (self.job).check_progress(now, totals.handled + totals.dead_lettered);
-        if let (Some(outage), Breaker::FailAfter(limit)) = (self.scheduler.outage(), self.breaker) {
-            self.job.check_handler(now, outage, limit);
+        if let Some(outage) = self.scheduler.outage() {
+            self.job.check_handler(now, outage, &self.rules);
+        }
+        if let Some(reason) = self.scheduler.hopeless() {
+            self.job.handler_never_recovered(reason);
         }
     }
 
@@ -365,7 +411,7 @@ impl Engine {
                 self.out.log(Notice::Stopping(self.scheduler.running()));
             }
             self.lifecycle.begin_stop(now, &mut self.out);
-            self.scheduler.stop();
+            self.scheduler.stop(&mut self.out);
         }
     }
 
@@ -397,7 +443,7 @@ impl Engine {
                 "the broker did not confirm {unsettled} settlements, so those units will come again"
             )));
         }
-        self.scheduler.set_subscription(None, &mut self.out);
+        self.scheduler.set_subscription(now, None, &mut self.out);
         let outcome = (self.job.conclusion()).map_or(Outcome::Stopped, |it| it.outcome());
         self.lifecycle.next_step(now, outcome, &mut self.out);
     }

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::rules::Park;
 use crate::feed::FeedError;
 use crate::unit::UnitId;
 
@@ -33,6 +34,7 @@ pub(crate) enum Notice {
     StopIncomplete(String),
     HandlerUnavailable(String),
     FeedUnreachable(String),
+    StoreUnreachable(String),
     /// Every call works again, after this long.
     Reconnected(Duration),
     TrimFailed(FeedError),
@@ -51,6 +53,19 @@ pub(crate) enum Notice {
     Left(Cause, Option<FeedError>),
     BreakerOpened(String),
     BreakerClosed,
+    /// The breaker has only this unit to probe with, and it keeps failing.
+    BreakerStuck(Cause),
+    /// The key's name, and the reason.
+    KeyPaused(String, String),
+    KeyResumed(String),
+    /// This unit runs alone, since it may kill the worker. It has been delivered so often.
+    Suspected(Option<UnitId>, Option<u32>),
+    /// The selector of this setting finds nothing in most units.
+    SelectorFindsNothing(&'static str),
+    /// What fills `hold`, as a sentence.
+    HoldFull(String),
+    /// The store has as many units, or bytes, as `park` allows.
+    ParkFull(Park),
 
     /// Retention removed these offsets before they were settled, as the sentence says.
     Dropped(RangeInclusive<u64>, String),

@@ -21,7 +21,8 @@ pub(super) struct NextSteps {
     pub split: Vec<Slot>,
     /// What the log should say, of how many units.
     pub failure: Option<(BatchFailure, usize, String)>,
-    pub pause: Option<Pause>,
+    /// Why some of the untried units were not done.
+    pub pauses: Vec<Pause>,
 }
 
 /// One unit's failed try.
@@ -34,19 +35,32 @@ pub(super) struct Failed {
     pub alone: bool,
 }
 
-/// The handler cannot work now.
+/// The handler cannot do these units now.
 #[derive(Debug, PartialEq)]
 pub(super) struct Pause {
+    pub slots: Vec<Slot>,
     pub reason: String,
     pub after: Option<Duration>,
-    /// The handler said so itself, which shows that it can run.
-    pub is_alive: bool,
+    pub kind: PauseKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PauseKind {
+    /// The handler saw the units, so they or their key may be the cause.
+    Unavailable,
+    Unreachable,
+    /// Unlike the others, this is no sign that the handler can ever work.
+    CannotStart,
 }
 
 impl NextSteps {
     /// `keys` has the key of each slot, or is empty if there is no order.
-    pub fn new(answer: Answer, slots: Vec<Slot>, keys: &[u64]) -> Self {
+    pub fn new(answer: Option<Answer>, slots: Vec<Slot>, keys: &[u64]) -> Self {
         let mut steps = Self::default();
+        let Some(answer) = answer else {
+            steps.untried = slots;
+            return steps;
+        };
         match (checked(answer, slots.len()), &slots[..]) {
             (Answer::Done, _) => steps.done = slots,
             (Answer::Each(named), _) => steps.sort_verdicts(named, &slots, keys),
@@ -75,13 +89,13 @@ impl NextSteps {
                 steps.split = slots;
             }
             (Answer::Unavailable { reason, after }, _) => {
-                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, after, true)));
+                steps.pause(slots, (reason, after), PauseKind::Unavailable);
             }
             (Answer::Unreachable(reason), _) => {
-                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, None, true)));
+                steps.pause(slots, (reason, None), PauseKind::Unreachable);
             }
             (Answer::CannotStart(reason), _) => {
-                (steps.untried, steps.pause) = (slots, Some(Pause::new(reason, None, false)));
+                steps.pause(slots, (reason, None), PauseKind::CannotStart);
             }
         }
         steps
@@ -89,10 +103,20 @@ impl NextSteps {
 
     /// Why this answer could mean an outage. A rejection never does.
     pub fn sign_of_outage(&self) -> Option<&str> {
-        match (&self.failure, &self.pause) {
+        match (&self.failure, self.pauses.first()) {
             (Some((BatchFailure::Failed | BatchFailure::Units, _, reason)), _) => Some(reason),
-            (_, pause) => pause.as_ref().map(|pause| pause.reason.as_str()),
+            (_, pause) => pause.map(|pause| pause.reason.as_str()),
         }
+    }
+
+    fn pause(&mut self, slots: Vec<Slot>, why: (String, Option<Duration>), kind: PauseKind) {
+        self.untried.extend(&slots);
+        self.pauses.push(Pause {
+            slots,
+            reason: why.0,
+            after: why.1,
+            kind,
+        });
     }
 
     fn sort_verdicts(&mut self, named: Vec<(usize, Verdict)>, slots: &[Slot], keys: &[u64]) {
@@ -117,24 +141,13 @@ impl NextSteps {
                     alone: false,
                 }),
                 Verdict::Unavailable { reason, after } => {
-                    self.untried.push(slot);
-                    self.pause.get_or_insert(Pause::new(reason, after, true));
+                    self.pause(vec![slot], (reason, after), PauseKind::Unavailable);
                 }
             }
             failed_keys.extend(key);
         }
         let first = self.failed.first();
         self.failure = first.map(|it| (BatchFailure::Units, self.failed.len(), it.reason.clone()));
-    }
-}
-
-impl Pause {
-    fn new(reason: String, after: Option<Duration>, is_alive: bool) -> Self {
-        Self {
-            reason,
-            after,
-            is_alive,
-        }
     }
 }
 

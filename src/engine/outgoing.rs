@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::action::{Action, Destination, Settle};
-use super::ledger::{Ledger, Slot};
+use super::ledger::{Ledger, Slot, Stage};
 use super::outbox::Outbox;
 use crate::feed::{Failures, FeedError, Remedy};
 
@@ -21,7 +21,7 @@ pub(super) enum How {
 /// What became of the units of a write. Those that are not named will be written again.
 #[derive(Default)]
 pub(super) struct Written {
-    /// These are stored, and are now being acknowledged.
+    /// These are stored, and may now be acknowledged.
     pub confirmed: Vec<Slot>,
     /// The destination will never take these.
     pub refused: Vec<(Slot, FeedError)>,
@@ -86,7 +86,6 @@ impl Outgoing {
             }
             true
         });
-        self.settle(How::Ack, &written.confirmed);
         written
     }
 
@@ -132,9 +131,10 @@ impl Outgoing {
         writes.chain(self.settlements.deadlines())
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self) -> impl Iterator<Item = (Slot, Stage)> {
         let writes = self.writes.iter().flat_map(Outbox::slots);
-        writes.chain(self.settlements.slots())
+        let settlements = self.settlements.slots().map(|it| (it, Stage::Settling));
+        writes.map(|it| (it, Stage::Writing)).chain(settlements)
     }
 }
 

@@ -6,12 +6,14 @@ use std::time::Instant;
 
 use super::batcher::{Batcher, CloseReason};
 use super::lanes::Lanes;
-use super::ledger::{Ledger, Slot};
+use super::ledger::{Entry, Ledger, Slot};
 use super::rules::BatchLimits;
 
 pub(super) struct Ready {
     lanes: Lanes,
     batcher: Batcher<Slot>,
+    /// The lowest batch limit among the units of the open batch.
+    batch_limit: usize,
     /// Batches that run as they are: halves, and units that are retried alone.
     reruns: VecDeque<Vec<Slot>>,
 }
@@ -21,6 +23,7 @@ impl Ready {
         Self {
             lanes: Lanes::new(ordered),
             batcher: Batcher::new(limits),
+            batch_limit: usize::MAX,
             reruns: VecDeque::new(),
         }
     }
@@ -47,7 +50,7 @@ impl Ready {
     /// Returns units, given in feed order, to the heads of their lanes.
     pub fn put_back(&mut self, slots: &[Slot], ledger: &Ledger) {
         for slot in slots.iter().rev() {
-            self.lanes.put_back(ledger[*slot].key, *slot);
+            self.lanes.put_back(ledger[*slot].keys.order, *slot);
         }
     }
 
@@ -55,44 +58,73 @@ impl Ready {
         self.reruns.push_back(vec![slot]);
     }
 
-    /// Halves a batch. Under order, keys are parted first, so that the halves are independent.
-    pub fn rerun_halves(&mut self, slots: &[Slot], ledger: &Ledger) {
-        let (mut first, mut second) = slots.split_at(slots.len().div_ceil(2));
-        let parted: (Vec<_>, Vec<_>);
-        if self.is_ordered() {
-            let mut keys: Vec<_> = slots.iter().map(|slot| ledger[*slot].key).collect();
-            keys.sort_unstable();
-            keys.dedup();
-            if let [key] = keys[..] {
-                self.put_back(second, ledger);
-                self.lanes.mark_half(key, second.len());
-                return self.reruns.push_front(first.to_vec());
+    /// Makes these the next batch to run.
+    pub fn rerun_first(&mut self, slots: Vec<Slot>) {
+        self.reruns.push_front(slots);
+    }
+
+    /// Halves a batch. Keys are parted first, so that the halves are independent.
+    pub fn rerun_halves(&mut self, slots: &[Slot], ledger: &mut Ledger) {
+        let key = |slot: &Slot| match self.is_ordered() {
+            true => ledger[*slot].keys.order,
+            false => ledger[*slot].keys.breaker,
+        };
+        let mut keys: Vec<_> = slots.iter().map(key).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let (first, second): (Vec<_>, Vec<_>) = if keys.len() == 1 {
+            let (first, second) = slots.split_at(slots.len().div_ceil(2));
+            (first.to_vec(), second.to_vec())
+        } else {
+            slots
+                .iter()
+                .partition(|slot| key(slot) < keys[keys.len() / 2])
+        };
+        for half in [&first, &second] {
+            for slot in half {
+                (ledger[*slot].failure.get_or_insert_default()).limit_batch(half.len());
             }
-            let middle = keys[keys.len() / 2];
-            parted = slots.iter().partition(|slot| ledger[**slot].key < middle);
-            (first, second) = (&parted.0, &parted.1);
         }
-        self.reruns.push_front(second.to_vec());
-        self.reruns.push_front(first.to_vec());
+        if let ([key], true) = (&keys[..], self.is_ordered()) {
+            self.put_back(&second, ledger);
+            self.lanes.mark_half(*key, second.len());
+        } else {
+            self.reruns.push_front(second);
+        }
+        self.reruns.push_front(first);
     }
 
     pub fn take_rerun(&mut self) -> Option<Vec<Slot>> {
         self.reruns.pop_front().or_else(|| self.lanes.take_half())
     }
 
-    /// Moves units into the open batch until it closes. Call it only for a free
-    /// handler, so that no unit locks its key before it must.
-    pub fn fill_batch(&mut self, ledger: &Ledger) {
+    /// Moves units into the open batch until it closes. Call it only for a free handler, so that no
+    /// unit locks its key before it must. Returns those that it met which `must_wait`, each with its lock.
+    pub fn fill_batch(&mut self, ledger: &Ledger, must_wait: impl Fn(&Entry) -> bool) -> Vec<Slot> {
+        let mut aside = Vec::new();
         while !self.batcher.has_closed()
             && let Some(slot) = self.lanes.peek()
         {
             let entry = &ledger[slot];
+            if must_wait(entry) {
+                aside.extend(self.lanes.set_aside(entry.keys.order).then_some(slot));
+                continue;
+            }
+            let limit = entry.failure.as_ref().and_then(|it| it.batch_limit());
+            if limit.is_some_and(|limit| self.batcher.len() >= limit) {
+                self.batcher.force();
+            }
             self.batcher.make_room(entry.bytes);
             if !self.batcher.has_closed() {
-                self.lanes.take(entry.key);
+                self.lanes.take(entry.keys.order);
                 self.batcher.push(slot, entry.bytes, entry.arrived);
+                self.batch_limit = self.batch_limit.min(limit.unwrap_or(usize::MAX));
+                if self.batcher.len() >= self.batch_limit {
+                    self.batcher.force();
+                }
             }
         }
+        aside
     }
 
     pub fn close_batch(&mut self) {
@@ -102,7 +134,7 @@ impl Ready {
     /// The batch, if it has closed by `now`.
     pub fn take_batch(&mut self, now: Instant) -> Option<(Vec<Slot>, CloseReason)> {
         let batch = self.batcher.pop(now)?;
-        self.lanes.batch_closed();
+        self.batch_closed();
         Some(batch)
     }
 
@@ -111,24 +143,39 @@ impl Ready {
         while let Some(slots) = self.batcher.flush() {
             self.put_back(&slots, ledger);
         }
-        self.lanes.batch_closed();
+        self.batch_closed();
     }
 
-    /// One unit to test the handler with: up to `reach` places into the lanes, if order allows any.
-    pub fn take_probe(&mut self, reach: usize, ledger: &Ledger) -> Option<Slot> {
-        self.lanes.take_ahead(reach).or_else(|| {
-            let group = self.reruns.pop_front()?;
-            let (first, rest) = group.split_first()?;
-            self.put_back(rest, ledger);
-            Some(*first)
+    /// One wanted unit to test the handler with: up to `reach` places into the lanes, if order allows any.
+    pub fn take_probe(
+        &mut self,
+        reach: usize,
+        ledger: &Ledger,
+        is_wanted: impl Fn(Slot) -> bool,
+    ) -> Option<Slot> {
+        self.lanes.take_ahead(reach, &is_wanted).or_else(|| {
+            let group = self.reruns.pop_front_if(|group| is_wanted(group[0]))?;
+            self.put_back(&group[1..], ledger);
+            Some(group[0])
         })
     }
 
-    /// Takes every unit, for a stop.
-    pub fn drain(&mut self) -> Vec<Slot> {
-        let mut slots = self.lanes.drain();
-        slots.extend(self.reruns.drain(..).flatten());
-        slots.extend(std::iter::from_fn(|| self.batcher.flush()).flatten());
+    /// The units that could be a probe.
+    pub fn heads(&self) -> impl Iterator<Item = Slot> {
+        let reruns = self.reruns.iter().map(|group| group[0]);
+        self.lanes.heads().map(|(_, slot)| slot).chain(reruns)
+    }
+
+    /// Takes these units from wherever they wait. Each has a lock on its key.
+    pub fn extract(&mut self, ledger: &Ledger, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        if self.batcher.items().any(|slot| is_taken(*slot)) {
+            self.dissolve_batch(ledger);
+        }
+        let mut slots = self.lanes.extract(&is_taken);
+        self.reruns.retain_mut(|group| {
+            slots.extend(group.extract_if(.., |slot| is_taken(*slot)));
+            !group.is_empty()
+        });
         slots
     }
 
@@ -153,5 +200,10 @@ impl Ready {
         let reruns = self.reruns.iter().flatten();
         let others = reruns.chain(self.batcher.items()).copied();
         self.lanes.slots().chain(others)
+    }
+
+    fn batch_closed(&mut self) {
+        self.lanes.batch_closed();
+        self.batch_limit = usize::MAX;
     }
 }

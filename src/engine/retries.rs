@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use super::ledger::Slot;
+use super::ledger::{Slot, Stage};
 
 /// How long a feed must bring nothing else to try before a unit is given up
 /// without evidence. It covers the gap between two receives.
@@ -58,9 +58,14 @@ impl Retries {
         mem::take(&mut self.exhausted)
     }
 
-    /// Takes every unit, for a stop.
-    pub fn drain(&mut self) -> Vec<Slot> {
-        mem::take(self).slots().collect()
+    pub fn extract(&mut self, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        let all = self.slots().map(|(slot, _)| slot);
+        let taken = all.filter(|slot| is_taken(*slot)).collect();
+        self.delayed.retain(|Reverse((_, slot))| !is_taken(*slot));
+        self.exhausted.retain(|slot| !is_taken(*slot));
+        self.nothing_else_since
+            .take_if(|_| self.exhausted.is_empty());
+        taken
     }
 
     pub fn has_exhausted(&self) -> bool {
@@ -76,9 +81,9 @@ impl Retries {
         [next_try, self.quiet_at()]
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        let delayed = self.delayed.iter().map(|Reverse((_, slot))| *slot);
-        delayed.chain(self.exhausted.iter().copied())
+    pub fn slots(&self) -> impl Iterator<Item = (Slot, Stage)> {
+        let delayed = (self.delayed.iter()).map(|Reverse((_, slot))| (*slot, Stage::Delayed));
+        delayed.chain(self.exhausted.iter().map(|slot| (*slot, Stage::Exhausted)))
     }
 
     fn quiet_at(&self) -> Option<Instant> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::backoff;
 use crate::feed::Credit;
 
 /// When a batch closes: at whichever of these comes first.
@@ -177,6 +178,31 @@ impl Default for Rules {
 }
 
 impl Rules {
+    /// The delay after this many attempts.
+    pub(super) fn delay(&self, attempts: u32, rng: &mut fastrand::Rng) -> Duration {
+        match self.schedule.get(attempts.saturating_sub(1) as usize) {
+            Some(delay) => backoff::delay(*delay, *delay, 1, rng),
+            None => backoff::delay(self.retry.backoff, self.retry.max_backoff, attempts, rng),
+        }
+    }
+
+    /// How long an outage may last before a job gives up.
+    pub(super) fn fail_after(&self) -> Option<Duration> {
+        match self.breaker {
+            Breaker::FailAfter(patience) => Some(patience),
+            Breaker::Off => None,
+        }
+    }
+
+    pub(super) fn breaks_by_order_key(&self) -> bool {
+        self.breaker_by.is_some() && self.breaker_by == self.order_by
+    }
+
+    /// What a store's lanes go by: order comes first, since a lane is all that keeps it.
+    pub(super) fn lanes_by(&self) -> Option<&OrderBy> {
+        self.order_by.as_ref().or(self.breaker_by.as_ref())
+    }
+
     /// The most that the pipeline keeps in memory.
     pub fn hold(&self) -> Credit {
         let batches = self.concurrency.max.saturating_add(1);

@@ -1,18 +1,27 @@
 //! The batches that are in the handler. They outlive a subscription.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::ledger::Slot;
+use crate::unit::{Batch, Unit};
+
+/// Which open breakers a batch tests.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Probe {
+    pub of_pipeline: bool,
+    pub of_key: Option<u64>,
+}
 
 pub(super) struct RunningBatch {
     pub slots: Vec<Slot>,
-    /// The key of each unit, or none if there is no order.
-    pub keys: Vec<u64>,
+    /// Shared with the handler, so that its units can be parked or remembered meanwhile.
+    pub batch: Arc<Batch>,
     pub began: Instant,
     /// It took the last free handler, so its latency speaks for the concurrency limit.
     pub is_saturating: bool,
-    pub is_probe: bool,
+    pub probe: Probe,
     /// Its subscription is gone. It keeps its keys locked, but its slots mean nothing.
     pub is_stale: bool,
 }
@@ -24,11 +33,10 @@ pub(super) struct Running {
 }
 
 impl Running {
-    /// Returns the batch's number.
-    pub fn start(&mut self, batch: RunningBatch) -> u64 {
+    /// The batch must have the next number.
+    pub fn start(&mut self, batch: RunningBatch) {
         self.started += 1;
         self.batches.insert(self.started, batch);
-        self.started
     }
 
     pub fn end(&mut self, number: u64) -> Option<RunningBatch> {
@@ -43,7 +51,7 @@ impl Running {
     /// Marks every batch as stale, and gives a key for each of their units.
     pub fn make_stale(&mut self) -> impl Iterator<Item = u64> {
         self.batches.values_mut().for_each(|it| it.is_stale = true);
-        self.batches.values().flat_map(|it| &it.keys).copied()
+        self.batches.values().flat_map(|it| &it.batch.keys).copied()
     }
 
     pub fn len(&self) -> usize {
@@ -54,8 +62,9 @@ impl Running {
         self.batches.is_empty()
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+    /// The units of the present subscription.
+    pub fn units(&self) -> impl Iterator<Item = (Slot, &Unit)> {
         let current = self.batches.values().filter(|batch| !batch.is_stale);
-        current.flat_map(|batch| &batch.slots).copied()
+        current.flat_map(|it| it.slots.iter().copied().zip(&it.batch.units))
     }
 }

@@ -1,25 +1,32 @@
-//! What to fetch, what to run next, and what to do with each answer.
+//! Owns everything that units pass through. It lends those parts to the rules that start
+//! batches, judge answers and park, and itself decides how much to fetch.
 
-use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::action::{Action, Destination};
-use super::adaptive::Adaptive;
-use super::breaker::{CircuitBreaker, Outage};
+use super::action::Destination;
+use super::arrivals::Arrivals;
+use super::breaker::Outage;
 use super::capacity::Capacity;
+use super::crowding::{self, Crowding, Load};
+use super::deaths::{Deaths, Notes};
+use super::dispatcher::{Dispatcher, Supply};
 use super::effects::Effects;
+use super::evidence::{Call, Evidence, FAILED_UNITS};
 use super::held::Held;
+use super::identity::Origins;
 use super::job::Activity;
-use super::ledger::Slot;
+use super::judge::Judge;
+use super::ledger::Stage;
 use super::notice::Notice;
-use super::outcome::{Failed, NextSteps, Pause};
-use super::pace::{RateLimit, Recent};
-use super::rules::{BatchLimits, Breaker, OnFailure, Rules};
-use super::running::{Running, RunningBatch};
-use crate::backoff::{self, after};
-use crate::feed::{Credit, Delivery, Failures, Limits};
-use crate::unit::{Answer, Batch};
+use super::outcome::{NextSteps, PauseKind};
+use super::parked::{Demand, Parked, Parts, Pressure};
+use super::rules::{BatchLimits, OnFailure, Rules};
+use super::running::Probe;
+use super::selectors::Keys;
+use crate::feed::{Credit, Delivery, Failures, Limits, Terms};
+use crate::store::{Counts, Reply};
+use crate::unit::Answer;
 
 /// A debug build checks about this many units' stages at each poll, so that a test of a deep backlog stays quick.
 const CHECKED_PER_POLL: usize = 32;
@@ -32,41 +39,63 @@ enum Phase {
     GivingBack,
 }
 
+/// What outlasts a run.
+pub(super) struct Memories {
+    /// If there is a store: the feed's terms, and its lease.
+    pub store: Option<(Terms, Duration)>,
+    pub notes: Option<Notes>,
+}
+
 pub(super) struct Scheduler {
-    pipeline: Arc<str>,
-    rules: Rules,
+    rules: Arc<Rules>,
     on_failure: OnFailure,
+    terms: Terms,
     phase: Phase,
     /// The feed is sealed and has nothing more, so a batch need not wait.
     is_drained: bool,
     capacity: Capacity,
+    arrivals: Arrivals,
     held: Held,
-    running: Running,
-    breaker: CircuitBreaker,
-    concurrency: Adaptive,
-    rate: RateLimit,
-    recent: Recent,
+    dispatcher: Dispatcher,
+    evidence: Evidence,
+    deaths: Deaths,
+    crowding: Crowding,
+    parked: Option<Parked>,
     rng: fastrand::Rng,
     polls: usize,
 }
 
 impl Scheduler {
-    pub fn new(pipeline: Arc<str>, rules: Rules, on_failure: OnFailure, seed: u64) -> Self {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let rate = RateLimit::new(rules.rate);
-        let (policy, limits) = ((on_failure, false), (rules.batch, Limits::default()));
+    pub fn new(
+        pipeline: Arc<str>,
+        (rules, on_failure): (Arc<Rules>, OnFailure),
+        Memories { store, notes }: Memories,
+        seed: u64,
+    ) -> Self {
+        let (mut rng, dispatcher) = (
+            fastrand::Rng::with_seed(seed),
+            Dispatcher::new(pipeline, &rules),
+        );
+        let (policy, limits) = (
+            (&*rules, on_failure, false),
+            (rules.batch, Limits::default()),
+        );
         Self {
-            pipeline,
             on_failure,
+            terms: store.unwrap_or_default().0,
             phase: Phase::Working,
             is_drained: false,
-            capacity: Capacity::new(rules.hold(), rules.batch.size.min(rate.largest_batch())),
+            capacity: Capacity::new(
+                rules.hold(),
+                rules.batch.size.min(dispatcher.largest_batch()),
+            ),
+            arrivals: Arrivals::new(&rules, on_failure),
             held: Held::new(policy, limits, std::iter::empty(), &mut rng),
-            running: Running::default(),
-            breaker: CircuitBreaker::default(),
-            concurrency: Adaptive::new(rules.concurrency),
-            rate,
-            recent: Recent::default(),
+            dispatcher,
+            evidence: Evidence::new(Arc::clone(&rules)),
+            deaths: Deaths::new(notes),
+            crowding: Crowding::default(),
+            parked: store.map(|(_, lease)| Parked::new(Arc::clone(&rules), lease, &mut rng)),
             rng,
             polls: 0,
             rules,
@@ -75,84 +104,112 @@ impl Scheduler {
 
     /// A subscription has opened with these limits, or is gone. Either way nothing is
     /// held. Running batches go on, but their answers will change nothing.
-    pub fn set_subscription(&mut self, limits: Option<Limits>, out: &mut Effects) {
+    pub fn set_subscription(&mut self, now: Instant, limits: Option<Limits>, out: &mut Effects) {
         self.capacity.set_limits(limits, out);
+        (self.arrivals).remember(now, &mut self.held, self.dispatcher.running());
+        let limits = limits.unwrap_or_default();
+        if let Some(parked) = &mut self.parked {
+            let origins = Origins::new(self.terms, limits.incarnation, &mut self.rng);
+            parked.set_subscription(now, &self.held.take_finished(), origins);
+        }
         let batch = BatchLimits {
             size: self.capacity.batch_size(),
             ..self.rules.batch
         };
+        let policy = (&*self.rules, self.on_failure, self.parked.is_some());
         self.held = Held::new(
-            (self.on_failure, self.rules.order_by.is_some()),
-            (batch, limits.unwrap_or_default()),
-            self.running.make_stale(),
+            policy,
+            (batch, limits),
+            self.dispatcher.make_stale(),
             &mut self.rng,
         );
-        // Redelivered units lose their failure records, so reset the count.
-        self.breaker.end_streak();
+        self.deaths.subscription_ended();
     }
 
     pub fn received(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
         self.is_drained &= deliveries.is_empty();
         for delivery in deliveries {
-            let order = self.rules.order_by.as_ref();
-            let key = order.map_or(0, |order| order.key(&delivery.unit).max(1));
-            self.held.receive(now, delivery, key, out);
+            let slot =
+                (self.arrivals).enter(now, delivery, (&mut self.held, &mut self.deaths), out);
+            match (slot, &mut self.parked) {
+                (Some(slot), None) => self.held.admit(slot),
+                (Some(slot), Some(parked)) => parked.arrived(slot, &mut self.held),
+                (None, _) => {}
+            }
         }
     }
 
+    /// Keeps deliveries that are not for the handler, until the stop gives them back.
     pub fn passed_over(&mut self, now: Instant, deliveries: Vec<Delivery>) {
-        for delivery in deliveries {
-            self.held.pass_over(now, delivery);
+        for Delivery { unit, receipt, .. } in deliveries {
+            let slot = self.held.insert(now, unit, receipt, Keys::default());
+            self.held.leave(slot);
         }
     }
 
     /// Acknowledges deliveries that nothing has handled.
     pub fn remove(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
         out.count().handled += deliveries.len() as u64;
-        let slots = deliveries.into_iter().map(|it| self.held.insert(now, it));
-        let slots: Vec<_> = slots.collect();
-        self.held.acknowledge(&slots);
+        let insert = |it: Delivery| self.held.insert(now, it.unit, it.receipt, Keys::default());
+        let slots: Vec<_> = deliveries.into_iter().map(insert).collect();
+        self.held.acknowledge_untaken(&slots);
     }
 
     /// With no answer the batch was cut short, which says nothing about its units.
     pub fn answered(
         &mut self,
         now: Instant,
-        batch: Batch,
+        number: u64,
         answer: Option<Answer>,
         out: &mut Effects,
     ) {
-        let Some(mut ran) = self.running.end(batch.number) else {
+        let Some(ran) = self.dispatcher.end(number) else {
             return;
         };
-        let (number, slots) = (batch.number, mem::take(&mut ran.slots));
+        self.deaths.batch_ended(number, answer.is_some());
+        let (batch, probe) = (Arc::unwrap_or_clone(ran.batch), ran.probe);
         if !ran.is_stale {
-            self.held.take_back(&slots, batch.units);
+            self.held.take_back(&ran.slots, batch.units);
         }
-        let steps = match answer {
-            Some(answer) => NextSteps::new(answer, slots, &ran.keys),
-            None => NextSteps {
-                untried: slots,
-                ..NextSteps::default()
-            },
-        };
+        let steps = NextSteps::new(answer, ran.slots, &batch.keys);
         if let Some((how, units, reason)) = steps.failure.clone() {
+            let batch = number;
             out.log(Notice::BatchFailed {
                 how,
-                batch: number,
+                batch,
                 units,
                 reason,
             });
         }
-        let mut setback = None;
         if ran.is_stale {
-            self.held.unlock(&ran.keys);
-        } else {
-            setback = steps.sign_of_outage().map(str::to_owned);
-            self.apply(now, (number, &ran), steps, out);
+            self.held.unlock(&batch.keys);
+            return self.evidence.probe_ended(now, probe, None);
         }
-        if ran.is_probe {
-            (self.breaker).probe_ended(now, setback.as_deref(), self.rules.hold().units);
+        if !steps.done.is_empty() {
+            (self.dispatcher).succeeded(
+                now,
+                (number, ran.began, ran.is_saturating),
+                steps.done.len(),
+            );
+        }
+        let next_batch = self.dispatcher.running().next_number();
+        self.judge(
+            Call {
+                now,
+                number,
+                next_batch,
+                probe,
+            },
+            steps,
+            out,
+        );
+    }
+
+    /// The store has answered, or with no reply the exchange has failed.
+    pub fn exchanged(&mut self, now: Instant, reply: Option<Reply>, out: &mut Effects) {
+        let passed = self.with_parked(now, out, |parked, parts| parked.returned(parts, reply));
+        if let Some(units @ 1..) = passed {
+            self.dispatcher.passed_through(now, units);
         }
     }
 
@@ -175,9 +232,10 @@ impl Scheduler {
     }
 
     /// Take no more. The open batch still runs if a handler is free for it now.
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, out: &mut Effects) {
         self.phase = self.phase.max(Phase::Stopping);
         self.held.close_batch();
+        self.deaths.stop(out);
     }
 
     /// The reader has stopped, so what has not started can go back.
@@ -187,34 +245,49 @@ impl Scheduler {
 
     /// Starts every batch and every call that can start now.
     pub fn poll(&mut self, now: Instant, out: &mut Effects) {
+        if self.evidence.take_poison_after_all(now) {
+            self.held.resume(FAILED_UNITS);
+        }
+        self.held.fail_expired(now, out);
         self.held.wake_retries(now);
         self.start_batches(now, out);
-        let size = self.held.size();
-        let is_poison = |record: &_, nothing_else| self.breaker.is_poison(record, nothing_else);
-        (self.held).fail_poison(now, !self.running.is_empty(), is_poison, out);
-        if self.held.size() != size {
+        let (size, breaker) = (self.held(), self.evidence.pipeline());
+        let has_others = self.running() > 0 || self.arriving() > 0;
+        (self.held).fail_poison(
+            now,
+            has_others,
+            |it, quiet| breaker.is_poison(it, quiet),
+            out,
+        );
+        if self.held() != size {
             // A discarded unit has unlocked its key.
             self.start_batches(now, out);
         }
         if self.phase != Phase::Working {
-            // JetStream redelivers in the order of giving back, and a running batch may yet come back.
-            let would_overtake = self.rules.order_by.is_some() && !self.running.is_empty();
-            (self.held).wind_down(self.phase == Phase::GivingBack && !would_overtake, out);
-        } else if self.breaker.is_open() && !self.has_work() {
-            self.breaker.nothing_to_probe();
+            self.wind_down(now, out);
+        } else if self.evidence.pipeline().is_open() && !self.has_work() {
+            self.evidence.pipeline_mut().nothing_to_probe();
+        }
+        let pressure = self.watch_crowding(now, out);
+        if self.parked.is_some() {
+            let demand = self.demand(now, pressure);
+            self.with_parked(now, out, |parked, parts| parked.poll(parts, demand));
         }
         self.held.make_calls(now, out);
+        self.deaths.poll(self.is_sending(), out);
 
         self.polls += 1;
         if cfg!(debug_assertions) && self.polls.is_multiple_of(size.units / CHECKED_PER_POLL + 1) {
-            self.held.assert_stages(self.running.slots());
+            let running =
+                (self.dispatcher.running().units()).map(|(slot, _)| (slot, Stage::Running));
+            (self.held).assert_stages(running.chain(self.parked.iter().flat_map(Parked::slots)));
         }
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
-        let pauses = [self.rate.not_before(), self.breaker.not_before()];
-        let own = pauses.into_iter().chain([self.breaker.next_probe()]);
-        own.chain(self.held.deadlines())
+        let parked = (self.parked.iter()).flat_map(|it| it.deadlines(self.held.ledger()));
+        let own = [self.dispatcher.deadline(), self.crowding.deadline()].into_iter();
+        (own.chain(self.evidence.deadlines()).chain(parked)).chain(self.held.deadlines())
     }
 
     /// How much more to take: what the handlers can start soon, so that workers share a backlog.
@@ -222,17 +295,16 @@ impl Scheduler {
         if self.phase != Phase::Working {
             return Credit::default();
         }
-        let free = self.concurrency.limit().saturating_sub(self.running.len());
-        let batches = self
-            .capacity
-            .batch_size()
-            .saturating_mul(free.saturating_add(1));
-        let soon = batches.saturating_add(self.recent.count(now));
+        let soon = self.dispatcher.appetite(now, self.capacity.batch_size());
         // Units behind a locked key cannot start, so a handler that is still free needs others.
-        let is_starved = self.may_start() && !self.is_held_back(now);
+        let is_starved = self.may_start() && !self.dispatcher.is_held_back(now, &self.evidence);
+        // Those from the store do not count, so that a key which drains shares the handlers with the feed.
         let ready = self.held.ready();
-        let waiting = ready.in_batch() + if is_starved { 0 } else { ready.in_lanes() };
-        let wanted = soon.max(self.breaker.reach()).saturating_sub(waiting);
+        let in_lanes = (ready.in_lanes()).saturating_sub(self.held.ledger().stored().units);
+        let waiting = self.arriving() + ready.in_batch() + if is_starved { 0 } else { in_lanes };
+        let wanted = soon
+            .max(self.evidence.pipeline().reach())
+            .saturating_sub(waiting);
         let room = self.room();
         Credit {
             units: wanted.min(room.units),
@@ -242,13 +314,17 @@ impl Scheduler {
 
     /// Valid after a poll.
     pub fn activity(&mut self) -> Activity {
-        let (held, outgoing) = (self.held.size().units, self.held.outgoing());
-        let is_sending = outgoing.is_writing() || outgoing.is_settling();
-        if self.held.ready().in_batch() > 0 && self.may_start() && !self.is_drained {
+        let (held, gathered) = (
+            self.held().units,
+            self.held.ready().in_batch() + self.arriving(),
+        );
+        let is_parking = (self.parked.as_ref()).is_some_and(|it| it.is_busy(self.held.left() > 0));
+        let has_no_room = self.room().units == 0 || self.room_for_stored().units == 0;
+        if gathered > 0 && self.may_start() && !self.is_drained {
             Activity::Gathering(held)
-        } else if is_sending || self.has_work() {
+        } else if self.is_sending() || is_parking || self.has_work() {
             Activity::Busy
-        } else if self.room().units == 0 && held > 0 {
+        } else if has_no_room && held > 0 {
             Activity::Blocked(held)
         } else {
             Activity::Idle(held)
@@ -257,193 +333,210 @@ impl Scheduler {
 
     /// Whether a stop has nothing more to wait for.
     pub fn is_stopped(&self) -> bool {
-        self.phase == Phase::GivingBack && self.running.is_empty() && self.held().units == 0
+        let is_empty = self.running() == 0 && self.held().units == 0;
+        self.phase == Phase::GivingBack && is_empty && self.parked.iter().all(Parked::is_stopped)
     }
 
     pub fn held(&self) -> Credit {
-        self.held.size()
+        self.held.ledger().size()
     }
 
     pub fn running(&self) -> usize {
-        self.running.len()
+        self.dispatcher.running().len()
     }
 
     pub fn concurrency(&self) -> usize {
-        self.concurrency.limit()
+        self.dispatcher.limit()
     }
 
     pub fn outage(&self) -> Option<Outage<'_>> {
-        self.breaker.outage()
+        (self.evidence).outage(self.held.paused().has(FAILED_UNITS) || self.running() > 0)
+    }
+
+    /// Why a job should stop waiting for the units or keys that are put off.
+    pub fn hopeless(&self) -> Option<&str> {
+        self.evidence.hopeless()
+    }
+
+    /// What fills `hold`, while that blocks the pipeline.
+    pub fn blocked(&self) -> Option<&str> {
+        self.crowding.blocked()
+    }
+
+    pub fn parked_counts(&self) -> Option<Counts> {
+        self.parked.as_ref()?.counts()
+    }
+
+    pub fn has_reached_store(&self) -> bool {
+        self.parked.is_none() || self.parked_counts().is_some()
     }
 
     fn room(&self) -> Credit {
-        self.capacity.room(self.held.size())
+        self.capacity.room(self.held(), self.held.ledger().stored())
+    }
+
+    fn room_for_stored(&self) -> Credit {
+        (self.capacity).room_for_stored(
+            self.held(),
+            self.held.ledger().stored(),
+            self.rules.batch.bytes,
+        )
+    }
+
+    /// How many units wait for the store's word.
+    fn arriving(&self) -> usize {
+        self.parked.as_ref().map_or(0, Parked::arrivals)
+    }
+
+    fn is_sending(&self) -> bool {
+        self.held.outgoing().is_writing() || self.held.outgoing().is_settling()
     }
 
     fn has_work(&mut self) -> bool {
-        !self.running.is_empty() || self.held.has_work()
+        self.running() > 0 || self.held.has_work()
     }
 
     /// Whether a handler is free and the breaker closed.
     fn may_start(&self) -> bool {
-        self.running.len() < self.concurrency.limit() && !self.breaker.is_open()
-    }
-
-    fn is_held_back(&self, now: Instant) -> bool {
-        self.rate.not_before().max(self.breaker.not_before()) > Some(now)
+        self.dispatcher.has_free_handler() && !self.evidence.pipeline().is_open()
     }
 
     fn start_batches(&mut self, now: Instant, out: &mut Effects) {
-        while self.running.len() < self.concurrency.limit()
-            && !self.is_held_back(now)
-            && let Some(slots) = self.next_batch(now, out)
-        {
-            let (units, keys) = self.held.lend(&slots);
-            self.rate.spend(now, slots.len());
-            let number = self.running.start(RunningBatch {
-                slots,
-                keys: keys.clone(),
-                began: now,
-                is_saturating: self.running.len() + 1 == self.concurrency.limit(),
-                is_probe: self.breaker.is_open(),
-                is_stale: false,
-            });
-            out.ask(Action::Run(Batch {
-                number,
-                pipeline: Arc::clone(&self.pipeline),
-                units,
-                keys,
-            }));
+        let is_full =
+            self.room().units == 0 && !self.held.outgoing().is_settling() && self.arriving() == 0;
+        self.dispatcher.start_batches(&mut Supply {
+            now,
+            held: &mut self.held,
+            evidence: &mut self.evidence,
+            deaths: &mut self.deaths,
+            out,
+            is_stopping: self.phase != Phase::Working,
+            is_drained: self.is_drained,
+            is_full,
+        });
+        let is_idle = self.running() == 0 && self.may_start() && self.phase == Phase::Working;
+        if is_full && is_idle && !self.dispatcher.is_held_back(now, &self.evidence) {
+            self.capacity.starved(self.held(), out);
         }
     }
 
-    fn next_batch(&mut self, now: Instant, out: &mut Effects) -> Option<Vec<Slot>> {
-        match (self.phase, self.breaker.is_open()) {
-            (Phase::Working, false) => self.held.take_rerun().or_else(|| self.gather(now, out)),
-            (Phase::Working, true) => {
-                self.breaker.next_probe().filter(|due| *due <= now)?;
-                let slot = self.held.take_probe(self.breaker.reach())?;
-                self.breaker.probe_started();
-                Some(vec![slot])
-            }
-            (_, false) => self.held.take_batch(now, out),
-            (_, true) => None,
+    fn judge(&mut self, call: Call, steps: NextSteps, out: &mut Effects) {
+        let failure = steps.sign_of_outage().map(str::to_owned);
+        let kind = steps.pauses.first().map(|pause| pause.kind);
+        let is_keys_trouble =
+            kind == Some(PauseKind::Unavailable) && self.rules.breaker_by.is_some();
+        let is_parking = self.parked.as_ref().is_some_and(Parked::has_room);
+        let mut judge = Judge {
+            call,
+            rules: &self.rules,
+            on_failure: self.on_failure,
+            batch_size: self.capacity.batch_size(),
+            max_delay: self.capacity.max_delay().filter(|_| !is_parking),
+            held: &mut self.held,
+            evidence: &mut self.evidence,
+            memory: self.arrivals.memory(),
+            rng: &mut self.rng,
+            out,
+            resumed: Vec::new(),
+        };
+        judge.apply(steps);
+        if let Some(parked) = &mut self.parked {
+            parked.resumed(judge.resumed);
         }
-    }
-
-    /// Fills the open batch, and takes it if it closes.
-    fn gather(&mut self, now: Instant, out: &mut Effects) -> Option<Vec<Slot>> {
-        self.held.fill_batch();
-        let is_freeing_room = !self.running.is_empty() || self.held.outgoing().is_settling();
-        let is_full = self.room().units == 0 && !is_freeing_room;
-        if self.is_drained || is_full {
-            self.held.close_batch();
+        let is_alive = kind.is_some_and(|kind| kind != PauseKind::CannotStart);
+        if is_alive && !is_keys_trouble && self.evidence.pipeline().is_open() {
+            self.dispatcher.overloaded();
         }
-        let batch = self.held.take_batch(now, out);
-        if batch.is_none() && is_full {
-            self.capacity.starved(self.held.size(), out);
-        }
-        batch
-    }
-
-    fn apply(
-        &mut self,
-        now: Instant,
-        (number, ran): (u64, &RunningBatch),
-        steps: NextSteps,
-        out: &mut Effects,
-    ) {
-        let next_batch = self.running.next_number();
-        self.held.put_back(&steps.untried);
-        if !steps.split.is_empty() {
-            if steps.sign_of_outage().is_some() {
-                for slot in &steps.split {
-                    self.held.failure(*slot).failed(next_batch, next_batch);
-                }
-            }
-            self.held.split(&steps.split);
-        }
-        let mut evidence_from = next_batch;
-        if !steps.done.is_empty() {
-            evidence_from = number;
-            self.held.acknowledge(&steps.done);
-            out.count().handled += steps.done.len() as u64;
-            self.recent.add(now, steps.done.len());
-            if ran.is_saturating {
-                (self.concurrency).measured(number, now - ran.began, next_batch);
-            }
-            if self.breaker.succeeded(number, steps.done.len()) {
-                out.log(Notice::BreakerClosed);
-            }
-        }
-        for (slot, reason) in steps.rejected {
-            self.held.failure(slot).rejected(reason);
-            self.held.fail_permanently(slot, out);
-        }
-        for failed in steps.failed {
-            let record = self.held.failure(failed.slot);
-            record.failed(evidence_from, next_batch);
-            self.unit_failed(now, failed, out);
-        }
-        if let Some(pause) = steps.pause {
-            self.pause(now, pause, out);
-        }
-    }
-
-    fn unit_failed(&mut self, now: Instant, failed: Failed, out: &mut Effects) {
-        let (slot, retry) = (failed.slot, self.rules.retry);
-        let wants_evidence =
-            self.rules.breaker != Breaker::Off && self.on_failure != OnFailure::StayDead;
-        let record = self.held.failure(slot);
-        record.explain(failed.reason, failed.alone);
-        // A handler that names a delay is working, and putting the unit off on purpose.
-        let may_be_outage = wants_evidence && failed.after.is_none();
-        if self.breaker.count_attempt(record, may_be_outage) {
-            let reason = record.reason().to_owned();
-            self.open_breaker(
-                now,
-                reason,
-                self.breaker.reach_past(self.capacity.batch_size()),
-                out,
+        if is_keys_trouble {
+            // One key's trouble is no sign of the whole handler's.
+            (self.evidence).probe_ended(
+                call.now,
+                Probe {
+                    of_key: None,
+                    ..call.probe
+                },
+                None,
             );
         }
+        (self.evidence).probe_ended(call.now, call.probe, failure.as_deref());
+    }
 
-        let attempts = self.held.failure(slot).attempts();
-        let delay = if self.breaker.is_open() {
-            failed.after.unwrap_or_default()
-        } else if attempts < retry.attempts {
-            out.count().retried += 1;
-            let rng = &mut self.rng;
-            let backoff = || backoff::delay(retry.backoff, retry.max_backoff, attempts, rng);
-            failed.after.unwrap_or_else(backoff)
-        } else if wants_evidence {
-            return self.held.await_evidence(slot);
-        } else {
-            return self.held.fail_permanently(slot, out);
+    fn wind_down(&mut self, now: Instant, out: &mut Effects) {
+        let unsent = self
+            .parked
+            .as_mut()
+            .map(|it| it.wind_down(self.held.ledger()));
+        self.held.wind_down(unsent.unwrap_or_default());
+        // JetStream redelivers in the order of giving back, and a running batch may yet come back.
+        let would_overtake = self.rules.order_by.is_some() && self.running() > 0;
+        if self.phase != Phase::GivingBack
+            || would_overtake
+            || self.parked.iter().any(Parked::is_appending)
+        {
+            return;
+        }
+        let mut slots = self.held.take_left();
+        self.with_parked(now, out, |parked, parts| {
+            parked.keep_at_stop(parts, &mut slots)
+        });
+        self.held.give_back(&slots, Duration::ZERO, out);
+    }
+
+    fn watch_crowding(&mut self, now: Instant, out: &mut Effects) -> Pressure {
+        let is_excused =
+            self.evidence.is_outage() || self.dispatcher.is_held_back(now, &self.evidence);
+        let is_working = self.phase == Phase::Working && self.capacity.is_subscribed();
+        let is_full = is_working && !is_excused && self.room().units == 0;
+        let load = Load {
+            is_full,
+            has_idle_handler: is_full && self.may_start() && !self.held.has_runnable(),
+            is_running: self.running() > 0,
+            held: self.held().units,
+            handled: out.totals().handled,
         };
-        match self.capacity.max_delay() {
-            Some(most) if delay > retry.max_backoff && self.rules.order_by.is_none() => {
-                self.held.give_back(&[slot], delay.min(most), out);
-            }
-            _ => self.held.retry_at(slot, after(now, delay)),
+        self.crowding.observe(
+            now,
+            load,
+            || crowding::describe(self.held.ledger(), &self.rules),
+            out,
+        );
+        match self.crowding.take_hot_keys() {
+            true => Pressure::Hot,
+            false if load.has_idle_handler && self.held.has_waits() => Pressure::Waiting,
+            false => Pressure::None,
         }
     }
 
-    fn pause(&mut self, now: Instant, pause: Pause, out: &mut Effects) {
-        if pause.is_alive {
-            self.breaker.unavailable(now, pause.after);
-            (self.concurrency).overloaded(self.running.len(), self.running.next_number());
-        }
-        if !self.breaker.is_open() {
-            self.open_breaker(now, pause.reason, 1, out);
+    fn demand(&self, now: Instant, pressure: Pressure) -> Demand {
+        let batch_size = self.capacity.batch_size();
+        let in_handlers = self.running().saturating_mul(batch_size);
+        Demand {
+            batch_size,
+            lanes: (self.dispatcher.appetite(now, batch_size)).saturating_add(in_handlers),
+            budget: self.room_for_stored(),
+            is_full: self.room().units == 0,
+            is_hurried: self.is_drained || self.evidence.pipeline().is_open(),
+            pressure,
+            is_last: self.phase == Phase::GivingBack && self.running() == 0,
         }
     }
 
-    fn open_breaker(&mut self, now: Instant, reason: String, reach: usize, out: &mut Effects) {
-        let retry = self.rules.retry;
-        let streak = self.breaker.open(now, &reason, retry.backoff, reach);
-        self.held.outage_began(now, streak, retry.attempts);
-        out.log(Notice::BreakerOpened(reason));
+    fn with_parked<T>(
+        &mut self,
+        now: Instant,
+        out: &mut Effects,
+        call: impl FnOnce(&mut Parked, &mut Parts<'_>) -> T,
+    ) -> Option<T> {
+        let mut parts = Parts {
+            now,
+            held: &mut self.held,
+            evidence: &mut self.evidence,
+            running: self.dispatcher.running(),
+            arrivals: &mut self.arrivals,
+            deaths: &mut self.deaths,
+            out,
+        };
+        Some(call(self.parked.as_mut()?, &mut parts))
     }
 }
 

@@ -88,6 +88,8 @@ impl Settings {
         self.end.when = Until::Empty;
         self.end.run = None;
         self.rules.retry.attempts = 1;
+        self.rules.schedule.clear();
+        (self.rules.max_age, self.rules.breaker_by) = (None, None);
         // Each letter that stays is held to the end, though only as a receipt.
         self.rules.hold_units = Some(self.rules.hold().units.max(MOST_LETTERS_LEFT));
         self
@@ -108,6 +110,9 @@ impl Settings {
     /// The rules as this feed's terms change them.
     pub(super) fn rules_on(&self, terms: Terms) -> Rules {
         let mut rules = self.rules.clone();
+        if !rules.schedule.is_empty() {
+            rules.retry.attempts = u32::try_from(rules.schedule.len() + 1).unwrap_or(u32::MAX);
+        }
         if terms.locks_keys {
             rules.order_by.get_or_insert(OrderBy::Key);
             // The rest of a key comes only once these are settled, so waiting for it is futile.

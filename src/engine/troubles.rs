@@ -17,6 +17,7 @@ pub(crate) enum CallKind {
     Renewing,
     Settling,
     Writing,
+    Store,
     EndCheck,
 }
 
@@ -47,6 +48,7 @@ impl Troubles {
         }
         out.log(match kind {
             CallKind::Handler => Notice::HandlerUnavailable(error.clone()),
+            CallKind::Store => Notice::StoreUnreachable(error.clone()),
             _ => Notice::FeedUnreachable(error.clone()),
         });
         let trouble = Trouble {

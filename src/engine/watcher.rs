@@ -20,7 +20,7 @@ pub(crate) struct Watcher {
 
 impl Watcher {
     pub fn new(now: Instant, end: End, feeds: JobFeeds) -> Self {
-        let (mut job, mut out) = (JobEnd::new(now, end, feeds), Effects::default());
+        let (mut job, mut out) = (JobEnd::new(now, end, feeds, false), Effects::default());
         let idle = IdleSnapshot {
             activity: Activity::Idle(0),
             ..IdleSnapshot::default()

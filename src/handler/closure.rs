@@ -1,14 +1,15 @@
 //! Handlers made from closures, over units or over their JSON bodies.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
+use std::num::NonZeroU64;
 
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Handler, encode, text};
-use crate::unit::{Answer, Batch, Unit, Verdict};
+use crate::unit::{Answer, Batch, KeyHashes, Unit, Verdict};
 
 /// A handler that calls `handle` for each unit of a batch, one after another.
 ///
@@ -19,6 +20,7 @@ use crate::unit::{Answer, Batch, Unit, Verdict};
 /// A unit that fails does not stop the others, except that under
 /// [`order_by`](crate::Pipeline::order_by) the later units of its key wait for it.
 /// [`Answer::Unavailable`] ends the batch, and what was done by then stays done.
+/// Where the breaker goes by key, it skips only the rest of that key.
 /// A panic or a timeout brings the earlier units again too.
 ///
 /// ```
@@ -37,7 +39,7 @@ where
     Closure(move |batch: &Batch| {
         Ok(one_by_one(
             batch.units.clone(),
-            batch.order_keys(),
+            batch.key_hashes(),
             handle.clone(),
         ))
     })
@@ -67,7 +69,7 @@ where
     Closure(move |batch: &Batch| {
         Ok(one_by_one(
             decode_all(batch)?,
-            batch.order_keys(),
+            batch.key_hashes(),
             handle.clone(),
         ))
     })
@@ -254,36 +256,43 @@ async fn all_at_once(units: usize, call: impl Future<Output: IntoAnswer>) -> Ans
 
 async fn one_by_one<T, Fut>(
     items: Vec<T>,
-    keys: Vec<Option<u64>>,
+    keys: Vec<KeyHashes>,
     handle: impl FnOnce(T) -> Fut + Clone,
 ) -> Answer
 where
     Fut: Future<Output: IntoAnswer>,
 {
-    let (mut failed, mut failed_keys) = (Vec::new(), HashSet::<u64>::new());
-    let count = items.len();
+    let (mut failed, mut failed_keys) = (Vec::new(), HashSet::<NonZeroU64>::new());
+    let (count, mut paused_keys) = (items.len(), HashMap::<NonZeroU64, Verdict>::new());
     for (index, item) in items.into_iter().enumerate() {
-        let key = keys.get(index).copied().flatten();
+        let KeyHashes { order, mut breaker } = keys.get(index).copied().unwrap_or_default();
         // The pipeline brings it again after the unit that failed, and counts no attempt.
         // It is named all the same, since a wrapping handler may hide that failure.
-        if key.is_some_and(|key| failed_keys.contains(&key)) {
+        if order.is_some_and(|key| failed_keys.contains(&key)) {
             failed.push((index, Verdict::retry("an earlier unit of its key failed")));
+            continue;
+        }
+        if let Some(verdict) = breaker.and_then(|key| paused_keys.get(&key)) {
+            failed.push((index, verdict.clone()));
+            failed_keys.extend(order);
             continue;
         }
         let verdict = match handle.clone()(item).await.into_answer(1) {
             Answer::Done => continue,
-            paused @ (Answer::Unavailable { .. }
-            | Answer::CannotStart(_)
-            | Answer::Unreachable(_))
-                if index == 0 =>
-            {
+            paused @ Answer::Unavailable { .. } if index == 0 && breaker.is_none() => {
+                return paused;
+            }
+            paused @ (Answer::CannotStart(_) | Answer::Unreachable(_)) if index == 0 => {
                 return paused;
             }
             Answer::Unavailable { reason, after } => Verdict::Unavailable { reason, after },
-            Answer::CannotStart(reason) | Answer::Unreachable(reason) => Verdict::Unavailable {
-                reason,
-                after: None,
-            },
+            Answer::CannotStart(reason) | Answer::Unreachable(reason) => {
+                breaker = None;
+                Verdict::Unavailable {
+                    reason,
+                    after: None,
+                }
+            }
             Answer::Failed(reason) => Verdict::retry(reason),
             Answer::Rejected(reason) => Verdict::Reject { reason },
             Answer::Each(verdicts) => {
@@ -298,11 +307,14 @@ where
             }
         };
         if let Verdict::Unavailable { .. } = verdict {
-            failed.extend((index..count).map(|rest| (rest, verdict.clone())));
-            break;
+            let Some(key) = breaker else {
+                failed.extend((index..count).map(|rest| (rest, verdict.clone())));
+                break;
+            };
+            paused_keys.insert(key, verdict.clone());
         }
         failed.push((index, verdict));
-        failed_keys.extend(key);
+        failed_keys.extend(order);
     }
     if failed.is_empty() {
         Answer::Done

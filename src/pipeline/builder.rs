@@ -11,6 +11,7 @@ use super::calls::now;
 use super::driver::{Driver, signals};
 use super::job::Job;
 use super::monitor::Monitor;
+use super::notes::NotesFile;
 use super::report::Report;
 use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome, Park, Retry};
 use crate::engine::{Engine, Event, OnFailure, Redrive, Settings, Setup};
@@ -189,6 +190,7 @@ impl Pipeline {
     }
 
     /// Keeps notes in this folder, by which a unit that kills the whole process is found.
+    /// A folder that cannot be written is no error.
     #[must_use]
     pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(folder.into());
@@ -247,6 +249,8 @@ impl Pipeline {
     /// Dropping the future is like a crash: nothing is lost, but units may be handled again.
     pub async fn run(self, stop: CancellationToken) -> Report {
         let job = self.job();
+        let notes = (self.state_dir.as_ref()).and_then(|it| NotesFile::open(it, &self.name).ok());
+        let (notes_file, notes) = notes.unzip();
         let setup = Setup {
             feeds: job.feeds(self.upstream.len()),
             pipeline: self.name,
@@ -258,6 +262,8 @@ impl Pipeline {
                 (DeadLetters::Stay, Some(_)) => OnFailure::StayDead,
             },
             redrive: self.redrive,
+            has_store: self.store.is_some(),
+            notes,
             seed: fastrand::u64(..),
         };
         let mut outside = signals(stop, self.abort);
@@ -268,6 +274,7 @@ impl Pipeline {
             });
         }
         let driver = Driver::new(job, Some(self.handler), &self.settings, self.monitor);
+        let driver = driver.with_notes(notes_file);
         driver.run(Engine::new(now(), setup), outside).await
     }
 

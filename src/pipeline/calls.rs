@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::CLEAN_UP;
 use crate::feed::FeedError;
 use crate::handler::{Handler, HandlerError};
+use crate::store::StoreError;
 use crate::unit::{Answer, Batch};
 
 /// The built-in feeds and handlers have shorter deadlines. This is for a custom one that has none.
@@ -26,6 +27,13 @@ pub(super) async fn on_feed<T>(
     call: impl Future<Output = Result<T, FeedError>>,
 ) -> Result<T, FeedError> {
     let silent = |_| FeedError::retry(feed, format!("no answer within {DEADLINE:?}"));
+    timeout(DEADLINE, call).await.map_err(silent)?
+}
+
+pub(super) async fn on_store<T>(
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let silent = |_| StoreError::retry(format!("no answer within {DEADLINE:?}"));
     timeout(DEADLINE, call).await.map_err(silent)?
 }
 

@@ -18,10 +18,11 @@ use super::dead_letters::DeadLetterPublisher;
 use super::job::Job;
 use super::log::Log;
 use super::monitor::{HEARTBEAT, Monitor, StatusWriter};
+use super::notes::NotesFile;
 use super::report::Report;
 use super::session::Session;
 use super::task::Task;
-use crate::engine::{Action, Destination, Engine, Event, Read, Settings};
+use crate::engine::{Action, Destination, Engine, Event, Notes, Read, Settings};
 use crate::feed::{FeedError, Subscribe, Subscription};
 use crate::handler::Handler;
 use crate::unit::Batch;
@@ -33,6 +34,7 @@ pub(super) struct Driver {
     handler: Option<Arc<dyn Handler>>,
     timeout: Duration,
     dead_letters: Option<Arc<DeadLetterPublisher>>,
+    notes: Option<Arc<NotesFile>>,
     log: Log,
     status: StatusWriter,
 
@@ -42,6 +44,8 @@ pub(super) struct Driver {
     subscribing: Task<Result<Option<Subscription>, FeedError>>,
     /// The other steps of a start and of a stop, which come one at a time.
     step: Task<Event>,
+    /// It outlives a subscription, since the next must not read the store before it has ended.
+    exchange: Task<Event>,
     trim: Task<Event>,
     read: Task<Event>,
 }
@@ -65,6 +69,7 @@ impl Driver {
             handler,
             timeout: settings.timeout,
             dead_letters: job.dead_letters.as_ref().map(publisher),
+            notes: None,
             log: Log::new(&job.name, job.feed.name(), now()),
             status: StatusWriter::new(monitor),
             job: Arc::new(job),
@@ -73,9 +78,15 @@ impl Driver {
             interrupt: CancellationToken::new(),
             subscribing: Task::NONE,
             step: Task::NONE,
+            exchange: Task::NONE,
             trim: Task::NONE,
             read: Task::NONE,
         }
+    }
+
+    pub fn with_notes(mut self, notes: Option<NotesFile>) -> Self {
+        self.notes = notes.map(Arc::new);
+        self
     }
 
     /// Runs the engine to its verdict. `outside` gives the events that are not answers to its calls.
@@ -129,6 +140,7 @@ impl Driver {
         Some(tokio::select! {
             biased;
             Some(joined) = self.batches.join_next() => joined,
+            Some(joined) = self.exchange.next() => joined,
             Some(joined) = async { self.session.as_mut()?.next().await } => joined,
             Some(joined) = self.subscribing.next() => joined.map(|result| self.subscribed(result)),
             Some(joined) = self.step.next() => joined,
@@ -150,10 +162,14 @@ impl Driver {
     fn perform(&mut self, now: Instant, action: Action) {
         let (job, handler) = (Arc::clone(&self.job), self.handler.clone());
         match (action, &mut self.session) {
-            (Action::Run(batch), _) => {
-                if let Some(handler) = handler {
-                    self.run_batch(handler, batch);
-                }
+            (Action::Run(batch), _) => self.run_batch(batch, None),
+            (Action::RunOnTrial(batch, notes), _) => self.run_batch(batch, Some(notes)),
+            (Action::Note(notes), _) => {
+                self.notes.iter().for_each(|file| file.write(notes.clone()))
+            }
+            (Action::Exchange(request), _) => {
+                (self.exchange)
+                    .start(async move { Event::Exchanged(job.exchange(*request).await) });
             }
             (Action::Log(notice), _) => self.log.notice(now, notice),
             (Action::Settle(how, receipts), Some(session)) => session.settle(how, receipts),
@@ -222,14 +238,29 @@ impl Driver {
         }
     }
 
-    fn run_batch(&mut self, handler: Arc<dyn Handler>, batch: Batch) {
-        let monitor = self.status.batch_began(&batch);
+    fn run_batch(&mut self, batch: Arc<Batch>, trial: Option<Notes>) {
+        let Some(handler) = self.handler.clone() else {
+            return;
+        };
+        let monitor = self.status.batch_began(now(), &batch);
         let (limit, interrupt) = (self.timeout, self.interrupt.clone());
+        let trial = trial.and_then(|notes| Some((self.notes.clone()?, Box::new(notes))));
         self.batches.spawn(async move {
+            let (file, notes) = trial.unzip();
+            let turn = file
+                .as_ref()
+                .zip(notes)
+                .map(|(file, notes)| file.begin_trial(*notes));
+            let Some(_turn) = interrupt
+                .run_until_cancelled(OptionFuture::from(turn))
+                .await
+            else {
+                return Event::Answered(batch.number, None);
+            };
             let began = now();
             let answer = calls::handle(&*handler, &batch, limit, &interrupt).await;
             monitor.batch_ended(batch.units.len(), now() - began);
-            Event::Answered(batch, answer)
+            Event::Answered(batch.number, answer)
         });
     }
 }

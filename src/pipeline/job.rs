@@ -1,16 +1,22 @@
 //! The feeds that a verdict is about, and the reads that the end check makes on them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{now, on_feed};
+use super::calls::{now, on_feed, on_store};
 use super::log::Log;
 use super::report::Report;
 use crate::engine::{Action, Conclusion, End, JobFeeds, Read, Reading, Totals, Watcher};
 use crate::feed::{Depth, Durable, Feed, FeedError};
-use crate::store::ScopedStore;
+use crate::store::{Reply, Request, ScopedStore, StoreError, Sweep};
+
+/// SQS keeps a message for 14 days at most, so no copy of a parked unit can come later than this.
+const REDELIVERY: Duration = Duration::from_hours(15 * 24);
+/// Where a feed cannot name its units, tombstones only make it safe to repeat a failed exchange.
+const REPEATED_EXCHANGE: Duration = Duration::from_hours(1);
 
 /// A pipeline without its handler.
 #[derive(Clone)]
@@ -72,8 +78,8 @@ impl Job {
         let name = self.feed.name();
         let mut depth = on_feed(name, self.feed.depth(&self.durable)).await?;
         if let Some(ScopedStore { store, scope }) = &self.store {
-            let counts = async { store.counts(scope).await.map_err(|it| it.of_feed(name)) };
-            depth.parked = on_feed(name, counts).await?.units;
+            let counts = on_store(store.counts(scope)).await;
+            depth.parked = counts.map_err(|error| error.of_feed(name))?.units;
         }
         Ok(depth)
     }
@@ -100,6 +106,42 @@ impl Job {
         for feed in [&self.feed].into_iter().chain(&self.dead_letters) {
             on_feed(feed.name(), feed.trim()).await?;
         }
+        self.sweep().await
+    }
+
+    pub(super) async fn exchange(&self, request: Request) -> Result<Reply, StoreError> {
+        match &self.store {
+            Some(ScopedStore { store, scope }) => on_store(store.exchange(scope, request)).await,
+            None => Ok(Reply::default()),
+        }
+    }
+
+    /// Removes the tombstones of units that the feed cannot deliver again.
+    /// The exchanges tell of a store that fails, so that is no error here.
+    async fn sweep(&self) -> Result<(), FeedError> {
+        let Some(ScopedStore { store, scope }) = &self.store else {
+            return Ok(());
+        };
+        if !on_store(store.counts(scope))
+            .await
+            .is_ok_and(|it| it.has_tombstones)
+        {
+            return Ok(());
+        }
+        let (name, terms) = (self.feed.name(), self.feed.terms());
+        let which = if terms.log {
+            let position = on_feed(name, self.feed.depth(&self.durable))
+                .await?
+                .position;
+            position.map_or(Sweep::OlderThan(REDELIVERY), Sweep::Below)
+        } else {
+            Sweep::OlderThan(if terms.own_ids {
+                REDELIVERY
+            } else {
+                REPEATED_EXCHANGE
+            })
+        };
+        on_store(store.sweep(scope, which)).await.ok();
         Ok(())
     }
 }

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use tracing::{error, info, warn};
 
 use super::report::Report;
-use crate::engine::{BatchFailure, Cause, Notice, Outcome, Snapshot, Totals};
+use crate::engine::{BatchFailure, Cause, Notice, Outcome, Park, Snapshot, Totals};
 
 /// How often progress is logged, and the breaker at most: an endpoint that
 /// sheds load opens and closes it many times a second.
 const PERIOD: Duration = Duration::from_secs(10);
+/// How many lines in a period may be about single keys.
+const KEY_LINES: u32 = 100;
 
 /// Logs under the pipeline's and the feed's names. The braces keep rustfmt from giving each field a line.
 macro_rules! entry {
@@ -25,6 +27,8 @@ pub(super) struct Log {
     progress: (Instant, Totals),
     /// When the breaker was last logged as open, and whether it has been logged as closed since.
     breaker: Option<(Instant, bool)>,
+    /// When the present period of lines about keys began, and how many it has had.
+    key_lines: (Instant, u32),
 }
 
 impl Log {
@@ -34,6 +38,7 @@ impl Log {
             feed: feed.to_owned(),
             progress: (now, Totals::default()),
             breaker: None,
+            key_lines: (now, 0),
         }
     }
 
@@ -56,6 +61,9 @@ impl Log {
             }
             Notice::FeedUnreachable(error) => {
                 entry! { warn, self, "feed_unreachable", "{error}; trying again" }
+            }
+            Notice::StoreUnreachable(error) => {
+                entry! { warn, self, "store_unreachable", "{error}; trying again" }
             }
             Notice::Reconnected(after) => {
                 entry! { info, self, "reconnected", seconds = after.as_secs(), "working again" }
@@ -93,6 +101,34 @@ impl Log {
                     entry! { info, self, "breaker_closed", "the handler works again" }
                 }
             }
+            Notice::BreakerStuck(Cause { id, reason, .. }) => {
+                let id = id.map(|id| id.to_string());
+                entry! { warn, self, "breaker_stuck", id, reason,
+                "this unit keeps failing, and no other can show whether the handler works; \
+                `breaker.give_up_after` dead-letters such a unit" }
+            }
+            Notice::KeyPaused(key, reason) if self.may_name_key(now) => {
+                entry! { warn, self, "key_paused", key, reason,
+                "the handler is not working for this key; pausing and probing it alone" }
+            }
+            Notice::KeyResumed(key) if self.may_name_key(now) => {
+                entry! { info, self, "key_resumed", key, "the handler answers for this key again" }
+            }
+            Notice::KeyPaused(..) | Notice::KeyResumed(_) => {}
+            Notice::Suspected(id, deliveries) => {
+                let id = id.map(|id| id.to_string());
+                entry! { warn, self, "unit_suspected", id, deliveries,
+                "running this unit alone, since it may be what kills the worker" }
+            }
+            Notice::SelectorFindsNothing(setting) => {
+                entry! { warn, self, "selector_empty", setting,
+                "`{setting}` finds nothing in most units, so those count as one key" }
+            }
+            Notice::HoldFull(what) => entry! { warn, self, "hold_full", "{what}" },
+            Notice::ParkFull(Park { units, bytes, .. }) => {
+                entry! { warn, self, "park_full", units, bytes,
+                "the store has all that `park.units` or `park.bytes` allows, so units wait in the feed" }
+            }
 
             Notice::Dropped(offsets, why) => {
                 let (first, last) = offsets.into_inner();
@@ -128,9 +164,11 @@ impl Log {
         let handled = totals.handled - before.handled;
         let retried = totals.retried - before.retried;
         let dead_lettered = totals.dead_lettered - before.dead_lettered;
-        if handled + retried + dead_lettered > 0 {
+        let parked = snapshot.parked.map(|counts| counts.units);
+        if handled + retried + dead_lettered + (totals.parked - before.parked) > 0 {
             let rate = (handled as f64 / (now - since).as_secs_f64() * 10.0).round() / 10.0;
-            entry! { info, self, "progress", handled, retried, dead_lettered, held, rate, "working" }
+            entry! { info, self, "progress", handled, retried, dead_lettered, held, parked, rate,
+            "working" }
         }
     }
 
@@ -158,6 +196,14 @@ impl Log {
             entry! { warn, self, "breaker_opened", reason,
             "the handler is not working; pausing and probing" }
         }
+    }
+
+    fn may_name_key(&mut self, now: Instant) -> bool {
+        if now >= self.key_lines.0 + PERIOD {
+            self.key_lines = (now, 0);
+        }
+        self.key_lines.1 += 1;
+        self.key_lines.1 <= KEY_LINES
     }
 
     fn unit(&self, event: &'static str, cause: Cause, message: &str) {

@@ -8,6 +8,7 @@ mod give_up;
 mod job;
 mod log;
 pub(crate) mod monitor;
+mod notes;
 mod purge;
 mod reader;
 mod report;

@@ -36,7 +36,7 @@ pub(crate) struct Status {
     pub running: usize,
     /// The most batches that may run now.
     pub concurrency: usize,
-    /// The age of the oldest unit in the latest batch; zero when nothing is held.
+    /// The age, by now, of the oldest unit in the latest batch; zero when nothing is held.
     pub lag: Duration,
 }
 
@@ -71,7 +71,8 @@ pub(super) struct StatusWriter {
     monitor: Arc<Monitor>,
     /// The totals of earlier runs.
     before: Totals,
-    lag: Duration,
+    /// When the latest batch began, and the age of its oldest unit then.
+    lag: Option<(std::time::Instant, Duration)>,
 }
 
 impl StatusWriter {
@@ -80,34 +81,35 @@ impl StatusWriter {
         Self {
             monitor,
             before,
-            lag: Duration::ZERO,
+            lag: None,
         }
     }
 
     /// Returns the monitor to tell when the batch has ended.
-    pub fn batch_began(&mut self, batch: &Batch) -> Arc<Monitor> {
+    pub fn batch_began(&mut self, now: std::time::Instant, batch: &Batch) -> Arc<Monitor> {
         let published = batch.units.first().and_then(|unit| unit.timestamp);
         let age = published.and_then(|at| Timestamp::now().duration_since(at).try_into().ok());
-        self.lag = age.unwrap_or_default();
+        self.lag = age.map(|age| (now, age));
         Arc::clone(&self.monitor)
     }
 
-    pub fn turned(&self, now: std::time::Instant, engine: &Snapshot<'_>) {
+    pub fn turned(&mut self, now: std::time::Instant, engine: &Snapshot<'_>) {
+        self.lag.take_if(|_| engine.held.units == 0);
+        let lag = (self.lag).map(|(then, age)| age + now.saturating_duration_since(then));
         self.monitor.status.send_if_modified(|status| {
-            let is_news = status.state != engine.state;
-            let is_holding = engine.held.units > 0;
+            let is_news = status.state != engine.state || (engine.is_connected && !status.started);
             *status = Status {
                 state: engine.state,
-                trouble: engine.trouble.or(engine.outage).map(str::to_owned),
+                trouble: (engine.trouble.or(engine.outage).or(engine.blocked)).map(str::to_owned),
                 started: status.started || engine.is_connected,
                 turned: Some(now.into()),
                 totals: self.before + engine.totals,
                 held_units: engine.held.units,
                 held_bytes: engine.held.bytes,
-                parked: None,
+                parked: engine.parked,
                 running: engine.running,
                 concurrency: engine.concurrency,
-                lag: if is_holding { self.lag } else { Duration::ZERO },
+                lag: lag.unwrap_or_default(),
             };
             is_news
         });

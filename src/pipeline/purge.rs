@@ -46,6 +46,8 @@ impl Purge {
                 limit: None,
                 purges: true,
             }),
+            has_store: false,
+            notes: None,
             seed: fastrand::u64(..),
         };
         let driver = Driver::new(job, None, &settings, self.monitor);

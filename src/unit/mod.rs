@@ -41,15 +41,18 @@ pub struct Unit {
     pub attempt: u32,
     /// How often the broker has delivered it, this time too, if the broker counts that.
     pub deliveries: Option<u32>,
-    pub(crate) order_key: OrderKey,
+    pub(crate) key_hashes: KeyHashes,
 }
 
-/// Under `order_by`, the hash of the key of a unit that is in a handler.
-/// It is no part of the unit's value, so all are equal.
+/// The hashes of the keys of a unit that is in a handler, under `order_by` and `breaker.by`.
+/// They are no part of the unit's value, so all are equal.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct OrderKey(pub Option<NonZeroU64>);
+pub(crate) struct KeyHashes {
+    pub order: Option<NonZeroU64>,
+    pub breaker: Option<NonZeroU64>,
+}
 
-impl PartialEq for OrderKey {
+impl PartialEq for KeyHashes {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -167,17 +170,19 @@ impl Batch {
         }
     }
 
-    /// Under `order_by`, what stands for each unit's key, even if a handler has since filtered or
-    /// sorted the units. One that the handler made anew has the key of the unit that it replaced.
-    pub(crate) fn order_keys(&self) -> Vec<Option<u64>> {
-        if self.keys.is_empty() {
-            return Vec::new();
-        }
+    /// What stands for each unit's keys, even if a handler has since filtered or sorted the
+    /// units. One that the handler made anew is ordered as the unit that it replaced.
+    pub(crate) fn key_hashes(&self) -> Vec<KeyHashes> {
         let is_aligned = self.keys.len() == self.units.len();
-        let key = |(index, unit): (usize, &Unit)| {
-            let own = unit.order_key.0.map(NonZeroU64::get);
-            own.or_else(|| is_aligned.then(|| self.keys[index]))
+        let hashes = |(index, unit): (usize, &Unit)| KeyHashes {
+            order: (unit.key_hashes.order.filter(|_| !self.keys.is_empty()))
+                .or_else(|| is_aligned.then(|| NonZeroU64::new(self.keys[index]))?),
+            ..unit.key_hashes
         };
-        self.units.iter().enumerate().map(key).collect()
+        let has_breaker_keys = self.units.iter().any(|it| it.key_hashes.breaker.is_some());
+        match self.keys.is_empty() && !has_breaker_keys {
+            true => Vec::new(),
+            false => self.units.iter().enumerate().map(hashes).collect(),
+        }
     }
 }

@@ -1,0 +1,239 @@
+//! When a batch starts, and with which units.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::action::Action;
+use super::adaptive::Adaptive;
+use super::deaths::Deaths;
+use super::effects::Effects;
+use super::evidence::Evidence;
+use super::held::Held;
+use super::ledger::{Entry, Slot};
+use super::pace::{RateLimit, Recent};
+use super::rules::Rules;
+use super::running::{Probe, Running, RunningBatch};
+use crate::unit::Batch;
+
+/// The parts that the scheduler lends, and what it knows of the units to come.
+pub(super) struct Supply<'a> {
+    pub now: Instant,
+    pub held: &'a mut Held,
+    pub evidence: &'a mut Evidence,
+    pub deaths: &'a mut Deaths,
+    pub out: &'a mut Effects,
+    /// Only the open batch may still start.
+    pub is_stopping: bool,
+    /// The feed is sealed and has nothing more, so a batch need not wait.
+    pub is_drained: bool,
+    /// There is no room, and nothing but a running batch can make any.
+    pub is_full: bool,
+}
+
+pub(super) struct Dispatcher {
+    pipeline: Arc<str>,
+    running: Running,
+    concurrency: Adaptive,
+    rate: RateLimit,
+    recent: Recent,
+    /// A batch on trial is running, or waits for the others to end.
+    is_exclusive: bool,
+}
+
+impl Dispatcher {
+    pub fn new(pipeline: Arc<str>, rules: &Rules) -> Self {
+        Self {
+            pipeline,
+            running: Running::default(),
+            concurrency: Adaptive::new(rules.concurrency),
+            rate: RateLimit::new(rules.rate),
+            recent: Recent::default(),
+            is_exclusive: false,
+        }
+    }
+
+    /// Starts every batch that can start now.
+    pub fn start_batches(&mut self, supply: &mut Supply<'_>) {
+        self.is_exclusive = supply.deaths.is_trial_running();
+        while self.has_free_handler()
+            && !self.is_held_back(supply.now, supply.evidence)
+            && let Some((slots, probe)) = self.next_batch(supply)
+        {
+            let unit = |slot: &Slot| &supply.held.ledger()[*slot].unit;
+            let needs_trial = supply.deaths.has_suspects()
+                && slots
+                    .iter()
+                    .any(|slot| supply.deaths.needs_trial(unit(slot)));
+            // What is finished is settled first, so that a death does not repeat it.
+            let is_quiet = self.running.is_empty() && !supply.held.outgoing().is_settling();
+            if needs_trial && !is_quiet && !probe.of_pipeline && probe.of_key.is_none() {
+                self.is_exclusive = true;
+                return supply.held.rerun_first(slots);
+            }
+            self.is_exclusive = needs_trial && self.running.is_empty();
+            self.start(slots, probe, supply);
+        }
+    }
+
+    pub fn end(&mut self, number: u64) -> Option<RunningBatch> {
+        self.running.end(number)
+    }
+
+    /// So many units of a batch have succeeded.
+    pub fn succeeded(&mut self, now: Instant, ran: (u64, Instant, bool), units: usize) {
+        let (number, began, is_saturating) = ran;
+        self.recent.add(now, units);
+        if is_saturating {
+            (self.concurrency).measured(number, now - began, self.running.next_number());
+        }
+    }
+
+    /// So many units have passed through without a handler.
+    pub fn passed_through(&mut self, now: Instant, units: usize) {
+        self.recent.add(now, units);
+    }
+
+    pub fn overloaded(&mut self) {
+        (self.concurrency).overloaded(self.running.len(), self.running.next_number());
+    }
+
+    /// Marks every batch as stale, and gives a key for each of their units.
+    pub fn make_stale(&mut self) -> impl Iterator<Item = u64> {
+        self.running.make_stale()
+    }
+
+    /// How many units the handlers can start soon.
+    pub fn appetite(&self, now: Instant, batch_size: usize) -> usize {
+        let free = self.limit().saturating_sub(self.running.len());
+        (batch_size.saturating_mul(free.saturating_add(1))).saturating_add(self.recent.count(now))
+    }
+
+    pub fn running(&self) -> &Running {
+        &self.running
+    }
+
+    pub fn limit(&self) -> usize {
+        self.concurrency.limit()
+    }
+
+    pub fn largest_batch(&self) -> usize {
+        self.rate.largest_batch()
+    }
+
+    pub fn has_free_handler(&self) -> bool {
+        self.running.len() < self.limit() && !self.is_exclusive
+    }
+
+    /// Whether `rate` or the handler's `Retry-After` keeps a batch from starting.
+    pub fn is_held_back(&self, now: Instant, evidence: &Evidence) -> bool {
+        self.rate.not_before().max(evidence.pipeline().not_before()) > Some(now)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.rate.not_before()
+    }
+
+    fn start(&mut self, slots: Vec<Slot>, probe: Probe, supply: &mut Supply<'_>) {
+        let (units, keys) = supply.held.lend(&slots);
+        self.rate.spend(supply.now, slots.len());
+        let batch = Arc::new(Batch {
+            number: self.running.next_number(),
+            pipeline: Arc::clone(&self.pipeline),
+            units,
+            keys,
+        });
+        self.running.start(RunningBatch {
+            slots,
+            batch: Arc::clone(&batch),
+            began: supply.now,
+            is_saturating: self.running.len() + 1 == self.limit(),
+            probe,
+            is_stale: false,
+        });
+        if self.is_exclusive {
+            // The trial may wait for its turn, and meanwhile the notes must not name the last batch.
+            supply.deaths.poll(true, supply.out);
+        }
+        match supply
+            .deaths
+            .batch_began(&batch, self.is_exclusive, supply.out)
+        {
+            Some(notes) if self.is_exclusive => supply.out.ask(Action::RunOnTrial(batch, notes)),
+            notes => {
+                notes
+                    .into_iter()
+                    .for_each(|it| supply.out.ask(Action::Note(it)));
+                supply.out.ask(Action::Run(batch));
+            }
+        }
+    }
+
+    fn next_batch(&self, supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
+        let plain = |slots| (slots, Probe::default());
+        match (supply.is_stopping, supply.evidence.pipeline().is_open()) {
+            (false, false) => key_probe(supply)
+                .or_else(|| self.gather(supply).map(plain))
+                .or_else(|| key_probe(supply)),
+            (false, true) => pipeline_probe(supply),
+            (true, false) => supply.held.take_batch(supply.now, supply.out).map(plain),
+            (true, true) => None,
+        }
+    }
+
+    /// Takes a batch that runs again, or fills the open batch and takes it if it closes.
+    fn gather(&self, supply: &mut Supply<'_>) -> Option<Vec<Slot>> {
+        let barrier = |entry: &Entry| supply.evidence.barrier(supply.now, entry);
+        if let Some(slots) = supply.held.take_rerun(barrier) {
+            return Some(slots);
+        }
+        supply.held.fill_batch(barrier);
+        if supply.is_drained || (supply.is_full && self.running.is_empty()) {
+            supply.held.close_batch();
+        }
+        supply.held.take_batch(supply.now, supply.out)
+    }
+}
+
+fn key_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
+    let keys = supply.evidence.keys_mut();
+    (supply.held.take_newly_paused_keys().into_iter()).for_each(|key| keys.schedule(key));
+    loop {
+        let key = keys.take_due(supply.now)?;
+        if let Some(slot) = supply.held.take_paused(key) {
+            keys.probe_started(key);
+            let of_key = Some(key);
+            return Some((
+                vec![slot],
+                Probe {
+                    of_key,
+                    ..Probe::default()
+                },
+            ));
+        }
+    }
+}
+
+/// A unit that the handler was not unavailable for is the better evidence, so it is tried first.
+fn pipeline_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
+    let (breaker, held) = (supply.evidence.pipeline(), &mut *supply.held);
+    let is_due = breaker.next_probe().is_some_and(|due| due <= supply.now);
+    if !is_due && !breaker.is_eager() {
+        return None;
+    }
+    let barrier = |entry: &Entry| supply.evidence.barrier(supply.now, entry);
+    let is_fresh = |entry: &Entry| !entry.has(|record| record.times_put_off() > 0);
+    let slot = (held.take_probe(breaker.reach(), is_fresh, barrier))
+        .or_else(|| is_due.then(|| held.take_probe(breaker.reach(), |_| true, barrier))?);
+    let (slots, probe) = match slot {
+        Some(slot) => (vec![slot], Probe::default()),
+        None => is_due.then(|| key_probe(supply))??,
+    };
+    supply.evidence.pipeline_mut().probe_started(is_due);
+    Some((
+        slots,
+        Probe {
+            of_pipeline: true,
+            ..probe
+        },
+    ))
+}

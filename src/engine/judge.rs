@@ -1,0 +1,305 @@
+//! Sends each unit of an answered batch its way, by what the evidence says.
+
+use std::mem;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::breaker::probe_interval;
+use super::effects::Effects;
+use super::evidence::{Call, Evidence, FAILED_UNITS, Fault};
+use super::failure::FailureRecord;
+use super::failure_memory::FailureMemory;
+use super::held::{Barrier, Held};
+use super::ledger::{Entry, Slot, Stage};
+use super::notice::Notice;
+use super::outcome::{Failed, NextSteps, Pause, PauseKind};
+use super::rules::{Breaker, OnFailure, Rules};
+use crate::backoff::{self, after};
+use crate::store::Key;
+
+/// A unit that has been put off this often runs alone, so that it takes no other with it.
+const PUT_OFF_IN_COMPANY: u32 = 3;
+
+/// One answer being applied, with the parts that the scheduler lends for it.
+pub(super) struct Judge<'a> {
+    pub call: Call,
+    pub rules: &'a Rules,
+    pub on_failure: OnFailure,
+    pub batch_size: usize,
+    /// The longest delay that the broker can be left with. `None` too if the store will take it.
+    pub max_delay: Option<Duration>,
+    pub held: &'a mut Held,
+    pub evidence: &'a mut Evidence,
+    pub memory: &'a mut FailureMemory,
+    pub rng: &'a mut fastrand::Rng,
+    pub out: &'a mut Effects,
+    /// The keys whose breakers have closed.
+    pub resumed: Vec<Key>,
+}
+
+impl Judge<'_> {
+    pub fn apply(&mut self, mut steps: NextSteps) {
+        let call = self.call;
+        let why = steps.sign_of_outage().map(str::to_owned);
+        if let [pause] = &steps.pauses[..]
+            && self.should_halve(pause)
+        {
+            let retry_after = pause.after.filter(|_| self.rules.breaker_by.is_none());
+            (self.evidence.pipeline_mut()).unavailable(call.now, retry_after);
+            return self.held.split(&pause.slots);
+        }
+        self.held.put_back(&steps.untried);
+        if !steps.split.is_empty() {
+            for slot in steps.split.iter().filter(|_| why.is_some()) {
+                (self.held.failure(*slot)).failed(call.next_batch, call.next_batch);
+            }
+            self.held.split(&steps.split);
+        }
+        // An earlier success in the batch may predate an outage, but a later one does not.
+        let entries = steps.done.iter().map(|slot| &self.held.ledger()[*slot]);
+        let last_done: HashMap<_, _> = match steps.failed.is_empty() {
+            true => HashMap::default(),
+            false => entries.map(|it| (it.keys.breaker, it.sequence)).collect(),
+        };
+        if !steps.done.is_empty() {
+            self.succeeded(&steps.done);
+        }
+        for (slot, reason) in mem::take(&mut steps.rejected) {
+            self.held.failure(slot).rejected(reason, 1);
+            self.held.fail_permanently(slot, self.out);
+        }
+        let mut first_failures = 0;
+        for failed in steps.failed {
+            let entry = self.entry(failed.slot);
+            let precedes_success = last_done.get(&entry.keys.breaker) > Some(&entry.sequence);
+            first_failures += usize::from(self.failed(failed, precedes_success));
+        }
+        let (counts, why) = ((first_failures, steps.done.len()), why.unwrap_or_default());
+        if let Some(from) = self.evidence.count_share(call, counts, &why) {
+            self.most_units_fail(from, why);
+        }
+        for pause in steps.pauses {
+            self.put_off(pause);
+        }
+    }
+
+    fn entry(&self, slot: Slot) -> &Entry {
+        &self.held.ledger()[slot]
+    }
+
+    fn wants_evidence(&self) -> bool {
+        self.rules.breaker != Breaker::Off && self.on_failure != OnFailure::StayDead
+    }
+
+    fn succeeded(&mut self, done: &[Slot]) {
+        if self.evidence.batch_succeeded(self.call, done.len()) {
+            self.out.log(Notice::BreakerClosed);
+        }
+        for slot in done {
+            if !self.evidence.wants_each_success() {
+                break;
+            }
+            let closed = (self.evidence).unit_succeeded(self.call, &self.held.ledger()[*slot]);
+            for key in closed.into_iter().flatten() {
+                self.resume(key, *slot);
+            }
+        }
+        self.held.acknowledge(done);
+        self.out.count().handled += done.len() as u64;
+    }
+
+    /// The breaker of this key, which is that of the unit in `slot`, has closed.
+    fn resume(&mut self, key: u64, slot: Slot) {
+        self.held.resume(key);
+        let unit = &self.held.ledger()[slot].unit;
+        match &self.rules.breaker_by {
+            Some(by) if key != FAILED_UNITS => {
+                self.resumed.push(by.value(unit).into_owned().into());
+                self.out.log(Notice::KeyResumed(by.name(unit)));
+            }
+            _ => self.out.log(Notice::BreakerClosed),
+        }
+    }
+
+    /// Returns whether this is the unit's first failure, and counts toward the share of units that fail.
+    fn failed(&mut self, failed: Failed, precedes_success: bool) -> bool {
+        let (call, slot) = (self.call, failed.slot);
+        let key = self.entry(slot).keys.breaker;
+        // A handler that names a delay is working, and putting the unit off on purpose.
+        let may_be_outage = self.wants_evidence() && failed.after.is_none();
+        // A key that was unavailable is answered for again. Only counting its attempts gets past this unit.
+        let has_changed =
+            (self.evidence.pause_of(key)).is_some_and(|it| !(it.is_plain && may_be_outage));
+        if has_changed && call.probe.of_key == Some(key) {
+            self.evidence.keys_mut().close(key);
+            self.resume(key, slot);
+        }
+
+        self.held.start_waiting(slot, call.now);
+        let record = self.held.failure(slot);
+        let evidence_from = if precedes_success {
+            call.number
+        } else {
+            call.next_batch
+        };
+        record.failed(evidence_from, call.next_batch);
+        let is_first = record.failed_by_itself(failed.reason, failed.alone);
+        let fault = if may_be_outage {
+            (self.evidence).unit_failed(call, (key, record), is_first && !precedes_success)
+        } else if self.evidence.pipeline().is_open() {
+            Fault::Handler { is_new: false }
+        } else {
+            self.evidence.pipeline_mut().count_attempt(record, false);
+            Fault::Unit
+        };
+        let counts = is_first && may_be_outage && matches!(fault, Fault::Unit);
+        match fault {
+            Fault::Unit => self.retry(slot, failed.after),
+            Fault::MostUnits => self.held.wait(slot, Barrier::Key(FAILED_UNITS)),
+            Fault::Key { is_new } => {
+                if is_new {
+                    self.key_paused(slot);
+                }
+                match call.probe.of_key == Some(key) && self.evidence.key_gives_up(call.now, key) {
+                    true => self.held.fail_permanently(slot, self.out),
+                    false => self.held.put_back(&[slot]),
+                }
+            }
+            Fault::Handler { is_new: true } => {
+                let reach = self.evidence.pipeline().reach_past(self.batch_size);
+                self.open_breaker(self.entry(slot).reason().to_owned(), (reach, false));
+                self.delay(slot, Duration::ZERO);
+            }
+            Fault::Handler { .. } if may_be_outage && self.gives_up_probe(slot) => {
+                self.held.fail_permanently(slot, self.out);
+            }
+            Fault::Handler { .. } => self.delay(slot, failed.after.unwrap_or_default()),
+        }
+        counts
+    }
+
+    /// An attempt has been counted.
+    fn retry(&mut self, slot: Slot, delay: Option<Duration>) {
+        let attempts = self.entry(slot).attempts();
+        if attempts < self.rules.retry.attempts {
+            self.out.count().retried += 1;
+            let delay = delay.unwrap_or_else(|| self.rules.delay(attempts, self.rng));
+            self.delay(slot, delay);
+        } else if self.wants_evidence() {
+            self.held.wait(slot, Barrier::Evidence);
+        } else {
+            self.held.fail_permanently(slot, self.out);
+        }
+    }
+
+    fn delay(&mut self, slot: Slot, delay: Duration) {
+        let (now, due) = (self.call.now, after(self.call.now, delay));
+        self.held.failure(slot).delay(due);
+        let may_go_back = delay > self.rules.retry.max_backoff
+            && self.rules.order_by.is_none()
+            && self.rules.max_age.is_none()
+            && self.entry(slot).stored.is_none()
+            && self.memory.has_room();
+        match self.max_delay.filter(|_| may_go_back) {
+            Some(most) => {
+                if let Some(record) = self.held.take_record(slot) {
+                    (self.memory).remember(now, &self.held.ledger()[slot].unit, record);
+                }
+                self.held.give_back(&[slot], delay.min(most), self.out);
+            }
+            None => self.held.wait(slot, Barrier::Delay(due)),
+        }
+    }
+
+    /// With no other unit to probe there is no evidence, so the user's setting decides.
+    fn gives_up_probe(&mut self, slot: Slot) -> bool {
+        let is_untried = |slot| !self.entry(slot).has(FailureRecord::has_failed);
+        if !self.call.probe.of_pipeline || self.held.ready().heads().any(is_untried) {
+            return false;
+        }
+        if self.evidence.pipeline_mut().name_unit() {
+            self.out.log(Notice::BreakerStuck(self.entry(slot).cause()));
+        }
+        (self.evidence.pipeline_mut()).gives_up(self.call.now, self.rules)
+    }
+
+    /// The units that first failed in this batch or a later one get their attempts back, and wait.
+    fn most_units_fail(&mut self, from: u64, reason: String) {
+        let is_covered =
+            |record: &FailureRecord| record.has_failed() && record.first_failed() >= from;
+        let is_waiting = |entry: &Entry| matches!(entry.stage, Stage::Delayed | Stage::Exhausted);
+        for slot in (self.held).take_waiting(|entry| is_waiting(entry) && entry.has(is_covered)) {
+            self.held.failure(slot).refund_all();
+            self.held.wait(slot, Barrier::Key(FAILED_UNITS));
+        }
+        self.out.log(Notice::BreakerOpened(reason));
+    }
+
+    /// Whether a whole batch was unavailable, and halving it will show for which unit or key.
+    fn should_halve(&mut self, pause: &Pause) -> bool {
+        let (PauseKind::Unavailable, [first, _, ..]) = (pause.kind, &pause.slots[..]) else {
+            return false;
+        };
+        let entries = || pause.slots.iter().map(|slot| self.entry(*slot));
+        entries().any(|it| it.keys.breaker != self.entry(*first).keys.breaker)
+            || (entries().any(|it| self.evidence.is_own_trouble(it, pause.after))
+                && self.evidence.pipeline_mut().count_halving())
+    }
+
+    /// The units have been put back. They meet their barrier when their turn comes.
+    fn put_off(&mut self, pause: Pause) {
+        let (call, slot) = (self.call, pause.slots[0]);
+        let is_unavailable = pause.kind == PauseKind::Unavailable;
+        let key = self.entry(slot).keys.breaker * u64::from(is_unavailable);
+        let is_own = is_unavailable
+            && pause.slots.len() == 1
+            && self.evidence.is_own_trouble(self.entry(slot), pause.after);
+        for slot in &pause.slots {
+            self.held.start_waiting(*slot, call.now);
+            match is_unavailable {
+                true => (self.held.failure(*slot)).put_off(&pause.reason, call.next_batch),
+                false => self.held.failure(*slot).explain(pause.reason.clone()),
+            }
+        }
+        if pause.kind != PauseKind::CannotStart {
+            (self.evidence.pipeline_mut()).unavailable(call.now, pause.after.filter(|_| key == 0));
+        }
+        if is_own {
+            self.evidence.put_off(call.now, &pause.reason);
+            let (retry, record) = (self.rules.retry, self.held.failure(slot));
+            let (first, times) = (probe_interval(retry.backoff, 0), record.times_put_off());
+            let delay = backoff::delay(first, retry.max_backoff.max(first), times - 1, self.rng);
+            record.delay(after(call.now, delay));
+            if times >= PUT_OFF_IN_COMPANY {
+                record.limit_batch(1);
+            }
+        } else if key != 0 {
+            if self.evidence.pause_key(call, key, &pause.reason, false) {
+                self.key_paused(slot);
+            }
+            let not_before = after(call.now, pause.after.unwrap_or_default());
+            self.evidence.keys_mut().not_before(key, not_before);
+        } else if !self.evidence.pipeline().is_open() {
+            self.open_breaker(pause.reason, (1, is_unavailable));
+        }
+    }
+
+    fn key_paused(&mut self, slot: Slot) {
+        self.held.dissolve_batch();
+        if let Some(by) = &self.rules.breaker_by {
+            let entry = &self.held.ledger()[slot];
+            (self.out).log(Notice::KeyPaused(
+                by.name(&entry.unit),
+                entry.reason().to_owned(),
+            ));
+        }
+    }
+
+    fn open_breaker(&mut self, reason: String, probes: (usize, bool)) {
+        let (now, retry) = (self.call.now, self.rules.retry);
+        let streak = (self.evidence.pipeline_mut()).open(now, &reason, retry.backoff, probes);
+        self.held.outage_began(now, streak, retry.attempts);
+        self.out.log(Notice::BreakerOpened(reason));
+    }
+}
