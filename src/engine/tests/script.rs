@@ -2,6 +2,7 @@
 //!
 //! A unit is a short name whose first letter is its key, and a batch is its number.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -17,7 +18,7 @@ pub struct Script {
     engine: Engine,
     now: Instant,
     limits: Limits,
-    batches: HashMap<u64, Batch>,
+    batches: HashMap<u64, Arc<Batch>>,
     /// The units of the last call of each kind.
     calls: HashMap<&'static str, Vec<String>>,
     said: Vec<String>,
@@ -36,6 +37,8 @@ pub fn unstarted(change: impl FnOnce(&mut Setup, &mut Limits)) -> Script {
         },
         on_failure: OnFailure::DeadLetter,
         redrive: None,
+        has_store: false,
+        notes: None,
         seed: 1,
     };
     let (rules, mut limits) = (&mut setup.settings.rules, Limits::default());
@@ -193,7 +196,7 @@ impl Script {
                 let number = number.trim_end_matches(':').parse().expect("an event");
                 let batch = self.batches.remove(&number).expect("a running batch");
                 let answer = answer(&batch, words);
-                Event::Answered(batch, answer)
+                Event::Answered(number, answer)
             }
             [] => panic!("a row has no event"),
         }

@@ -148,7 +148,7 @@ fn ten_different_failures_open_the_breaker_and_their_attempts_are_refunded() {
          1: {all}  => log BreakerOpened
          state     => Paused
          wait 1s   => run 2: j
-         2: j=retry
+         2: j=retry => log BreakerStuck
          wait 1999ms
          wait 1ms  => run 3: i
          3: done   => log BreakerClosed; run 4: a b c d e f g h j; Ack i

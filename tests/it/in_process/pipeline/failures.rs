@@ -276,10 +276,7 @@ async fn a_delay_above_max_backoff_is_left_to_the_broker() {
     assert_eq!(run(job).await.outcome, Outcome::Completed);
     let calls = bench.calls();
     assert!(calls[1].began - calls[0].began >= seconds(900));
-    assert_eq!(
-        calls[1].units[0].attempt, 1,
-        "it came back as a new delivery"
-    );
+    assert_eq!(calls[1].units[0].attempt, 2, "its attempts are remembered");
 }
 
 #[tokio::test(start_paused = true)]
