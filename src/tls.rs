@@ -4,9 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustls::client::WantsClientCert;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
 /// PEM files for TLS, read again for each connection. The default trusts the
 /// system's roots and shows no client certificate.
@@ -24,13 +26,26 @@ pub struct Tls {
 impl Tls {
     /// Call this only for a connection that uses TLS: it fails on a machine with no roots.
     pub(crate) fn client_config(&self) -> io::Result<ClientConfig> {
-        // Named, since rustls panics at choosing one in a program that has compiled in two.
-        #[allow(deprecated, reason = "it only lacks post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_root_certificates(self.roots()?);
+        self.identify(builder()?.with_root_certificates(self.roots()?))
+    }
+
+    /// For a connection that the user has asked to be checked less strictly.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn client_config_verified_by(
+        &self,
+        verifier: Arc<dyn rustls::client::danger::ServerCertVerifier>,
+    ) -> io::Result<ClientConfig> {
+        self.identify(
+            builder()?
+                .dangerous()
+                .with_custom_certificate_verifier(verifier),
+        )
+    }
+
+    fn identify(
+        &self,
+        builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    ) -> io::Result<ClientConfig> {
         match (&self.cert, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(cert), Some(key)) => {
@@ -45,7 +60,7 @@ impl Tls {
         }
     }
 
-    fn roots(&self) -> io::Result<RootCertStore> {
+    pub(crate) fn roots(&self) -> io::Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         if let Some(ca) = &self.ca {
             for certificate in certificates(ca)? {
@@ -61,6 +76,18 @@ impl Tls {
         }
         Ok(roots)
     }
+}
+
+/// Named, since rustls panics at choosing one in a program that has compiled in two.
+#[allow(deprecated, reason = "it only lacks post-quantum key exchange")]
+pub(crate) fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
+    ClientConfig::builder_with_provider(Arc::new(provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)
 }
 
 fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {

@@ -11,3 +11,11 @@ pub mod rows;
 pub mod screen;
 pub mod tables;
 pub mod tombstones;
+
+use std::time::Duration;
+
+/// Above each database's own wait for a lock, which has the better message.
+pub const DEADLINE: Duration = Duration::from_secs(30);
+
+/// For an operator's call, which may pass over all that is parked.
+pub const LONG_DEADLINE: Duration = Duration::from_secs(600);

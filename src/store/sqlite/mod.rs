@@ -18,20 +18,14 @@ use super::contract::Store;
 use super::error::StoreError;
 use super::exchange::{Changes, Reply, Request, Screen};
 use super::record::{Counts, Key, KeySummary, ParkedUnit, Removal, Scope, Sweep};
-use super::sql::exchange;
 use super::sql::operator::{self, Pages};
 use super::sql::rows::signed;
 use super::sql::tables::Tables;
+use super::sql::{DEADLINE, LONG_DEADLINE, exchange};
 use crate::sqlite::Jobs;
 use database::Database;
 use error::{FILE, Result};
 use transaction::Tx;
-
-/// Above the wait for another process's lock, which has the better message.
-const DEADLINE: Duration = Duration::from_secs(30);
-
-/// For an operator's call, which may pass over all that is parked.
-const LONG_DEADLINE: Duration = Duration::from_secs(600);
 
 /// A store in the file `store.sqlite` of a state directory. Processes on one machine may share it.
 ///
