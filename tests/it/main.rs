@@ -4,4 +4,5 @@ mod binary;
 mod brokers;
 mod every_feed;
 mod in_process;
+mod store;
 pub mod support;
