@@ -47,7 +47,8 @@ class Pipeline:
             "feed": "in",
             "start": self.start,
             "dead_letters": "discard",
-            "batch": {"size": 500},
+            # The default wait for the last batch would be a few percent of a trial.
+            "batch": {"size": 500, "wait": "10ms"},
             "order_by": tenant,
             "breaker": {"by": tenant},
             **worker.coprocess(

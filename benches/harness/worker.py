@@ -9,7 +9,7 @@ from typing import Any
 
 from .brokers import get_json
 from .config import Table
-from .process import Command, Process, expect
+from .process import Command, Failure, Process, expect
 from .site import Feed, Site
 
 TO_STDOUT: Table = {"handler": {"kind": "file", "path": "-"}}
@@ -59,7 +59,11 @@ def status(daemon: Process) -> Any:
         return found[1] if found else ""
 
     daemon.watch(address)
-    return get_json(f"http://{address()}/status")
+    try:
+        return get_json(f"http://{address()}/status")
+    except OSError as error:
+        log = daemon.logged()[-1500:]
+        raise Failure(f"feedmill gave no status: {error}\n{log}") from error
 
 
 def _document(site: Site, feeds: Sequence[Feed], settings: Table) -> Table:
