@@ -4,6 +4,7 @@ mod brokers;
 mod client;
 mod failures;
 mod matrix;
+mod model_store;
 mod process;
 mod project;
 mod proxy;
@@ -17,6 +18,7 @@ pub use brokers::{
 };
 pub use failures::{refusals, remedies};
 pub(crate) use matrix::{block_on, feed_test, feed_tests, on_feeds};
+pub use model_store::{ModelStore, Records};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};

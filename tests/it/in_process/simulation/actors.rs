@@ -1,12 +1,13 @@
 //! The producer, the supervised workers, and the storm that strikes them.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use feedmill::feed::Credit;
 use feedmill::pipeline::{Breaker, End, OrderBy, Until};
 use feedmill::{CancellationToken, Outcome, Pipeline, Report};
-use futures_util::future::{join_all, join3};
+use futures_util::future::{join_all, join4};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::feed::ModelFeed;
@@ -14,6 +15,7 @@ use super::handler::ModelHandler;
 use super::network::Link;
 use super::plan::{Fault, Role, millis, one_in};
 use super::promises::Process;
+use super::store::DistantStore;
 use super::world::World;
 
 /// The slowest plan needs a fraction of this.
@@ -23,11 +25,32 @@ const LONGEST_GOODBYE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_secs(1);
 
 /// Runs until every worker has the verdict of the last run.
-pub async fn play(world: &Arc<World>) {
-    let workers = join_all((0..world.plan.workers).map(|_| supervise(world)));
-    let all = join3(produce(world), storm(world), workers);
+pub async fn play(world: &Arc<World>, state_dir: &Path) {
+    let machine = |number: usize| supervise(world, state_dir.join(number.to_string()));
+    let workers = join_all((0..world.plan.workers).map(machine));
+    let all = join4(produce(world), storm(world), recover(world), workers);
     let ended = timeout(LONGEST_JOB, all).await.is_ok();
-    world.now().check_wait_ended(ended, "the job");
+    let mut state = world.now();
+    let has_recovered = state.recovered_at.is_some();
+    state.require(
+        has_recovered,
+        format_args!("promise 9: healthy units waited for those that are down"),
+    );
+    state.check_wait_ended(ended, "the job");
+}
+
+/// Brings back the units that are down.
+async fn recover(world: &World) {
+    let Some(down) = world.plan.waiting.down else {
+        return;
+    };
+    sleep(down.least).await;
+    while world.plan.isolates() && !world.now().healthy_units_are_finished() {
+        sleep(POLL).await;
+    }
+    let mut state = world.now();
+    state.log(format_args!("the units that were down are back"));
+    state.recovered_at = Some(Instant::now());
 }
 
 async fn produce(world: &World) {
@@ -67,6 +90,7 @@ async fn storm(world: &World) {
             (Fault::Unavailable | Fault::CannotStart | Fault::Outage, _) => {
                 state.outage = Some((fault, until));
             }
+            (Fault::StoreDown, _) => state.store_down_until = Some(until),
             (Fault::Cut, Some(worker)) => state.cut(worker),
             (Fault::Partition, Some(worker)) => {
                 state.processes[worker].unreachable_until = Some(until);
@@ -83,7 +107,7 @@ async fn storm(world: &World) {
 }
 
 /// Starts a worker again and again, until one has the verdict of the last run.
-async fn supervise(world: &Arc<World>) {
+async fn supervise(world: &Arc<World>, state_dir: PathBuf) {
     let last_run = world.plan.runs - 1;
     let mut awaited = one_in(4).then_some(last_run);
     // A redrive reads no marker, so its letters must all be there before it starts.
@@ -101,7 +125,11 @@ async fn supervise(world: &Arc<World>) {
             state.processes.len() - 1
         });
         let began = Instant::now();
-        let Some(report) = live(world, worker, awaited).await else {
+        let death = world.now().processes[worker].death.clone();
+        let life = live(world, worker, pipeline(world, worker, awaited, &state_dir));
+        let report = death.run_until_cancelled(life).await.flatten();
+        let Some(report) = report.filter(|_| !death.is_cancelled()) else {
+            world.changed.notify_waiters();
             continue;
         };
         let mut state = world.now();
@@ -123,7 +151,7 @@ async fn supervise(world: &Arc<World>) {
 }
 
 /// One life of a worker. It has no report if it was killed or stopped.
-async fn live(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Option<Report> {
+async fn live(world: &Arc<World>, worker: usize, pipeline: Pipeline) -> Option<Report> {
     let stop = CancellationToken::new();
     let stop_a_finished_daemon = async {
         if world.plan.role == Role::Daemon {
@@ -137,7 +165,7 @@ async fn live(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Opti
     let mut run = Box::pin(async {
         tokio::select! {
             biased;
-            report = pipeline(world, worker, awaited).run(stop.clone()) => report,
+            report = pipeline.run(stop.clone()) => report,
             never = stop_a_finished_daemon => never,
         }
     });
@@ -150,10 +178,7 @@ async fn live(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Opti
     }
     world.now().log(format_args!("{fault:?} worker {worker}"));
     if fault == Fault::Kill {
-        world.change(|state| {
-            state.processes[worker].killed = true;
-            state.cut(worker);
-        });
+        world.change(|state| state.kill(worker));
         return None;
     }
     stop.cancel();
@@ -162,7 +187,12 @@ async fn live(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Opti
     report.filter(|report| report.outcome != Outcome::Stopped)
 }
 
-fn pipeline(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Pipeline {
+fn pipeline(
+    world: &Arc<World>,
+    worker: usize,
+    awaited: Option<usize>,
+    state_dir: &Path,
+) -> Pipeline {
     let plan = &world.plan;
     let link = Link {
         world: Arc::clone(world),
@@ -189,6 +219,25 @@ fn pipeline(world: &Arc<World>, worker: usize, awaited: Option<usize>) -> Pipeli
     }
     if let Some(rate) = plan.rate {
         pipeline = pipeline.rate(rate as f64);
+    }
+    if plan.keeps_notes {
+        pipeline = pipeline.state_dir(state_dir);
+    }
+    let waiting = &plan.waiting;
+    pipeline = pipeline.retry_schedule(waiting.schedule.clone());
+    if let Some(park) = waiting.park {
+        pipeline = pipeline
+            .store(Arc::new(DistantStore(link.clone())))
+            .park(park);
+    }
+    if let Some(by) = waiting.breaker_by {
+        pipeline = pipeline.breaker_by(by.selector());
+    }
+    if let Some(age) = waiting.max_age {
+        pipeline = pipeline.retry_max_age(age);
+    }
+    if let Some(patience) = waiting.give_up_after {
+        pipeline = pipeline.breaker_give_up_after(patience);
     }
     let dead = Arc::new(ModelFeed::DeadLetters(link));
     match plan.role {

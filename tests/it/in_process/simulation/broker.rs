@@ -246,6 +246,10 @@ impl State {
                 Place::Due(_) => depth.visible += 1,
             }
         }
+        let unsettled = (0..).find(|unit| !self.broker.is_settled(*unit));
+        depth.position = unsettled
+            .filter(|_| self.plan.terms.log)
+            .map(|it| it as u64);
         depth
     }
 

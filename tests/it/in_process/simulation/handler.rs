@@ -2,15 +2,23 @@
 
 use std::time::Duration;
 
-use feedmill::{Answer, Batch, Handler, Unit, Verdict, async_trait};
+use feedmill::{Answer, Batch, Handler, Unit, UnitId, Verdict, async_trait};
 use tokio::time::{Instant, sleep};
 
 use super::network::Link;
-use super::plan::{Fault, Nature, Plan, millis, one_in};
+use super::plan::{Fault, Nature, Plan, Planned, millis, one_in};
+use super::waiting::Symptom;
 use super::world::State;
 
 pub fn unit(plan: &Plan, number: usize) -> Unit {
-    Unit::new(number.to_string()).with_key(plan.units[number].key.to_string())
+    let Planned { key, tenant, .. } = plan.units[number];
+    let mut unit = Unit::new(number.to_string()).with_key(key.to_string());
+    unit.offset = plan.terms.log.then_some(number as u64);
+    // Producers repeat their ids, so nothing may rest on those.
+    unit.id = Some(UnitId::new(
+        if plan.terms.own_ids { number } else { 0 }.to_string(),
+    ));
+    unit.with_header("tenant", tenant.to_string())
 }
 
 pub fn number(unit: &Unit) -> usize {
@@ -19,14 +27,14 @@ pub fn number(unit: &Unit) -> usize {
 
 pub struct ModelHandler(pub Link);
 
-/// Holds a batch's keys until its call ends or is dropped.
-struct Busy<'a>(&'a Link, Vec<usize>);
+/// Keeps a batch's units among the running ones until its call ends or is dropped.
+struct Busy<'a>(&'a Link, &'a [usize]);
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
         let mut state = self.0.world.now();
-        let busy = &mut state.processes[self.0.worker].busy_keys;
-        busy.retain(|key| !self.1.contains(key));
+        let running = &mut state.processes[self.0.worker].running;
+        running.retain(|unit| !self.1.contains(unit));
     }
 }
 
@@ -35,28 +43,40 @@ impl Handler for ModelHandler {
     async fn handle(&self, batch: &Batch) -> Answer {
         let Link { world, worker, .. } = &self.0;
         let units: Vec<_> = batch.units.iter().map(number).collect();
-        let keys = units.iter().map(|unit| world.plan.units[*unit].key);
-        let busy = Busy(&self.0, keys.collect());
+        let _busy = Busy(&self.0, &units);
         let hangs = {
             let mut state = world.now();
+            if state.processes[*worker].killed {
+                return Answer::failed("the worker is dead");
+            }
             let hangs = state.suffers(Fault::HandlerHangs) && one_in(15);
             state.log(format_args!(
                 "worker {worker} runs {units:?}, hangs: {hangs}"
             ));
             state.check_order(*worker, &units);
             state.check_rate(*worker, units.len());
-            state.processes[*worker].busy_keys.extend(&busy.1);
+            state.processes[*worker].running.extend(&units);
             if hangs {
                 state.blame_if_alone(*worker, &units, 1);
             }
-            hangs
+            let killer = units
+                .iter()
+                .find(|it| world.plan.units[**it].nature == Nature::Killer);
+            killer
+                .into_iter()
+                .for_each(|it| state.killed_by(*worker, *it));
+            hangs || killer.is_some()
         };
         if hangs {
             return std::future::pending().await;
         }
-        sleep(millis(0..=world.plan.slowest)).await;
+        let is_hot = world.plan.waiting.has_hot_key && world.plan.units[units[0]].key == 0;
+        sleep(millis(0..=world.plan.slowest) + millis(0..=2500) * u32::from(is_hot)).await;
         let mut state = world.now();
         let answer = state.answer(*worker, &units);
+        for unit in units.iter().filter(|_| answer != Answer::Done) {
+            state.records[*unit].start_waiting();
+        }
         state.log(format_args!("worker {worker} on {units:?}: {answer:?}"));
         drop(state);
         answer
@@ -83,6 +103,9 @@ impl State {
         }
         if let Some((Fault::CannotStart, _)) = outage {
             return Answer::CannotStart("its program is missing".into());
+        }
+        if (units.iter()).any(|unit| self.symptom(*unit) == Some(Symptom::Unavailable(false))) {
+            return Answer::unavailable("its endpoint is down");
         }
         if holds(Nature::Unfit) {
             let is_unfit = |index: &usize| plan.units[units[*index]].nature == Nature::Unfit;
@@ -114,7 +137,25 @@ impl State {
         units.iter().map(verdict).collect()
     }
 
+    fn symptom(&self, unit: usize) -> Option<Symptom> {
+        let is_down = self.recovered_at.is_none() && self.plan.goes_down(unit);
+        Some(self.plan.waiting.down.filter(|_| is_down)?.symptom)
+    }
+
     fn verdict(&mut self, worker: usize, unit: usize) -> Verdict {
+        match self.symptom(unit) {
+            Some(Symptom::Failure) => {
+                self.blame_if_alone(worker, &[unit], 1);
+                return Verdict::retry("its endpoint fails");
+            }
+            Some(symptom) => {
+                return Verdict::Unavailable {
+                    reason: "its endpoint is down".into(),
+                    after: (symptom == Symptom::RetryAfter).then(|| millis(0..=20_000)),
+                };
+            }
+            None => {}
+        }
         let record = &mut self.records[unit];
         match self.plan.units[unit].nature {
             Nature::Rejected => {
@@ -140,9 +181,11 @@ impl State {
 
     fn blame_if_alone(&mut self, worker: usize, units: &[usize], attempts: u32) {
         if let [unit] = *units {
-            let blamed = self.processes[worker].blamed.entry(unit).or_default();
-            *blamed += attempts;
-            self.records[unit].may_be_given_up |= *blamed >= self.plan.retry.attempts;
+            *self.processes[worker].blamed.entry(unit).or_default() += attempts;
+            self.records[unit].blamed += attempts;
+            self.records[unit].start_waiting();
+            self.records[unit].may_be_given_up |=
+                self.blamed(worker, unit) >= self.plan.retry.attempts;
         }
     }
 }

@@ -9,6 +9,8 @@ mod handler;
 mod network;
 mod plan;
 mod promises;
+mod store;
+mod waiting;
 mod world;
 
 use std::ops::Range;
@@ -30,6 +32,7 @@ struct Story {
 }
 
 fn simulate(seed: u64, traced: bool) -> Story {
+    let state_dir = tempfile::tempdir().unwrap();
     // The pipeline draws its jitter from this thread's generator, and so does the world.
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -39,7 +42,9 @@ fn simulate(seed: u64, traced: bool) -> Story {
         .unwrap();
     runtime.block_on(async {
         let world = World::new(Plan::draw(), traced);
-        let played = AssertUnwindSafe(actors::play(&world)).catch_unwind().await;
+        let played = AssertUnwindSafe(actors::play(&world, state_dir.path()))
+            .catch_unwind()
+            .await;
         world
             .now()
             .require(played.is_ok(), format_args!("the pipeline panicked"));

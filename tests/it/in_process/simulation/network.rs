@@ -22,7 +22,7 @@ pub struct Link {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
+pub enum Mishap {
     RequestLost,
     ReplyLost,
     Silence,
@@ -66,7 +66,7 @@ impl Link {
         })
     }
 
-    fn mishap(&self) -> Option<Mishap> {
+    pub fn mishap(&self) -> Option<Mishap> {
         let mut state = self.world.now();
         if !state.suffers(Fault::BadCalls) {
             return None;

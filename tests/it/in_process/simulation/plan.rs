@@ -7,6 +7,8 @@ use feedmill::BatchLimits;
 use feedmill::feed::{Lag, Limits, Terms};
 use feedmill::pipeline::{Concurrency, Retry};
 
+use super::waiting::{By, Symptom, Waiting};
+
 /// Faults stop this long after the start.
 pub const STORM: Duration = Duration::from_secs(30);
 /// Shorter than SQS's own, which would only make each seed slower.
@@ -47,6 +49,8 @@ pub enum Nature {
     Rejected,
     /// The handler turns it away before anything runs.
     Unfit,
+    /// Kills the worker, always.
+    Killer,
 }
 
 /// What kind of pipeline the workers run.
@@ -74,6 +78,7 @@ impl Role {
 pub struct Planned {
     pub run: usize,
     pub key: usize,
+    pub tenant: usize,
     pub nature: Nature,
 }
 
@@ -94,6 +99,7 @@ pub enum Fault {
     HandlerHangs,
     /// Standard SQS delivers a unit that is out already.
     Duplicates,
+    StoreDown,
 }
 
 #[derive(Debug)]
@@ -115,6 +121,8 @@ pub struct Plan {
     pub grace: Duration,
     /// The longest that a batch takes, in milliseconds.
     pub slowest: u64,
+    pub waiting: Waiting,
+    pub keeps_notes: bool,
     pub units: Vec<Planned>,
 }
 
@@ -146,12 +154,26 @@ impl Plan {
         let (runs, least) = (fastrand::usize(1..=most(2)), fastrand::usize(1..=3));
         // Some handlers are slower than the lease.
         let slowest = fastrand::choice([0, 20, 500, 500, 9000]).unwrap();
-        let mut units = units(if slowest > 500 { 25 } else { 90 }, runs, retry.attempts);
-        // An open breaker that has only poison to probe with stays open, and a daemon never gives up.
+        let has_letters = matches!(role, Role::Job | Role::Daemon);
+        let waiting = match is_redrive || one_in(4) {
+            true => Waiting::default(),
+            false => Waiting::draw(retry.attempts, has_letters),
+        };
+        faults.extend((waiting.park.is_some() && one_in(odds)).then_some(StoreDown));
+        let most_units = if slowest > 500 { 25 } else { 90 };
+        let mut units = units(most_units, runs, retry.attempts, waiting.has_hot_key);
+        // An open breaker that has only poison to probe with stays open. A daemon never gives
+        // up by itself, and a key's breaker is still open when the job runs again.
         let opens_breaker = [Unavailable, CannotStart, Outage, HandlerHangs];
-        if role == Role::Daemon && faults.iter().any(|fault| opens_breaker.contains(fault)) {
+        let may_open = waiting.down.is_some() || faults.iter().any(|it| opens_breaker.contains(it));
+        let stays_open = role == Role::Daemon || waiting.breaker_by.is_some();
+        if may_open && stays_open && waiting.give_up_after.is_none() {
             let poison = units.iter_mut().filter(|it| it.nature == Nature::Poison);
             poison.for_each(|unit| unit.nature = Nature::Rejected);
+        }
+        let keeps_notes = one_in(3);
+        if keeps_notes && has_letters && one_in(2) {
+            (fastrand::choice(&mut units).into_iter()).for_each(|it| it.nature = Nature::Killer);
         }
         Self {
             kind,
@@ -180,12 +202,59 @@ impl Plan {
             rate: one_in(5).then(|| fastrand::usize(2..=60)),
             grace: millis(0..=10_000),
             slowest,
+            waiting,
+            keeps_notes,
             units,
         }
     }
 
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.waiting.park.is_some()
+    }
+
+    pub fn has_killer(&self) -> bool {
+        self.units.iter().any(|unit| unit.nature == Nature::Killer)
+    }
+
+    /// Whether the unit is one of those that are down for a while.
+    pub fn goes_down(&self, unit: usize) -> bool {
+        self.waiting.down.is_some_and(|down| match down.by {
+            Some(By::Key) => self.units[unit].key == 0,
+            Some(By::Tenant) => self.units[unit].tenant == 0,
+            None => unit == self.units.len() / 3,
+        })
+    }
+
+    /// Whether all other units must be handled while those are down.
+    pub fn isolates(&self) -> bool {
+        let (waiting, is_unbounded) = (&self.waiting, self.limits.max_out.is_none());
+        let has_room = waiting.park.is_some_and(|park| park.units > 100);
+        let is_isolated = waiting.down.is_some_and(|down| match down.by {
+            Some(by) => has_room && waiting.breaker_by == Some(by),
+            // Without `breaker.by`, a `Retry-After` is for everyone, but only for a while.
+            None => {
+                !self.ordered
+                    && is_unbounded
+                    && waiting.breaker_by.is_none()
+                    && down.symptom != Symptom::Failure
+            }
+        });
+        is_isolated && !self.role.leaves_units()
+    }
+
+    /// A good unit that is neither down nor, under order, behind one that is not healthy.
+    pub fn is_healthy(&self, unit: usize) -> bool {
+        let is_ahead =
+            |other: &usize| self.ordered && self.units[*other].key == self.units[unit].key;
+        let is_well = |unit: usize| {
+            matches!(self.units[unit].nature, Nature::Good | Nature::Flaky(_))
+                && !self.goes_down(unit)
+        };
+        is_well(unit) && (0..unit).filter(is_ahead).all(is_well)
     }
 
     /// Whether a key's units reach the handlers in feed order, as the docs say that they do.
@@ -198,7 +267,9 @@ impl Plan {
             && match self.kind {
                 Kind::AmqpStream | Kind::SqsFifo => true,
                 Kind::AmqpQueue => self.workers == 1,
-                Kind::JetStream => self.workers == 1 && !may_lapse.contains(&true),
+                Kind::JetStream => {
+                    self.workers == 1 && !may_lapse.contains(&true) && !self.has_killer()
+                }
                 Kind::Sqs => false,
             }
     }
@@ -208,6 +279,7 @@ impl Kind {
     fn terms(self) -> (Terms, Limits) {
         let (mut terms, mut limits) = (Terms::default(), Limits::default());
         terms.log = matches!(self, Self::JetStream | Self::AmqpStream);
+        terms.own_ids = matches!(self, Self::Sqs | Self::SqsFifo);
         terms.locks_keys = self == Self::SqsFifo;
         terms.lag = match self {
             Self::Sqs | Self::SqsFifo => Some(SQS_LAG),
@@ -225,12 +297,25 @@ impl Kind {
     }
 }
 
-fn units(most: usize, runs: usize, attempts: u32) -> Vec<Planned> {
+fn units(most: usize, runs: usize, attempts: u32, has_hot_key: bool) -> Vec<Planned> {
     let (count, keys) = (fastrand::usize(..=most), fastrand::usize(1..=12));
-    let mut units: Vec<_> = (0..count)
-        .map(|index| Planned {
+    let key = |_| {
+        if has_hot_key && !one_in(3) {
+            0
+        } else {
+            fastrand::usize(..keys)
+        }
+    };
+    let (keys, keys_change_tenant): (Vec<_>, _) = ((0..count).map(key).collect(), one_in(4));
+    let mut units: Vec<_> = (keys.into_iter().enumerate())
+        .map(|(index, key)| Planned {
             run: index * runs / count,
-            key: fastrand::usize(..keys),
+            key,
+            tenant: if keys_change_tenant {
+                fastrand::usize(..4)
+            } else {
+                key % 4
+            },
             nature: match one_in(12) {
                 true => Nature::Flaky(fastrand::u32(..attempts)),
                 false => Nature::Good,

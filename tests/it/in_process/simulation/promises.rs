@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use feedmill::{Outcome, Report};
+use feedmill::{CancellationToken, Outcome, Report};
 use tokio::time::Instant;
 
-use super::plan::Role;
+use super::plan::{Kind, Role};
 use super::world::State;
 
 /// A call that failed is made again within the pipeline's longest backoff.
 const AFTERMATH: Duration = Duration::from_secs(6);
+/// A worker with notes finds the unit that kills it within so many starts.
+const MOST_DEATHS: u32 = 15;
 
 #[derive(Default)]
 pub struct Record {
@@ -22,19 +24,30 @@ pub struct Record {
     pub lettered: bool,
     /// It has used up its attempts in some worker.
     pub may_be_given_up: bool,
+    /// How often any worker's handler held it to blame.
+    pub blamed: u32,
+    /// How often it killed a worker, and how often one died with nothing else running.
+    pub kills: u32,
+    pub deaths_alone: u32,
+    pub was_parked: bool,
+    /// When it first failed or was parked.
+    pub waiting_since: Option<Instant>,
+    /// The worker that last had it from the store, and since when.
+    pub lent: Option<(usize, Instant)>,
 }
 
 /// One life of a worker.
 #[derive(Default)]
 pub struct Process {
     pub killed: bool,
+    pub death: CancellationToken,
     pub unreachable_until: Option<Instant>,
     /// When the last fault on its link was over.
     pub troubled_until: Option<Instant>,
     /// How often its handler held each unit itself to blame. A rejection counts for all attempts.
     pub blamed: BTreeMap<usize, u32>,
-    /// The keys that are in its handlers.
-    pub busy_keys: Vec<usize>,
+    /// The units that are in its handlers.
+    pub running: Vec<usize>,
     /// The run of the last marker that it read.
     pub sealed_run: Option<usize>,
     /// When each of its batches began, and its size.
@@ -55,8 +68,12 @@ impl Process {
 }
 
 impl Record {
-    fn is_finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.successes > 0 || self.lettered
+    }
+
+    pub fn start_waiting(&mut self) {
+        self.waiting_since.get_or_insert_with(Instant::now);
     }
 }
 
@@ -64,9 +81,64 @@ impl State {
     /// The broker is about to forget the unit.
     pub fn check_nothing_is_lost(&mut self, unit: usize) {
         self.require(
-            self.records[unit].is_finished(),
-            format_args!("promise 1: unit {unit} was settled, neither handled nor dead-lettered"),
+            self.records[unit].is_finished() || self.parked_units().contains(&unit),
+            format_args!("promise 1: unit {unit} was settled, and is not handled, dead or parked"),
         );
+    }
+
+    /// The store has forgotten the unit. Only there does a discarded one show.
+    pub fn check_removal_from_store(&mut self, worker: usize, unit: usize) {
+        if self.plan.role == Role::Discarding && !self.records[unit].is_finished() {
+            self.check_letter_is_deserved(worker, unit);
+            self.records[unit].lettered = true;
+        }
+        let is_finished = self.records[unit].is_finished();
+        self.require(
+            is_finished,
+            format_args!("promise 1: unit {unit} left the store"),
+        );
+    }
+
+    /// A worker has a parked unit. If the last one to have it met a fault, it may run once more.
+    pub fn lend_from_store(&mut self, worker: usize, unit: usize) {
+        if let Some((last, since)) = self.records[unit].lent.replace((worker, Instant::now())) {
+            self.records[unit].excuses += u32::from(self.processes[last].has_excuse(since));
+        }
+    }
+
+    pub fn kill(&mut self, worker: usize) {
+        if let [unit] = self.processes[worker].running[..] {
+            self.records[unit].deaths_alone += 1;
+        }
+        self.processes[worker].killed = true;
+        self.processes[worker].death.cancel();
+        self.cut(worker);
+    }
+
+    pub fn killed_by(&mut self, worker: usize, unit: usize) {
+        self.kill(worker);
+        self.records[unit].kills += 1;
+        self.require(
+            self.records[unit].kills <= MOST_DEATHS * self.plan.workers as u32,
+            format_args!("promise 9: unit {unit} keeps killing the workers"),
+        );
+    }
+
+    pub fn healthy_units_are_finished(&self) -> bool {
+        let mut units = self.records.iter().enumerate();
+        units.all(|(unit, record)| record.is_finished() || !self.plan.is_healthy(unit))
+    }
+
+    /// With a store, attempts move between workers.
+    pub fn blamed(&self, worker: usize, unit: usize) -> u32 {
+        match self.plan.has_store() {
+            true => self.records[unit].blamed,
+            false => self.processes[worker]
+                .blamed
+                .get(&unit)
+                .copied()
+                .unwrap_or(0),
+        }
     }
 
     pub fn check_no_duplicate(&mut self, unit: usize) {
@@ -79,7 +151,9 @@ impl State {
 
     /// The broker takes back a unit that the worker leased at `since`, and did not settle.
     pub fn check_lease_was_kept(&mut self, worker: usize, unit: usize, since: Instant) {
-        self.records[unit].excuses += 1;
+        // Where the feed names its units, the copy of a parked one is known, and does not run.
+        let is_known = self.records[unit].was_parked && self.plan.kind != Kind::AmqpQueue;
+        self.records[unit].excuses += u32::from(!is_known);
         self.require(
             self.processes[worker].has_excuse(since),
             format_args!("promise 3: worker {worker} let go of unit {unit} with no fault"),
@@ -97,7 +171,7 @@ impl State {
         let run = self.processes[worker].sealed_run;
         let of_run = |unit: &usize| Some(self.plan.units[*unit].run) <= run;
         let units = || (0..self.records.len()).filter(of_run);
-        let is_drained = run.is_some() && units().all(|unit| self.broker.is_settled(unit));
+        let is_drained = run.is_some() && units().all(|unit| self.is_settled(unit));
         let has_discarded = report.dead_lettered > 0;
         let is_true = match (report.outcome, self.plan.role) {
             (outcome, Role::Daemon) => outcome == Outcome::Stopped && self.is_all_settled(),
@@ -116,7 +190,10 @@ impl State {
             (Outcome::Failed, _) => {
                 let error = report.error.as_deref().unwrap_or_default();
                 let gave_up = error.contains("gave up") || error.contains("not been working");
-                gave_up && began < self.calm_at
+                gave_up
+                    && self
+                        .recovered_at
+                        .is_none_or(|at| began < at.max(self.calm_at))
             }
             _ => false,
         };
@@ -127,15 +204,21 @@ impl State {
     }
 
     pub fn is_all_settled(&self) -> bool {
-        (0..self.records.len()).all(|unit| self.broker.is_settled(unit))
+        (0..self.records.len()).all(|unit| self.is_settled(unit))
+    }
+
+    /// Its feed has forgotten it, and not because it is parked.
+    fn is_settled(&self, unit: usize) -> bool {
+        self.broker.is_settled(unit) && self.records[unit].is_finished()
     }
 
     /// Some unit has failed, and where nothing can hide the others behind it they are all settled.
     fn only_failed_units_are_left(&self) -> bool {
         let (plan, records) = (&self.plan, &self.records);
-        let may_hide = plan.ordered || plan.limits.max_out.is_some() || plan.hold < 25;
+        let may_hide =
+            plan.ordered || plan.limits.max_out.is_some() || plan.hold < 25 || plan.has_store();
         let may_miscount = plan.terms.lag.is_some() || !plan.faults.is_empty();
-        let is_over = |unit: usize| records[unit].may_be_given_up || self.broker.is_settled(unit);
+        let is_over = |unit: usize| records[unit].may_be_given_up || self.is_settled(unit);
         records.iter().any(|record| record.may_be_given_up)
             && (may_hide || may_miscount || (0..records.len()).all(is_over))
     }
@@ -165,11 +248,19 @@ impl State {
     }
 
     pub fn check_letter_is_deserved(&mut self, worker: usize, unit: usize) {
-        let blamed = self.processes[worker].blamed.get(&unit).copied();
+        let blamed = self.blamed(worker, unit);
+        let is_probe = self.plan.waiting.give_up_after.is_some() && self.records[unit].blamed > 0;
         self.require(
-            blamed >= Some(self.plan.retry.attempts),
-            format_args!("promise 8: unit {unit} was dead-lettered after {blamed:?} failures"),
+            blamed >= self.plan.retry.attempts || is_probe || self.is_given_up_untried(unit),
+            format_args!("promise 8: unit {unit} was dead-lettered after {blamed} failures"),
         );
+    }
+
+    /// It is too old, or the worker keeps dying with it. Such a unit is given up even out of its turn.
+    fn is_given_up_untried(&self, unit: usize) -> bool {
+        let (record, waiting) = (&self.records[unit], &self.plan.waiting);
+        let mut ages = record.waiting_since.zip(waiting.max_age).into_iter();
+        ages.any(|(since, most)| since.elapsed() >= most) || record.deaths_alone >= 3
     }
 
     /// A batch is about to run.
@@ -178,7 +269,7 @@ impl State {
         for (place, &unit) in batch.iter().enumerate().filter(|_| plan.ordered) {
             let key = plan.units[unit].key;
             self.require(
-                !self.processes[worker].busy_keys.contains(&key),
+                (self.processes[worker].running.iter()).all(|it| plan.units[*it].key != key),
                 format_args!("order: key {key} is in two handlers of worker {worker}"),
             );
             // With no dead letter to confirm, a key goes on as soon as its unit is given up.

@@ -10,6 +10,7 @@ use super::Story;
 use super::broker::Broker;
 use super::plan::{Fault, Plan, STORM};
 use super::promises::{Process, Record};
+use crate::support::Records;
 
 pub struct World {
     pub plan: Arc<Plan>,
@@ -21,6 +22,10 @@ pub struct World {
 pub struct State {
     pub plan: Arc<Plan>,
     pub broker: Broker,
+    pub store: Records,
+    pub store_down_until: Option<Instant>,
+    /// When the units that were down came back.
+    pub recovered_at: Option<Instant>,
     /// What has happened to each unit, whatever the broker believes.
     pub records: Vec<Record>,
     /// Every worker that ever started.
@@ -38,6 +43,9 @@ impl World {
         let state = State {
             plan: Arc::clone(&plan),
             broker: Broker::default(),
+            store: Records::default(),
+            store_down_until: None,
+            recovered_at: plan.waiting.down.is_none().then(Instant::now),
             records: plan.units.iter().map(|_| Record::default()).collect(),
             processes: Vec::new(),
             outage: None,

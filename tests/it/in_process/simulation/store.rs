@@ -1,0 +1,146 @@
+//! The model store as one worker reaches it, with all that goes wrong on the way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use feedmill::async_trait;
+use feedmill::store::{
+    Counts, Key, KeySummary, ParkedUnit, Removal, Reply, Request, Scope, Store, StoreError, Sweep,
+};
+use tokio::time::{Instant, sleep};
+
+use super::handler::number;
+use super::network::{Link, Mishap};
+use super::plan::{millis, one_in};
+use super::world::State;
+
+pub struct DistantStore(pub Link);
+
+impl DistantStore {
+    /// One round trip. A request that is lost may still arrive, much later.
+    async fn call<T: Send>(
+        &self,
+        effect: impl FnOnce(&mut State) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let Link { world, worker, .. } = &self.0;
+        sleep(millis(0..=15)).await;
+        {
+            let mut state = world.now();
+            if state.processes[*worker].killed || state.store_down_until > Some(Instant::now()) {
+                state.processes[*worker].trouble(Duration::ZERO);
+                return Err(StoreError::retry("it is down"));
+            }
+        }
+        let mishap = self.0.mishap();
+        match mishap {
+            Some(Mishap::Silence) => return std::future::pending().await,
+            Some(Mishap::RequestLost) => {
+                let world = Arc::clone(world);
+                if one_in(2) {
+                    tokio::spawn(async move {
+                        sleep(millis(0..=8000)).await;
+                        effect(&mut world.now()).is_ok()
+                    });
+                }
+                return Err(StoreError::retry("the call failed"));
+            }
+            _ => {}
+        }
+        let result = effect(&mut world.now());
+        sleep(millis(0..=15)).await;
+        mishap.map_or(result, |_| Err(StoreError::retry("the reply was lost")))
+    }
+}
+
+impl State {
+    pub fn parked_units(&self) -> Vec<usize> {
+        self.store.units().map(number).collect()
+    }
+
+    fn exchange(&mut self, worker: usize, request: Request) -> Result<Reply, StoreError> {
+        let Some(changes) = &request.changes else {
+            return self.store.exchange(request);
+        };
+        let appended = changes.appends.iter().flat_map(|append| &append.units);
+        let appended: Vec<_> = appended.map(|(_, parked)| number(&parked.unit)).collect();
+        self.check_memory_is_bounded(worker, changes.budget.units);
+        let (before, waits) = (self.parked_units(), changes.releases.len());
+        let reply = self.store.exchange(request)?;
+        let after = self.parked_units();
+
+        let claimed = reply.claimed.iter().map(|lane| &lane.head);
+        let taken = reply
+            .fetched
+            .iter()
+            .flatten()
+            .chain(claimed)
+            .flat_map(|it| &it.units);
+        let taken: Vec<_> = taken.map(|(_, parked)| number(&parked.unit)).collect();
+        self.log(format_args!(
+            "worker {worker} parks {appended:?} ({:?}), releases {waits}, takes {taken:?}; the store has {after:?}",
+            reply.appended
+        ));
+        for unit in before.iter().filter(|unit| !after.contains(unit)) {
+            self.check_removal_from_store(worker, *unit);
+        }
+        for unit in appended.into_iter().filter(|unit| after.contains(unit)) {
+            self.records[unit].was_parked = true;
+            self.records[unit].start_waiting();
+            self.lend_from_store(worker, unit);
+        }
+        taken
+            .into_iter()
+            .for_each(|it| self.lend_from_store(worker, it));
+        Ok(reply)
+    }
+}
+
+fn unused<T>() -> Result<T, StoreError> {
+    Err(StoreError::fatal("only an operator asks that"))
+}
+
+#[async_trait]
+impl Store for DistantStore {
+    async fn exchange(&self, _: &Scope, request: Request) -> Result<Reply, StoreError> {
+        let worker = self.0.worker;
+        self.call(move |state| state.exchange(worker, request))
+            .await
+    }
+
+    async fn counts(&self, _: &Scope) -> Result<Counts, StoreError> {
+        self.call(|state| Ok(state.store.counts())).await
+    }
+
+    async fn sweep(&self, _: &Scope, which: Sweep) -> Result<(), StoreError> {
+        let sweep = move |state: &mut State| {
+            state.store.sweep(which);
+            Ok(())
+        };
+        self.call(sweep).await
+    }
+
+    async fn keys(&self, _: &Scope, _: usize) -> Result<Vec<KeySummary>, StoreError> {
+        unused()
+    }
+
+    async fn units(
+        &self,
+        _: &Scope,
+        _: Option<&Key>,
+        _: &mut (dyn FnMut(ParkedUnit) -> bool + Send),
+    ) -> Result<(), StoreError> {
+        unused()
+    }
+
+    async fn make_due(&self, _: &Scope, _: Option<&Key>) -> Result<u64, StoreError> {
+        unused()
+    }
+
+    async fn remove(&self, _: &Scope, _: Removal) -> Result<u64, StoreError> {
+        unused()
+    }
+
+    async fn check(&self) -> Result<(), StoreError> {
+        unused()
+    }
+}
