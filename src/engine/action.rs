@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::deaths::Notes;
+use super::notes::Notes;
 use super::notice::{Cause, Notice};
 use crate::feed::{Marker, Receipt};
 use crate::store::Request;

@@ -4,13 +4,12 @@
 //! smaller batches, and then *on trial*: with nothing beside it. Only a death on trial, in a
 //! batch of one, counts against a unit. An answer clears it.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
 
 use super::action::Action;
 use super::effects::Effects;
 use super::identity::fingerprint;
+use super::notes::{Notes, Suspect};
 use super::notice::Notice;
 use crate::unit::{Batch, Unit};
 
@@ -20,29 +19,12 @@ const MOST_STRIKES: u32 = 3;
 const DIVISOR: usize = 8;
 /// A suspect that has not come again in this many starts has gone to another worker.
 const MOST_STARTS: u32 = 30;
+/// A stream stores its position up to a second after a settlement, and a death before that brings the unit back.
+const CHECKPOINT: Duration = Duration::from_secs(3);
 /// Stops and reconnects raise a delivery count too, so it takes this many to raise suspicion.
 const SUSPICIOUS_DELIVERIES: u32 = 5;
 /// After many restarts every held unit has a high count, and naming them all would help nobody.
 const MOST_NAMED: u32 = 20;
-
-/// What one run of a pipeline leaves for the next. The field names are stored, so they never change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Notes {
-    /// False once the run has ended in any orderly way.
-    pub is_running: bool,
-    is_trial: bool,
-    /// The fingerprints of the units in the handler, by batch.
-    batches: BTreeMap<u64, Vec<u64>>,
-    suspects: BTreeMap<u64, Suspect>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-struct Suspect {
-    deaths: u32,
-    strikes: u32,
-    batch_limit: usize,
-    starts: u32,
-}
 
 /// What the notes say of a unit that has arrived.
 pub(super) enum Suspicion {
@@ -60,6 +42,8 @@ pub(super) struct Deaths {
     is_changed: bool,
     /// Suspects that are being dead-lettered. They stay in the notes until that is done.
     killers: Vec<u64>,
+    /// Set once they are settled.
+    forget_at: Option<Instant>,
     named: u32,
 }
 
@@ -96,6 +80,7 @@ impl Deaths {
         match self.suspect(unit) {
             Some(suspect) if suspect.strikes >= MOST_STRIKES => {
                 self.killers.push(fingerprint(unit));
+                self.forget_at = None;
                 Some(Suspicion::Killer(suspect.strikes))
             }
             Some(suspect) => Some(Suspicion::BatchLimit(suspect.batch_limit)),
@@ -152,19 +137,30 @@ impl Deaths {
         }
     }
 
-    /// Writes the notes if they have changed. `is_sending` says that some dead letter or settlement is on its way.
-    pub fn poll(&mut self, is_sending: bool, out: &mut Effects) {
-        let Some(notes) = &mut self.notes else { return };
-        // A trial's note is written only once its turn has come.
-        if notes.is_trial {
-            return;
+    /// Whether another death would bring back a unit that has been given up.
+    pub fn has_killers(&self) -> bool {
+        !self.killers.is_empty()
+    }
+
+    /// `is_sending` says that some dead letter or settlement is on its way.
+    pub fn forget_killers(&mut self, now: Instant, is_sending: bool) {
+        if self.has_killers() && !is_sending {
+            self.forget_at.get_or_insert(now + CHECKPOINT);
         }
-        if !is_sending {
-            for killer in self.killers.drain(..) {
-                self.is_changed |= notes.suspects.remove(&killer).is_some();
-            }
+        if self.forget_at.take_if(|due| *due <= now).is_some() {
+            self.remove_killers();
         }
-        if std::mem::take(&mut self.is_changed) {
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.forget_at
+    }
+
+    /// Writes the notes if they have changed. Those of a trial are written only once its turn has come.
+    pub fn write_notes(&mut self, out: &mut Effects) {
+        if let Some(notes) = self.notes.as_ref().filter(|notes| !notes.is_trial)
+            && std::mem::take(&mut self.is_changed)
+        {
             out.ask(Action::Note(notes.clone()));
         }
     }
@@ -176,11 +172,22 @@ impl Deaths {
 
     /// A stop has begun. Whatever ends the process from now on is no unit's doing.
     pub fn stop(&mut self, out: &mut Effects) {
+        if self.forget_at.take().is_some() {
+            self.remove_killers();
+        }
         if let Some(mut notes) = self.notes.take() {
             (notes.is_running, notes.is_trial) = (false, false);
             notes.batches.clear();
             out.ask(Action::Note(notes));
         }
+    }
+
+    fn remove_killers(&mut self) {
+        if let Some(notes) = &mut self.notes {
+            (notes.suspects).retain(|unit, _| !self.killers.contains(unit));
+            self.is_changed = true;
+        }
+        self.killers.clear();
     }
 
     fn suspect(&self, unit: &Unit) -> Option<Suspect> {

@@ -65,7 +65,9 @@ impl Dispatcher {
                     .iter()
                     .any(|slot| supply.deaths.needs_trial(unit(slot)));
             // What is finished is settled first, so that a death does not repeat it.
-            let is_quiet = self.running.is_empty() && !supply.held.outgoing().is_settling();
+            let outgoing = supply.held.outgoing();
+            let waits_for_letter = supply.deaths.has_killers() && !outgoing.has_failed_writes();
+            let is_quiet = self.running.is_empty() && !outgoing.is_settling() && !waits_for_letter;
             if needs_trial && !is_quiet && !probe.of_pipeline && probe.of_key.is_none() {
                 self.is_exclusive = true;
                 return supply.held.rerun_first(slots);
@@ -152,7 +154,7 @@ impl Dispatcher {
         });
         if self.is_exclusive {
             // The trial may wait for its turn, and meanwhile the notes must not name the last batch.
-            supply.deaths.poll(true, supply.out);
+            supply.deaths.write_notes(supply.out);
         }
         match supply
             .deaths
@@ -213,7 +215,7 @@ fn key_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
     }
 }
 
-/// A unit that the handler was not unavailable for is the better evidence, so it is tried first.
+/// A unit that has not been in trouble is the better evidence, so it is tried first.
 fn pipeline_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
     let (breaker, held) = (supply.evidence.pipeline(), &mut *supply.held);
     let is_due = breaker.next_probe().is_some_and(|due| due <= supply.now);
@@ -221,7 +223,7 @@ fn pipeline_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
         return None;
     }
     let barrier = |entry: &Entry| supply.evidence.barrier(supply.now, entry);
-    let is_fresh = |entry: &Entry| !entry.has(|record| record.times_put_off() > 0);
+    let is_fresh = |entry: &Entry| !entry.was_tried();
     let slot = (held.take_probe(breaker.reach(), is_fresh, barrier))
         .or_else(|| is_due.then(|| held.take_probe(breaker.reach(), |_| true, barrier))?);
     let (slots, probe) = match slot {

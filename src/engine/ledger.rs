@@ -89,6 +89,11 @@ impl Entry {
         self.failure.as_deref().is_some_and(is_true)
     }
 
+    /// Whether the handler has failed on it, or put it off.
+    pub fn was_tried(&self) -> bool {
+        self.has(|record| record.has_failed() || record.times_put_off() > 0)
+    }
+
     /// When it may run again, if that is after `now`.
     pub fn due_after(&self, now: Instant) -> Option<Instant> {
         self.failure.as_ref()?.due_after(now)

@@ -112,7 +112,7 @@ impl<How: Copy + PartialEq> Outbox<How> {
 
     /// Takes everything that has not been sent, if a call has failed.
     pub fn drain_if_failing(&mut self) -> Vec<Slot> {
-        if self.failed.groups.is_empty() {
+        if !self.has_failed() {
             return Vec::new();
         }
         let groups = self
@@ -125,6 +125,11 @@ impl<How: Copy + PartialEq> Outbox<How> {
 
     pub fn deadlines(&self) -> [Option<Instant>; 2] {
         [self.fresh.not_before, self.failed.not_before]
+    }
+
+    /// Whether some entries wait to be sent again.
+    pub fn has_failed(&self) -> bool {
+        !self.failed.groups.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {

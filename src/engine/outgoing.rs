@@ -122,6 +122,10 @@ impl Outgoing {
         self.writes.iter().any(|outbox| !outbox.is_empty())
     }
 
+    pub fn has_failed_writes(&self) -> bool {
+        self.writes.iter().any(Outbox::has_failed)
+    }
+
     pub fn is_settling(&self) -> bool {
         !self.settlements.is_empty()
     }

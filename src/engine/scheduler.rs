@@ -9,7 +9,7 @@ use super::arrivals::Arrivals;
 use super::breaker::Outage;
 use super::capacity::Capacity;
 use super::crowding::{self, Crowding, Load};
-use super::deaths::{Deaths, Notes};
+use super::deaths::Deaths;
 use super::dispatcher::{Dispatcher, Supply};
 use super::effects::Effects;
 use super::evidence::{Call, Evidence, FAILED_UNITS};
@@ -18,6 +18,7 @@ use super::identity::Origins;
 use super::job::Activity;
 use super::judge::Judge;
 use super::ledger::Stage;
+use super::notes::Notes;
 use super::notice::Notice;
 use super::outcome::{NextSteps, PauseKind};
 use super::parked::{Demand, Parked, Parts, Pressure};
@@ -248,6 +249,7 @@ impl Scheduler {
         if self.evidence.take_poison_after_all(now) {
             self.held.resume(FAILED_UNITS);
         }
+        self.deaths.forget_killers(now, true);
         self.held.fail_expired(now, out);
         self.held.wake_retries(now);
         self.start_batches(now, out);
@@ -274,7 +276,8 @@ impl Scheduler {
             self.with_parked(now, out, |parked, parts| parked.poll(parts, demand));
         }
         self.held.make_calls(now, out);
-        self.deaths.poll(self.is_sending(), out);
+        self.deaths.forget_killers(now, self.is_sending());
+        self.deaths.write_notes(out);
 
         self.polls += 1;
         if cfg!(debug_assertions) && self.polls.is_multiple_of(size.units / CHECKED_PER_POLL + 1) {
@@ -286,7 +289,12 @@ impl Scheduler {
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
         let parked = (self.parked.iter()).flat_map(|it| it.deadlines(self.held.ledger()));
-        let own = [self.dispatcher.deadline(), self.crowding.deadline()].into_iter();
+        let own = [
+            self.dispatcher.deadline(),
+            self.crowding.deadline(),
+            self.deaths.deadline(),
+        ]
+        .into_iter();
         (own.chain(self.evidence.deadlines()).chain(parked)).chain(self.held.deadlines())
     }
 

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 
-use super::waits::was_tried;
 use crate::backoff::after;
 use crate::engine::evidence::Evidence;
 use crate::engine::failure::FailureRecord;
@@ -107,7 +106,7 @@ pub(super) fn take_for_stop(
     };
     let (mut kept, mut given_up) = (HashSet::default(), HashSet::default());
     for entry in slots.iter().map(|slot| &ledger[*slot]) {
-        let is_put_off = was_tried(entry) && evidence.waits_until(now, entry).is_some();
+        let is_put_off = entry.was_tried() && evidence.waits_until(now, entry).is_some();
         if entry.has(FailureRecord::is_given_up) {
             given_up.insert(key(entry));
         } else if entry.stored.is_none() && (entry.attempts() > 0 || is_put_off) {

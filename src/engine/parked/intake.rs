@@ -3,7 +3,7 @@
 use super::appends::Sent;
 use super::claims::Claims;
 use super::parts::Parts;
-use super::waits::{pause_of, record_of, wait_of, was_tried};
+use super::waits::{pause_of, record_of, wait_of};
 use crate::backoff::after;
 use crate::engine::key::hash;
 use crate::engine::ledger::{Slot, Stored};
@@ -111,12 +111,12 @@ pub(super) fn drop_stored(parts: &mut Parts<'_>, rules: &Rules, claims: &mut Cla
     // With no order, a unit's own delay holds up no other, and probes take turns.
     let (to, wait) = match shares_lane {
         true if wait.why == Why::Retry => (Move::Alone(wait), None),
-        true if was_tried(entry) => (Move::Back, Some(wait)),
+        true if entry.was_tried() => (Move::Back, Some(wait)),
         _ => (Move::Stay, Some(wait)),
     };
     let record = entry.failure.as_ref();
     let record =
-        record.filter(|it| was_tried(entry) || it.batch_limit().is_some() || wait.is_none());
+        record.filter(|it| entry.was_tried() || it.batch_limit().is_some() || wait.is_none());
     let update = record.map(|record| Update {
         place,
         history: record.history(),

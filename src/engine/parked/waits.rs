@@ -38,7 +38,7 @@ pub(super) fn wait_of(now: Instant, entry: &Entry, rules: &Rules, evidence: &Evi
         wait.paused_key = Some(by.value(&entry.unit).into_owned().into());
         (wait.probes, wait.paused_for) = (pause.probes, now - pause.since);
         let has_many_lanes = rules.order_by.is_some() && !rules.breaks_by_order_key();
-        if has_many_lanes && !was_tried(entry) {
+        if has_many_lanes && !entry.was_tried() {
             wait.due = wait.due.max(SLEEP);
         }
     }
@@ -46,11 +46,6 @@ pub(super) fn wait_of(now: Instant, entry: &Entry, rules: &Rules, evidence: &Evi
         wait.due = wait.due.min(max_age.saturating_sub(waited(now, entry)));
     }
     wait
-}
-
-/// Whether the handler has failed on the unit, or put it off.
-pub(super) fn was_tried(entry: &Entry) -> bool {
-    entry.has(|record| record.has_failed() || record.times_put_off() > 0)
 }
 
 /// `unit` is the entry's own, or the copy that a handler has.

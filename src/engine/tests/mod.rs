@@ -4,3 +4,4 @@ mod ending;
 mod script;
 mod starting;
 mod units;
+mod waiting;

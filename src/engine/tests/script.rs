@@ -131,6 +131,7 @@ impl Script {
             }
             Action::Trim if self.engine.snapshot().state != State::Stopping => return None,
             Action::Log(Notice::BatchFailed { .. } | Notice::JobWaiting(_)) => return None,
+            Action::Log(Notice::HoldFull(what)) => return Some(format!("log {what}")),
             Action::Log(notice) => {
                 let text = format!("{notice:?}");
                 return Some(format!("log {}", text.split('(').next()?));
@@ -213,15 +214,16 @@ impl Script {
     }
 }
 
-/// A name that ends in `!` must be dead-lettered untried.
+/// A name that ends in `!` must be dead-lettered untried, and each `+` after one is an earlier delivery.
 fn delivery(word: &str) -> Delivery {
-    let name = word.trim_end_matches('!');
+    let name = word.trim_end_matches(['!', '+']);
     let mut unit = Unit::new(name.to_owned()).with_key(&name[..1]);
     unit.id = Some(UnitId::new(name));
+    unit.deliveries = Some(word.matches('+').count() as u32 + 1);
     unit.headers.set(letter::REASON, name);
     let token = unit.body.clone();
     let mut delivery = Delivery::new(unit, Receipt { number: 0, token });
-    delivery.refused = (name != word).then(|| "refused".into());
+    delivery.refused = word.ends_with('!').then(|| "refused".into());
     delivery
 }
 

@@ -1,7 +1,7 @@
 //! Retries, splitting and the breaker.
 
+use feedmill::Outcome;
 use feedmill::pipeline::{Breaker, Retry};
-use feedmill::{Outcome, Verdict};
 
 use super::*;
 
@@ -10,10 +10,6 @@ const HASTY: Retry = Retry {
     backoff: Duration::from_millis(100),
     max_backoff: Duration::from_secs(60),
 };
-
-fn each(decide: impl Fn(&Unit) -> Verdict) -> impl Fn(&Batch) -> Answer {
-    move |batch| batch.units.iter().map(&decide).collect()
-}
 
 #[tokio::test(start_paused = true)]
 async fn only_the_units_that_crash_the_handler_are_dead_lettered() {

@@ -1,9 +1,11 @@
 //! Pipelines on the memory stream, under paused time.
 
 mod brokers;
+mod evidence;
 mod failures;
 mod order;
 mod pace;
+mod parking;
 mod stopping;
 mod verdicts;
 
@@ -14,7 +16,8 @@ use std::time::Duration;
 use feedmill::memory::MemoryStream;
 use feedmill::pipeline::Until;
 use feedmill::{
-    Answer, Batch, BatchLimits, CancellationToken, Handler, Pipeline, Report, Unit, async_trait,
+    Answer, Batch, BatchLimits, CancellationToken, Handler, Pipeline, Report, Unit, Verdict,
+    async_trait,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -55,6 +58,7 @@ struct Call {
 #[derive(Default)]
 struct Record {
     calls: Vec<Call>,
+    succeeded: usize,
     busy: usize,
     most_busy: usize,
 }
@@ -89,6 +93,22 @@ impl Bench {
         }
     }
 
+    /// Each unit's key is its number modulo `keys`.
+    fn keyed(count: u64, keys: u64) -> Self {
+        let bench = Self::open();
+        bench.publish_keyed(0..count, keys);
+        bench.feed.seal("run");
+        bench
+    }
+
+    fn publish_keyed(&self, numbers: Range<u64>, keys: u64) {
+        for number in numbers {
+            let unit = Unit::new(number.to_string());
+            self.feed
+                .publish_unit(unit.with_key((number % keys).to_string()));
+        }
+    }
+
     /// A job whose handler decides when it is called, and answers after `takes`.
     fn job(
         &self,
@@ -108,6 +128,20 @@ impl Bench {
 
     fn calls(&self) -> Vec<Call> {
         self.record.lock().unwrap().calls.clone()
+    }
+
+    /// Each try of this unit: when it began, and which attempt it was.
+    fn tries(&self, of: u64) -> Vec<(Instant, u32)> {
+        let try_in = |call: Call| {
+            let unit = call.units.iter().find(|unit| number(unit) == of)?;
+            Some((call.began, unit.attempt))
+        };
+        self.calls().into_iter().filter_map(try_in).collect()
+    }
+
+    /// How many units `done` would give.
+    fn succeeded(&self) -> usize {
+        self.record.lock().unwrap().succeeded
     }
 
     fn busy(&self) -> usize {
@@ -155,9 +189,14 @@ impl<F: Fn(&Batch) -> Answer + Send + Sync + 'static> Handler for Scripted<F> {
         sleep(self.takes).await;
         let mut record = self.record.lock().unwrap();
         record.busy -= 1;
+        record.succeeded += call.units.len() * usize::from(call.answer == Answer::Done);
         record.calls.push(call.clone());
         call.answer
     }
+}
+
+fn each(decide: impl Fn(&Unit) -> Verdict) -> impl Fn(&Batch) -> Answer {
+    move |batch| batch.units.iter().map(&decide).collect()
 }
 
 /// Fails every batch that holds a unit which `is_poison`.
@@ -173,6 +212,16 @@ async fn run(job: Pipeline) -> Report {
     timeout(seconds(24 * 3600), run)
         .await
         .expect("the job ends within a day")
+}
+
+/// Runs the job for this long, and then stops it.
+async fn run_for(job: Pipeline, time: Duration) -> Report {
+    let stop = CancellationToken::new();
+    let timer = async {
+        sleep(time).await;
+        stop.cancel();
+    };
+    tokio::join!(job.run(stop.clone()), timer).0
 }
 
 /// Lets paused time pass until `condition` holds.

@@ -13,8 +13,10 @@ mod store;
 mod waiting;
 mod world;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::FutureExt;
@@ -63,15 +65,19 @@ fn seeds() -> Range<u64> {
     }
 }
 
-/// The lowest seed that breaks a promise, searched on every core.
-fn first_broken(seeds: &Range<u64>) -> Option<u64> {
-    let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
+/// A search ends once this many seeds have broken a promise.
+const MOST_BROKEN: usize = 20;
+
+/// The seeds that break a promise, searched on every core.
+fn search(seeds: &Range<u64>) -> BTreeMap<u64, String> {
+    let (next, broken) = (AtomicU64::new(seeds.start), Mutex::new(BTreeMap::new()));
     let search = || {
         while let seed = next.fetch_add(1, Relaxed)
-            && seed < end.load(Relaxed)
+            && seed < seeds.end
+            && broken.lock().unwrap().len() < MOST_BROKEN
         {
-            if simulate(seed, false).broken.is_some() {
-                end.fetch_min(seed, Relaxed);
+            if let Some(promise) = simulate(seed, false).broken {
+                broken.lock().unwrap().insert(seed, promise);
             }
         }
     };
@@ -80,7 +86,7 @@ fn first_broken(seeds: &Range<u64>) -> Option<u64> {
             scope.spawn(search);
         }
     });
-    Some(end.into_inner()).filter(|end| *end < seeds.end)
+    broken.into_inner().unwrap()
 }
 
 #[test]
@@ -89,11 +95,11 @@ fn every_promise_holds_under_every_seed() {
     if seeds.end - seeds.start == 1 {
         println!("{}", simulate(seeds.start, true).trace.join("\n"));
     }
-    if let Some(seed) = first_broken(&seeds) {
-        let broken = simulate(seed, false).broken;
-        let broken = broken.as_deref().unwrap_or("it does not replay");
-        panic!("{broken}\nreplay it with FEEDMILL_SEEDS={seed}");
-    }
+    let broken = search(&seeds);
+    assert!(
+        broken.is_empty(),
+        "{broken:#?}\nreplay one with FEEDMILL_SEEDS=SEED"
+    );
 }
 
 #[test]

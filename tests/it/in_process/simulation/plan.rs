@@ -172,7 +172,7 @@ impl Plan {
             poison.for_each(|unit| unit.nature = Nature::Rejected);
         }
         let keeps_notes = one_in(3);
-        if keeps_notes && has_letters && one_in(2) {
+        for _ in (0..2).filter(|_| keeps_notes && has_letters && one_in(3)) {
             (fastrand::choice(&mut units).into_iter()).for_each(|it| it.nature = Nature::Killer);
         }
         Self {
@@ -254,7 +254,12 @@ impl Plan {
             matches!(self.units[unit].nature, Nature::Good | Nature::Flaky(_))
                 && !self.goes_down(unit)
         };
-        is_well(unit) && (0..unit).filter(is_ahead).all(is_well)
+        let ahead = if self.keeps_order() {
+            unit
+        } else {
+            self.units.len()
+        };
+        is_well(unit) && (0..ahead).filter(is_ahead).all(is_well)
     }
 
     /// Whether a key's units reach the handlers in feed order, as the docs say that they do.
