@@ -37,7 +37,7 @@ fn a_slow_key_that_fills_hold_is_named_but_does_not_block() {
 
 #[test]
 fn a_reconnect_forgets_neither_the_halving_nor_the_attempts() {
-    let reconnect = ["receive fails reopen", "wait 100ms", "subscribed"];
+    let reconnect = ["receive fails reopen", "wait 200ms", "subscribed"];
     let mut script = subscribed(|_, _| {});
     script
         .play("receive a b c d => run 1: a b c d\n1: failed => run 2: a b")
