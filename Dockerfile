@@ -5,7 +5,7 @@ ARG RUNTIME_IMAGE=debian:bookworm-slim
 
 FROM ${BUILDER_IMAGE} AS builder
 ARG PROFILE=release
-ARG FEATURES=amqp,jetstream,sqs
+ARG FEATURES=amqp,jetstream,postgres,sqs
 WORKDIR /build
 
 # The dependencies are built for an empty crate, so this layer outlives changes to src/.

@@ -31,6 +31,7 @@ pub mod feed;
 #[cfg(test)]
 mod fuzz;
 pub mod handler;
+mod mutex;
 pub mod pipeline;
 pub mod retention;
 mod secret;

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+
+use crate::mutex::lock;
 
 type Job<S> = Box<dyn FnOnce(&mut Option<S>) + Send>;
 
@@ -67,8 +69,4 @@ impl<S: Send + 'static> Jobs<S> {
         }
         queue.jobs.pop_front()
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,4 +6,4 @@ mod jobs;
 pub mod space;
 
 pub use error::{FileError, Location};
-pub use jobs::{Jobs, lock};
+pub use jobs::Jobs;

@@ -25,8 +25,8 @@ use super::{
     Credit, Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe,
     Subscription, Terms,
 };
+use crate::mutex::lock;
 use crate::retention::Keep;
-use crate::sqlite::lock;
 use crate::unit::Unit;
 use chunk::Budget;
 use database::{Database, Durability};

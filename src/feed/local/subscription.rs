@@ -19,7 +19,7 @@ use crate::feed::{
     Credit, Durable, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler,
     Subscription,
 };
-use crate::sqlite::lock;
+use crate::mutex::lock;
 
 /// The most that one transaction leases, so that others soon get the lock.
 const MAX_TAKE: Credit = Credit {

@@ -47,6 +47,10 @@ fn explain_refusal(error: &DbError, server: &str) -> StoreError {
             "the user needs CREATE on the schema at first use, and then USAGE on it and \
              SELECT, INSERT, UPDATE and DELETE on its feedmill_ tables",
         ),
+        "22023" | "42601" | "42704" | "42939" => fatal(
+            "refused a setting",
+            "check `schema`, and `options` in `url`",
+        ),
         "53100" => retry("is full", "; free some space on its disk"),
         "53300" => retry(
             "is busy",

@@ -28,7 +28,7 @@ use super::sql::operator::{self, Pages};
 use super::sql::rows::{damaged, signed};
 use super::sql::screen::Found;
 use super::sql::{DEADLINE, LONG_DEADLINE, exchange};
-use crate::sqlite::lock;
+use crate::mutex::lock;
 use connection::Query;
 use error::Result;
 pub use options::PostgresOptions;

@@ -11,7 +11,7 @@ use super::error::Result;
 use super::login::Login;
 use super::options::PostgresOptions;
 use super::schema::Schema;
-use crate::sqlite::lock;
+use crate::mutex::lock;
 use crate::store::error::StoreError;
 
 /// Calls are short, so a few serve a hundred pipelines, and a fleet stays within the server's limit.

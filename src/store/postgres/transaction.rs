@@ -9,7 +9,7 @@ use super::connection::Query;
 use super::error::{Failure, Result};
 use super::pool::Session;
 use super::{reads, scope, writes};
-use crate::sqlite::lock;
+use crate::mutex::lock;
 use crate::store::record::Scope;
 use crate::store::sql::rows::{
     Chunk, Digest, Lane, LaneState, Time, Totals, check_version, damaged,

@@ -1,5 +1,6 @@
 //! The local store: one SQLite file in the state directory.
 
+mod columns;
 mod database;
 mod error;
 mod reads;
@@ -234,5 +235,51 @@ impl Store for LocalStore {
         for jobs in [&self.reads, &self.writes] {
             drop(timeout(DEADLINE, jobs.submit(|slot| *slot = None)).await);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Append;
+
+    #[tokio::test]
+    async fn only_scopes_that_have_units_are_listed() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = LocalStore::new(folder.path());
+        assert_eq!(store.scopes().await, Ok(vec![]));
+        let scope = |feed: &str| Scope {
+            feed: feed.into(),
+            durable: "worker".into(),
+        };
+        let parked = ParkedUnit {
+            unit: Default::default(),
+            history: Default::default(),
+            waited: Duration::ZERO,
+        };
+        let append = Append {
+            key: None,
+            wait: Default::default(),
+            units: vec![(
+                crate::store::Origin {
+                    number: 1,
+                    print: 1,
+                },
+                parked,
+            )],
+            needs_lease: false,
+        };
+        for (feed, appends) in [("empty", vec![]), ("parked", vec![append])] {
+            let changes = Some(Changes {
+                appends,
+                ..Changes::default()
+            });
+            let request = Request {
+                changes,
+                ..Request::default()
+            };
+            store.exchange(&scope(feed), request).await.unwrap();
+        }
+        assert_eq!(store.scopes().await, Ok(vec![(scope("parked"), 1)]));
     }
 }
