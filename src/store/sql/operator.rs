@@ -122,8 +122,8 @@ pub async fn remove<T: Tables>(tables: &T, which: Removal) -> Result<u64, T::Err
             }
         }
         Removal::From { offset, since } => {
-            // A unit with no timestamp may be of the earlier log too, and only this copy is left of it.
-            let is_covered = |unit: &Unit| unit.offset >= Some(offset) && unit.timestamp >= since;
+            let is_earlier = |unit: &Unit| unit.timestamp.is_some() && unit.timestamp < since;
+            let is_covered = |unit: &Unit| unit.offset >= Some(offset) && !is_earlier(unit);
             remove_where(tables, is_covered).await?
         }
     };

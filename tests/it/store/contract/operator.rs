@@ -113,10 +113,12 @@ async fn a_removal_from_an_offset_spares_what_the_log_will_not_bring(store: Arc<
             no_offset,
         ])
         .await;
-    client.park([published(20, append("a", 0..5000))]).await;
+    client
+        .park([published(20, append("a", 0..5000)), alone(6000)])
+        .await;
     let from = |offset, since| store.remove(&client.scope, Removal::From { offset, since });
 
-    assert_eq!(from(2, Timestamp::from_second(10).ok()).await, Ok(4999));
+    assert_eq!(from(2, Timestamp::from_second(10).ok()).await, Ok(5000));
     assert_eq!(client.listed(Some("a")).await, [8000, 0, 1]);
     let counts = Counts {
         units: 4,
