@@ -4,22 +4,26 @@ use std::time::Duration;
 
 use super::effects::Effects;
 use super::notice::Notice;
+use super::rules::Rules;
 use crate::feed::{Credit, Limits};
 
 pub(super) struct Capacity {
     hold: Credit,
     /// The batch size that the settings ask for.
     wanted_batch: usize,
+    batch_bytes: usize,
     /// `None` with no subscription, when there is no room at all.
     limits: Option<Limits>,
     has_logged_broker_full: bool,
 }
 
 impl Capacity {
-    pub fn new(hold: Credit, wanted_batch: usize) -> Self {
+    pub fn new(rules: &Rules, largest_batch: usize) -> Self {
+        let hold = rules.hold();
         Self {
             hold,
-            wanted_batch,
+            wanted_batch: rules.batch.size.min(largest_batch),
+            batch_bytes: rules.batch.bytes.min(hold.bytes),
             limits: None,
             has_logged_broker_full: false,
         }
@@ -58,14 +62,13 @@ impl Capacity {
 
     /// What the store has room for: half of `hold`, so that the feed's units go on too. It always
     /// has room for one batch, since the units that fill `hold` may be waiting for parked ones.
-    pub fn room_for_stored(&self, held: Credit, stored: Credit, batch_bytes: usize) -> Credit {
+    pub fn room_for_stored(&self, held: Credit, stored: Credit) -> Credit {
         let room = |hold: usize, held, stored, batch: usize| {
             let share = (hold / 2).saturating_sub(stored);
             (share.min(hold.saturating_sub(held))).max(batch.saturating_sub(stored))
         };
         let units = room(self.hold.units, held.units, stored.units, self.batch_size());
-        let batch_bytes = batch_bytes.min(self.hold.bytes);
-        match room(self.hold.bytes, held.bytes, stored.bytes, batch_bytes) {
+        match room(self.hold.bytes, held.bytes, stored.bytes, self.batch_bytes) {
             bytes @ 1.. if self.is_subscribed() => Credit { units, bytes },
             _ => Credit::default(),
         }

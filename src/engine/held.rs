@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use super::action::{Action, Destination};
 use super::ages::Ages;
 use super::effects::Effects;
+use super::exits::Exits;
 use super::failure::FailureRecord;
 use super::leases::Leases;
 use super::ledger::{Entry, Ledger, Slot, Stage, Stored};
-use super::notice::Notice;
 use super::outgoing::{How, Outgoing};
 use super::paused::Paused;
 use super::ready::Ready;
@@ -32,18 +32,13 @@ pub(super) enum Barrier {
 }
 
 pub(super) struct Held {
-    on_failure: OnFailure,
-    has_store: bool,
     ledger: Ledger,
     ready: Ready,
     retries: Retries,
     paused: Paused,
-    outgoing: Outgoing,
-    left: Vec<Slot>,
+    exits: Exits,
     leases: Leases,
     ages: Ages,
-    /// The store's units that are finished, and that it has yet to be told of.
-    finished: Vec<Stored>,
     /// Some unit has begun to wait since this was last asked.
     has_new_wait: bool,
 }
@@ -59,17 +54,13 @@ impl Held {
         let mut ready = Ready::new(rules.order_by.is_some(), batch);
         locked.for_each(|key| ready.lock(key));
         Self {
-            on_failure,
-            has_store,
             ledger: Ledger::default(),
             ready,
             retries: Retries::default(),
             paused: Paused::default(),
-            outgoing: Outgoing::new(rng),
-            left: Vec::new(),
+            exits: Exits::new(on_failure, has_store, rng),
             leases: Leases::new(limits.lease),
             ages: Ages::new(rules.max_age),
-            finished: Vec::new(),
             has_new_wait: false,
         }
     }
@@ -100,12 +91,7 @@ impl Held {
 
     /// Keeps a unit that will not be handled, until the stop gives it back.
     pub fn leave(&mut self, slot: Slot) {
-        // If its key crowds `hold`, it is parked along with the units behind it.
-        if !self.has_store {
-            self.ledger.free_content(slot);
-        }
-        self.ledger[slot].stage = Stage::Left;
-        self.left.push(slot);
+        self.exits.leave(slot, &mut self.ledger);
     }
 
     // Towards the handler. What is taken here must be lent.
@@ -211,7 +197,7 @@ impl Held {
     /// These units, each of which has a lock on its key, are done.
     pub fn acknowledge(&mut self, slots: &[Slot]) {
         slots.iter().for_each(|slot| self.unlock_key(*slot));
-        self.settle(How::Ack, slots);
+        self.exits.settle(How::Ack, slots, &mut self.ledger);
     }
 
     /// Returns units, given in feed order, to the front of those that wait.
@@ -263,32 +249,17 @@ impl Held {
 
     pub fn give_back(&mut self, slots: &[Slot], delay: Duration, out: &mut Effects) {
         slots.iter().for_each(|it| self.ledger[*it].leased = None);
-        self.settle(How::GiveBack(delay), slots);
+        self.exits
+            .settle(How::GiveBack(delay), slots, &mut self.ledger);
         out.count().given_back += slots.len() as u64;
     }
 
     /// The unit will not be handled. Its failure record says why, and it holds its key's lock.
     pub fn fail_permanently(&mut self, slot: Slot, out: &mut Effects) {
         self.failure(slot).give_up();
-        match self.on_failure {
-            OnFailure::DeadLetter => {
-                self.ledger[slot].stage = Stage::Writing;
-                self.outgoing.write(Destination::DeadLetters, slot);
-            }
-            OnFailure::Discard => {
-                out.log(Notice::Discarded(self.ledger[slot].cause()));
-                out.count().dead_lettered += 1;
-                self.unlock_key(slot);
-                self.settle(How::Terminate, &[slot]);
-            }
-            OnFailure::Stay | OnFailure::StayDead => {
-                out.log(Notice::Left(self.ledger[slot].cause(), None));
-                if self.on_failure == OnFailure::StayDead {
-                    out.count().dead_lettered += 1;
-                    self.unlock_key(slot);
-                }
-                self.leave(slot);
-            }
+        let key = self.ledger[slot].keys.order;
+        if self.exits.fail(slot, &mut self.ledger, out) {
+            self.ready.unlock(key);
         }
     }
 
@@ -315,7 +286,7 @@ impl Held {
 
     /// The feed may forget these units, which have no lock on their keys.
     pub fn acknowledge_untaken(&mut self, slots: &[Slot]) {
-        self.settle(How::Ack, slots);
+        self.exits.settle(How::Ack, slots, &mut self.ledger);
     }
 
     /// A unit has come from the store.
@@ -331,7 +302,7 @@ impl Held {
         let receipt = self.ledger.set_stored(slot, stored);
         let copy = self.insert(now, Unit::default(), receipt, Keys::default());
         self.ledger[copy].leased = leased;
-        self.settle(How::Ack, &[copy]);
+        self.exits.settle(How::Ack, &[copy], &mut self.ledger);
     }
 
     /// Forgets a unit that stays in the store.
@@ -340,7 +311,7 @@ impl Held {
     }
 
     pub fn take_finished(&mut self) -> Vec<Stored> {
-        mem::take(&mut self.finished)
+        self.exits.take_finished()
     }
 
     pub fn take_new_wait(&mut self) -> bool {
@@ -419,15 +390,16 @@ impl Held {
     /// For a stop: keeps anything more from starting. `others` are the units of parts outside this one.
     pub fn wind_down(&mut self, others: Vec<Slot>) {
         let mut slots = self.take_waiting(|_| true);
-        slots.extend(self.outgoing.abandon_failing_writes());
-        slots.extend(others);
-        self.ledger.set_stage(&slots, Stage::Left);
-        self.left.extend(slots);
+        slots.extend(self.exits.outgoing_mut().abandon_failing_writes());
+        slots
+            .into_iter()
+            .chain(others)
+            .for_each(|slot| self.leave(slot));
     }
 
     /// Takes the units that will not be handled, in feed order.
     pub fn take_left(&mut self) -> Vec<Slot> {
-        let mut slots = mem::take(&mut self.left);
+        let mut slots = self.exits.take_left();
         self.ledger.sort(&mut slots);
         slots
     }
@@ -436,7 +408,11 @@ impl Held {
 
     pub fn make_calls(&mut self, now: Instant, out: &mut Effects) {
         let is_renewing = self.leases.is_renewing();
-        while let Some(call) = self.outgoing.next_call(now, is_renewing, &self.ledger) {
+        while let Some(call) = self
+            .exits
+            .outgoing_mut()
+            .next_call(now, is_renewing, &self.ledger)
+        {
             out.ask(call);
         }
         if let Some(receipts) = self.leases.due(now, &mut self.ledger) {
@@ -445,25 +421,16 @@ impl Held {
     }
 
     pub fn written(&mut self, now: Instant, to: Destination, failed: &Failures, out: &mut Effects) {
-        let written = self.outgoing.written(now, to, failed);
-        for slot in &written.confirmed {
-            out.log(Notice::DeadLettered(self.ledger[*slot].cause()));
-            out.count().dead_lettered += 1;
-        }
-        self.acknowledge(&written.confirmed);
-        for (slot, error) in written.refused {
-            // A fatal error is logged once, as the pipeline's end.
-            if !error.is_fatal() {
-                out.log(Notice::Left(self.ledger[slot].cause(), Some(error)));
-            }
-            self.leave(slot);
-        }
+        let confirmed = self.exits.written(now, (to, failed), &mut self.ledger, out);
+        self.acknowledge(&confirmed);
     }
 
     /// Returns how many of the units had lost their lease.
     pub fn settled(&mut self, now: Instant, failures: &Failures, is_stopping: bool) -> usize {
         let gone = |slot| drop(self.ledger.remove(slot));
-        self.outgoing.settled(now, failures, is_stopping, gone)
+        self.exits
+            .outgoing_mut()
+            .settled(now, failures, is_stopping, gone)
     }
 
     /// Returns how many held units have lost their lease.
@@ -483,7 +450,7 @@ impl Held {
 
     /// How many units will not be handled.
     pub fn left(&self) -> usize {
-        self.left.len()
+        self.exits.left()
     }
 
     /// Whether some unit waits for its next try or for its key's breaker.
@@ -496,7 +463,7 @@ impl Held {
     }
 
     pub fn outgoing(&self) -> &Outgoing {
-        &self.outgoing
+        self.exits.outgoing()
     }
 
     pub fn has_runnable(&mut self) -> bool {
@@ -505,7 +472,7 @@ impl Held {
 
     /// Whether some unit will be given to the handler, now or later.
     pub fn has_work(&mut self) -> bool {
-        let waits_for_a_write = self.ready.in_lanes() > 0 && self.outgoing.is_writing();
+        let waits_for_a_write = self.ready.in_lanes() > 0 && self.outgoing().is_writing();
         self.ready.has_runnable() || self.has_waits() || waits_for_a_write
     }
 
@@ -517,7 +484,7 @@ impl Held {
         ];
         own.into_iter()
             .chain(self.retries.deadlines())
-            .chain(self.outgoing.deadlines())
+            .chain(self.outgoing().deadlines())
     }
 
     /// Panics unless each unit is in exactly the part that its stage names.
@@ -526,30 +493,7 @@ impl Held {
             .chain(self.ready.slots().map(|slot| (slot, Stage::Ready)))
             .chain(self.retries.slots())
             .chain(self.paused.slots().map(|slot| (slot, Stage::Paused)))
-            .chain(self.outgoing.slots())
-            .chain(self.left.iter().map(|slot| (*slot, Stage::Left)));
+            .chain(self.exits.slots());
         self.ledger.assert_stages(found);
-    }
-
-    /// Only the units' settlement remains: in their feed, or in the store if they are from there.
-    fn settle(&mut self, how: How, slots: &[Slot]) {
-        if self.ledger.stored().units == 0 {
-            return self.settle_in_feed(how, slots);
-        }
-        let is_stored = |slot: &Slot| self.ledger[*slot].stored.is_some();
-        let (stored, others): (Vec<_>, Vec<_>) = slots.iter().copied().partition(is_stored);
-        let places = stored
-            .into_iter()
-            .flat_map(|it| self.ledger.remove(it).stored);
-        self.finished.extend(places);
-        self.settle_in_feed(how, &others);
-    }
-
-    fn settle_in_feed(&mut self, how: How, slots: &[Slot]) {
-        for slot in slots {
-            self.ledger.free_content(*slot);
-            self.ledger[*slot].stage = Stage::Settling;
-        }
-        self.outgoing.settle(how, slots);
     }
 }

@@ -15,6 +15,7 @@ use super::ledger::{Entry, Slot, Stage};
 use super::notice::Notice;
 use super::outcome::{Failed, NextSteps, Pause, PauseKind};
 use super::rules::{Breaker, OnFailure, Rules};
+use super::running::Probe;
 use crate::backoff::{self, after};
 use crate::store::Key;
 
@@ -39,9 +40,32 @@ pub(super) struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    pub fn apply(&mut self, mut steps: NextSteps) {
-        let call = self.call;
+    /// Returns whether the handler has said that it has too much to do.
+    pub fn apply(&mut self, steps: NextSteps) -> bool {
+        let (now, probe) = (self.call.now, self.call.probe);
         let why = steps.sign_of_outage().map(str::to_owned);
+        let kind = steps.pauses.first().map(|pause| pause.kind);
+        self.move_units(steps, why.as_deref());
+        let is_of_key = kind == Some(PauseKind::Unavailable) && self.rules.breaker_by.is_some();
+        if is_of_key {
+            // One key's trouble is no sign of the whole handler's.
+            (self.evidence).probe_ended(
+                now,
+                Probe {
+                    of_key: None,
+                    ..probe
+                },
+                None,
+            );
+        }
+        self.evidence.probe_ended(now, probe, why.as_deref());
+        let is_alive = kind.is_some_and(|kind| kind != PauseKind::CannotStart);
+        is_alive && !is_of_key && self.evidence.pipeline().is_open()
+    }
+
+    /// `why` is the answer's sign of an outage, if it has one.
+    fn move_units(&mut self, mut steps: NextSteps, why: Option<&str>) {
+        let call = self.call;
         if let [pause] = &steps.pauses[..]
             && self.should_halve(pause)
         {
@@ -76,8 +100,8 @@ impl Judge<'_> {
             first_failures += usize::from(self.failed(failed, precedes_success));
         }
         let (counts, why) = ((first_failures, steps.done.len()), why.unwrap_or_default());
-        if let Some(from) = self.evidence.count_share(call, counts, &why) {
-            self.most_units_fail(from, why);
+        if let Some(from) = self.evidence.count_share(call, counts, why) {
+            self.most_units_fail(from, why.to_owned());
         }
         for pause in steps.pauses {
             self.put_off(pause);

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
+use super::effects::Effects;
 use super::ledger::Slot;
-use super::notice::BatchFailure;
+use super::notice::{BatchFailure, Notice};
 use crate::unit::{Answer, Verdict};
 
 /// Each unit of a batch is in exactly one of these lists.
@@ -99,6 +100,17 @@ impl NextSteps {
             }
         }
         steps
+    }
+
+    pub fn log_failure(&self, batch: u64, out: &mut Effects) {
+        if let Some((how, units, reason)) = self.failure.clone() {
+            out.log(Notice::BatchFailed {
+                how,
+                batch,
+                units,
+                reason,
+            });
+        }
     }
 
     /// Why this answer could mean an outage. A rejection never does.

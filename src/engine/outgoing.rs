@@ -130,6 +130,10 @@ impl Outgoing {
         !self.settlements.is_empty()
     }
 
+    pub fn is_sending(&self) -> bool {
+        self.is_writing() || self.is_settling()
+    }
+
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
         let writes = self.writes.iter().flat_map(Outbox::deadlines);
         writes.chain(self.settlements.deadlines())

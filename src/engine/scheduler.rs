@@ -1,5 +1,5 @@
 //! Owns everything that units pass through. It lends those parts to the rules that start
-//! batches, judge answers and park, and itself decides how much to fetch.
+//! batches, judge answers and park.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use super::deaths::Deaths;
 use super::dispatcher::{Dispatcher, Supply};
 use super::effects::Effects;
 use super::evidence::{Call, Evidence, FAILED_UNITS};
+use super::gauge::Gauge;
 use super::held::Held;
 use super::identity::Origins;
 use super::job::Activity;
@@ -20,10 +21,9 @@ use super::judge::Judge;
 use super::ledger::Stage;
 use super::notes::Notes;
 use super::notice::Notice;
-use super::outcome::{NextSteps, PauseKind};
-use super::parked::{Demand, Parked, Parts, Pressure};
+use super::outcome::NextSteps;
+use super::parked::{Parked, Parts, Pressure};
 use super::rules::{BatchLimits, OnFailure, Rules};
-use super::running::Probe;
 use super::selectors::Keys;
 use crate::feed::{Credit, Delivery, Failures, Limits, Terms};
 use crate::store::{Counts, Reply};
@@ -86,10 +86,7 @@ impl Scheduler {
             terms: store.unwrap_or_default().0,
             phase: Phase::Working,
             is_drained: false,
-            capacity: Capacity::new(
-                rules.hold(),
-                rules.batch.size.min(dispatcher.largest_batch()),
-            ),
+            capacity: Capacity::new(&rules, dispatcher.largest_batch()),
             arrivals: Arrivals::new(&rules, on_failure),
             held: Held::new(policy, limits, std::iter::empty(), &mut rng),
             dispatcher,
@@ -173,15 +170,7 @@ impl Scheduler {
             self.held.take_back(&ran.slots, batch.units);
         }
         let steps = NextSteps::new(answer, ran.slots, &batch.keys);
-        if let Some((how, units, reason)) = steps.failure.clone() {
-            let batch = number;
-            out.log(Notice::BatchFailed {
-                how,
-                batch,
-                units,
-                reason,
-            });
-        }
+        steps.log_failure(number, out);
         if ran.is_stale {
             self.held.unlock(&batch.keys);
             return self.evidence.probe_ended(now, probe, None);
@@ -254,7 +243,7 @@ impl Scheduler {
         self.held.wake_retries(now);
         self.start_batches(now, out);
         let (size, breaker) = (self.held(), self.evidence.pipeline());
-        let has_others = self.running() > 0 || self.arriving() > 0;
+        let has_others = self.gauge().expects_answers();
         (self.held).fail_poison(
             now,
             has_others,
@@ -272,11 +261,14 @@ impl Scheduler {
         }
         let pressure = self.watch_crowding(now, out);
         if self.parked.is_some() {
-            let demand = self.demand(now, pressure);
+            let demand = self
+                .gauge()
+                .demand(now, pressure, self.phase == Phase::GivingBack);
             self.with_parked(now, out, |parked, parts| parked.poll(parts, demand));
         }
         self.held.make_calls(now, out);
-        self.deaths.forget_killers(now, self.is_sending());
+        self.deaths
+            .forget_killers(now, self.held.outgoing().is_sending());
         self.deaths.write_notes(out);
 
         self.polls += 1;
@@ -298,45 +290,17 @@ impl Scheduler {
         (own.chain(self.evidence.deadlines()).chain(parked)).chain(self.held.deadlines())
     }
 
-    /// How much more to take: what the handlers can start soon, so that workers share a backlog.
     pub fn credit(&self, now: Instant) -> Credit {
-        if self.phase != Phase::Working {
-            return Credit::default();
-        }
-        let soon = self.dispatcher.appetite(now, self.capacity.batch_size());
-        // Units behind a locked key cannot start, so a handler that is still free needs others.
-        let is_starved = self.may_start() && !self.dispatcher.is_held_back(now, &self.evidence);
-        // Those from the store do not count, so that a key which drains shares the handlers with the feed.
-        let ready = self.held.ready();
-        let in_lanes = (ready.in_lanes()).saturating_sub(self.held.ledger().stored().units);
-        let waiting = self.arriving() + ready.in_batch() + if is_starved { 0 } else { in_lanes };
-        let wanted = soon
-            .max(self.evidence.pipeline().reach())
-            .saturating_sub(waiting);
-        let room = self.room();
-        Credit {
-            units: wanted.min(room.units),
-            bytes: room.bytes,
+        match self.phase {
+            Phase::Working => self.gauge().credit(now),
+            _ => Credit::default(),
         }
     }
 
     /// Valid after a poll.
     pub fn activity(&mut self) -> Activity {
-        let (held, gathered) = (
-            self.held().units,
-            self.held.ready().in_batch() + self.arriving(),
-        );
-        let is_parking = (self.parked.as_ref()).is_some_and(|it| it.is_busy(self.held.left() > 0));
-        let has_no_room = self.room().units == 0 || self.room_for_stored().units == 0;
-        if gathered > 0 && self.may_start() && !self.is_drained {
-            Activity::Gathering(held)
-        } else if self.is_sending() || is_parking || self.has_work() {
-            Activity::Busy
-        } else if has_no_room && held > 0 {
-            Activity::Blocked(held)
-        } else {
-            Activity::Idle(held)
-        }
+        let has_work = self.has_work();
+        self.gauge().activity(has_work)
     }
 
     /// Whether a stop has nothing more to wait for.
@@ -379,39 +343,23 @@ impl Scheduler {
         self.parked.is_none() || self.parked_counts().is_some()
     }
 
-    fn room(&self) -> Credit {
-        self.capacity.room(self.held(), self.held.ledger().stored())
-    }
-
-    fn room_for_stored(&self) -> Credit {
-        (self.capacity).room_for_stored(
-            self.held(),
-            self.held.ledger().stored(),
-            self.rules.batch.bytes,
-        )
-    }
-
-    /// How many units wait for the store's word.
-    fn arriving(&self) -> usize {
-        self.parked.as_ref().map_or(0, Parked::arrivals)
-    }
-
-    fn is_sending(&self) -> bool {
-        self.held.outgoing().is_writing() || self.held.outgoing().is_settling()
+    fn gauge(&self) -> Gauge<'_> {
+        Gauge {
+            capacity: &self.capacity,
+            held: &self.held,
+            dispatcher: &self.dispatcher,
+            evidence: &self.evidence,
+            parked: self.parked.as_ref(),
+            is_drained: self.is_drained,
+        }
     }
 
     fn has_work(&mut self) -> bool {
         self.running() > 0 || self.held.has_work()
     }
 
-    /// Whether a handler is free and the breaker closed.
-    fn may_start(&self) -> bool {
-        self.dispatcher.has_free_handler() && !self.evidence.pipeline().is_open()
-    }
-
     fn start_batches(&mut self, now: Instant, out: &mut Effects) {
-        let is_full =
-            self.room().units == 0 && !self.held.outgoing().is_settling() && self.arriving() == 0;
+        let is_full = self.gauge().is_full();
         self.dispatcher.start_batches(&mut Supply {
             now,
             held: &mut self.held,
@@ -422,17 +370,12 @@ impl Scheduler {
             is_drained: self.is_drained,
             is_full,
         });
-        let is_idle = self.running() == 0 && self.may_start() && self.phase == Phase::Working;
-        if is_full && is_idle && !self.dispatcher.is_held_back(now, &self.evidence) {
+        if is_full && self.phase == Phase::Working && self.gauge().is_idle(now) {
             self.capacity.starved(self.held(), out);
         }
     }
 
     fn judge(&mut self, call: Call, steps: NextSteps, out: &mut Effects) {
-        let failure = steps.sign_of_outage().map(str::to_owned);
-        let kind = steps.pauses.first().map(|pause| pause.kind);
-        let is_keys_trouble =
-            kind == Some(PauseKind::Unavailable) && self.rules.breaker_by.is_some();
         let is_parking = self.parked.as_ref().is_some_and(Parked::has_room);
         let mut judge = Judge {
             call,
@@ -447,26 +390,12 @@ impl Scheduler {
             out,
             resumed: Vec::new(),
         };
-        judge.apply(steps);
+        if judge.apply(steps) {
+            self.dispatcher.overloaded();
+        }
         if let Some(parked) = &mut self.parked {
             parked.resumed(judge.resumed);
         }
-        let is_alive = kind.is_some_and(|kind| kind != PauseKind::CannotStart);
-        if is_alive && !is_keys_trouble && self.evidence.pipeline().is_open() {
-            self.dispatcher.overloaded();
-        }
-        if is_keys_trouble {
-            // One key's trouble is no sign of the whole handler's.
-            (self.evidence).probe_ended(
-                call.now,
-                Probe {
-                    of_key: None,
-                    ..call.probe
-                },
-                None,
-            );
-        }
-        (self.evidence).probe_ended(call.now, call.probe, failure.as_deref());
     }
 
     fn wind_down(&mut self, now: Instant, out: &mut Effects) {
@@ -491,17 +420,10 @@ impl Scheduler {
     }
 
     fn watch_crowding(&mut self, now: Instant, out: &mut Effects) -> Pressure {
-        let is_excused =
-            self.evidence.is_outage() || self.dispatcher.is_held_back(now, &self.evidence);
-        let is_working = self.phase == Phase::Working && self.capacity.is_subscribed();
-        let is_full = is_working && !is_excused && self.room().units == 0;
-        let load = Load {
-            is_full,
-            has_idle_handler: is_full && self.may_start() && !self.held.has_runnable(),
-            is_running: self.running() > 0,
-            held: self.held().units,
-            handled: out.totals().handled,
-        };
+        let (has_runnable, mut load) = (self.held.has_runnable(), Load::default());
+        if self.phase == Phase::Working {
+            load = self.gauge().load(now, has_runnable, out.totals().handled);
+        }
         self.crowding.observe(
             now,
             load,
@@ -512,20 +434,6 @@ impl Scheduler {
             true => Pressure::Hot,
             false if load.has_idle_handler && self.held.has_waits() => Pressure::Waiting,
             false => Pressure::None,
-        }
-    }
-
-    fn demand(&self, now: Instant, pressure: Pressure) -> Demand {
-        let batch_size = self.capacity.batch_size();
-        let in_handlers = self.running().saturating_mul(batch_size);
-        Demand {
-            batch_size,
-            lanes: (self.dispatcher.appetite(now, batch_size)).saturating_add(in_handlers),
-            budget: self.room_for_stored(),
-            is_full: self.room().units == 0,
-            is_hurried: self.is_drained || self.evidence.pipeline().is_open(),
-            pressure,
-            is_last: self.phase == Phase::GivingBack && self.running() == 0,
         }
     }
 

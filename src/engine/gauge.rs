@@ -1,0 +1,134 @@
+//! How much room and work a pipeline has, read off its parts. It changes nothing.
+
+use std::time::Instant;
+
+use super::capacity::Capacity;
+use super::crowding::Load;
+use super::dispatcher::Dispatcher;
+use super::evidence::Evidence;
+use super::held::Held;
+use super::job::Activity;
+use super::parked::{Demand, Parked, Pressure};
+use crate::feed::Credit;
+
+pub(super) struct Gauge<'a> {
+    pub capacity: &'a Capacity,
+    pub held: &'a Held,
+    pub dispatcher: &'a Dispatcher,
+    pub evidence: &'a Evidence,
+    pub parked: Option<&'a Parked>,
+    /// The feed is sealed and has nothing more.
+    pub is_drained: bool,
+}
+
+impl Gauge<'_> {
+    /// How much more to take: what the handlers can start soon, so that workers share a backlog.
+    pub fn credit(&self, now: Instant) -> Credit {
+        let soon = self.dispatcher.appetite(now, self.capacity.batch_size());
+        // Units behind a locked key cannot start, so a handler that is still free needs others.
+        let is_starved = self.may_start() && !self.is_held_back(now);
+        // Those from the store do not count, so that a key which drains shares the handlers with the feed.
+        let stored = self.held.ledger().stored().units;
+        let in_lanes = self.held.ready().in_lanes().saturating_sub(stored);
+        let waiting = self.gathered() + if is_starved { 0 } else { in_lanes };
+        let wanted = (soon.max(self.evidence.pipeline().reach())).saturating_sub(waiting);
+        let room = self.room();
+        Credit {
+            units: wanted.min(room.units),
+            bytes: room.bytes,
+        }
+    }
+
+    /// What the store should bring.
+    pub fn demand(&self, now: Instant, pressure: Pressure, is_giving_back: bool) -> Demand {
+        let batch_size = self.capacity.batch_size();
+        let in_handlers = self.running().saturating_mul(batch_size);
+        Demand {
+            batch_size,
+            lanes: (self.dispatcher.appetite(now, batch_size)).saturating_add(in_handlers),
+            budget: self.room_for_stored(),
+            is_full: self.room().units == 0,
+            is_hurried: self.is_drained || self.evidence.pipeline().is_open(),
+            pressure,
+            is_last: is_giving_back && self.running() == 0,
+        }
+    }
+
+    pub fn load(&self, now: Instant, has_runnable: bool, handled: u64) -> Load {
+        let is_full = self.room().units == 0
+            && self.capacity.is_subscribed()
+            && !self.evidence.is_outage()
+            && !self.is_held_back(now);
+        Load {
+            is_full,
+            has_idle_handler: is_full && self.may_start() && !has_runnable,
+            is_running: self.running() > 0,
+            held: self.held.ledger().len(),
+            handled,
+        }
+    }
+
+    /// `has_work` says whether some unit is in the handler, or will be.
+    pub fn activity(&self, has_work: bool) -> Activity {
+        let held = self.held.ledger().len();
+        let is_parking = (self.parked).is_some_and(|it| it.is_busy(self.held.left() > 0));
+        let has_no_room = self.room().units == 0 || self.room_for_stored().units == 0;
+        if self.gathered() > 0 && self.may_start() && !self.is_drained {
+            Activity::Gathering(held)
+        } else if self.held.outgoing().is_sending() || is_parking || has_work {
+            Activity::Busy
+        } else if has_no_room && held > 0 {
+            Activity::Blocked(held)
+        } else {
+            Activity::Idle(held)
+        }
+    }
+
+    /// There is no room, and only a batch can make any.
+    pub fn is_full(&self) -> bool {
+        self.room().units == 0 && !self.held.outgoing().is_settling() && self.arriving() == 0
+    }
+
+    /// Whether nothing runs, although it could.
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.running() == 0 && self.may_start() && !self.is_held_back(now)
+    }
+
+    /// Whether some unit may soon show that the handler works.
+    pub fn expects_answers(&self) -> bool {
+        self.running() > 0 || self.arriving() > 0
+    }
+
+    fn room(&self) -> Credit {
+        let ledger = self.held.ledger();
+        self.capacity.room(ledger.size(), ledger.stored())
+    }
+
+    fn room_for_stored(&self) -> Credit {
+        let ledger = self.held.ledger();
+        self.capacity
+            .room_for_stored(ledger.size(), ledger.stored())
+    }
+
+    /// How many units wait for the store's word.
+    fn arriving(&self) -> usize {
+        self.parked.map_or(0, Parked::arrivals)
+    }
+
+    fn gathered(&self) -> usize {
+        self.arriving() + self.held.ready().in_batch()
+    }
+
+    fn running(&self) -> usize {
+        self.dispatcher.running().len()
+    }
+
+    /// Whether a handler is free and the breaker closed.
+    fn may_start(&self) -> bool {
+        self.dispatcher.has_free_handler() && !self.evidence.pipeline().is_open()
+    }
+
+    fn is_held_back(&self, now: Instant) -> bool {
+        self.dispatcher.is_held_back(now, self.evidence)
+    }
+}
