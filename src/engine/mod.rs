@@ -255,8 +255,10 @@ impl Engine {
             }
             Event::Answered(batch, answer) => scheduler.answered(now, batch, answer, out),
             Event::Exchanged(Ok(reply)) => {
-                lifecycle.call_worked(now, CallKind::Store, out);
                 scheduler.exchanged(now, Some(reply), out);
+                if !scheduler.are_appends_failing() {
+                    lifecycle.call_worked(now, CallKind::Store, out);
+                }
             }
             Event::Exchanged(Err(error)) => {
                 scheduler.exchanged(now, None, out);

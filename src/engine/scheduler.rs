@@ -339,6 +339,10 @@ impl Scheduler {
         self.parked.as_ref()?.counts()
     }
 
+    pub fn are_appends_failing(&self) -> bool {
+        self.parked.iter().any(Parked::are_appends_failing)
+    }
+
     pub fn has_reached_store(&self) -> bool {
         self.parked.is_none() || self.parked_counts().is_some()
     }

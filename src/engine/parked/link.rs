@@ -11,13 +11,19 @@ const RENEWALS_PER_LEASE: u32 = 4;
 /// How often to look for what other workers and operators have changed, while anything is parked and otherwise.
 const LOOK: Duration = Duration::from_secs(1);
 const LOOK_WHEN_EMPTY: Duration = Duration::from_secs(5);
+/// Appends that failed are tried again each second, so after this long there are none to make.
+const APPENDS_OVER: Duration = Duration::from_secs(10);
 /// After a claim that found nothing.
 const CLAIM_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Call {
     Reading,
-    Changing { claims: bool, leaves: bool },
+    Changing {
+        appends: bool,
+        claims: bool,
+        leaves: bool,
+    },
 }
 
 pub(super) struct Link {
@@ -29,6 +35,8 @@ pub(super) struct Link {
     backoff: Backoff,
     /// Set while calls fail.
     retry_at: Option<Instant>,
+    /// A store that is full refuses appends, and still lets lanes drain.
+    append_failed_at: Option<Instant>,
     renew_at: Option<Instant>,
     look_at: Option<Instant>,
     next_due: Option<Instant>,
@@ -49,6 +57,7 @@ impl Link {
             call: None,
             backoff: Backoff::new(rng.u64(..)),
             retry_at: None,
+            append_failed_at: None,
             renew_at: None,
             look_at: None,
             next_due: None,
@@ -68,6 +77,10 @@ impl Link {
 
     pub fn is_failing(&self) -> bool {
         self.retry_at.is_some()
+    }
+
+    pub fn are_appends_failing(&self) -> bool {
+        self.append_failed_at.is_some()
     }
 
     /// Changes that failed may yet arrive. Only newer ones make them void.
@@ -114,13 +127,24 @@ impl Link {
             self.renew_at = Some(now + self.lease / RENEWALS_PER_LEASE);
             let (claims, leaves) = (changes.claim.is_some(), changes.leaves);
             self.may_have_lanes |= claims || changes.appends.iter().any(|it| it.needs_lease);
-            self.call = Some(Call::Changing { claims, leaves });
+            let appends = !changes.appends.is_empty();
+            self.call = Some(Call::Changing {
+                appends,
+                claims,
+                leaves,
+            });
         }
     }
 
     pub fn answered(&mut self, now: Instant, reply: &Reply) {
         let mut next_due = reply.next_due;
-        if let Some(Call::Changing { claims, leaves }) = self.call.take() {
+        if let Some(Call::Changing {
+            appends,
+            claims,
+            leaves,
+        }) = self.call.take()
+        {
+            self.append_failed_at.take_if(|_| appends);
             self.confirmed = self.serial;
             if leaves {
                 (self.may_have_lanes, self.must_leave) = (false, false);
@@ -129,6 +153,8 @@ impl Link {
                 next_due = next_due.map(|due| due.max(CLAIM_PAUSE));
             }
         }
+        self.append_failed_at
+            .take_if(|at| now >= *at + APPENDS_OVER);
         self.backoff.reset();
         (self.retry_at, self.counts) = (None, Some(reply.counts));
         self.next_due = next_due.map(|due| after(now, due));
@@ -139,6 +165,9 @@ impl Link {
     }
 
     pub fn failed(&mut self, now: Instant) {
+        if let Some(Call::Changing { appends: true, .. }) = self.call {
+            self.append_failed_at = Some(now);
+        }
         (self.call, self.retry_at) = (None, Some(now + self.backoff.failed()));
     }
 

@@ -132,6 +132,7 @@ impl Parked {
         self.claims.failed();
         for sent in self.appends.take_sent(parts.held.ledger()) {
             self.queue(parts, &sent.moved);
+            self.schedule.stick(parts.now);
         }
     }
 
@@ -153,7 +154,7 @@ impl Parked {
         let must_change = needs_fetch || may_claim || must_renew || self.link.must_change();
 
         let mut changes = Changes::default();
-        if self.schedule.take_flush(now) || self.link.must_change() {
+        if self.schedule.take_flush(now) {
             self.choose(parts);
             changes.appends = self.send(parts);
             self.claims.review(now, demand.batch_size);
@@ -239,6 +240,11 @@ impl Parked {
         units > 0 && bytes > 0
     }
 
+    /// Whether the store, though it may answer, has been refusing to take units.
+    pub fn are_appends_failing(&self) -> bool {
+        self.link.are_appends_failing()
+    }
+
     pub fn counts(&self) -> Option<Counts> {
         self.link.counts()
     }
@@ -296,7 +302,7 @@ impl Parked {
     /// Takes what should not wait in memory: to the queue, or back to its lane.
     fn choose(&mut self, parts: &mut Parts<'_>) {
         let (now, has_room) = (parts.now, self.has_room());
-        if self.schedule.take_unstuck(now) && !has_room {
+        if self.schedule.take_unstuck(now) && (!has_room || self.link.are_appends_failing()) {
             // Their lanes may be gone by now, and then they need no room.
             let slots = self.appends.take_queue(parts.held.ledger());
             parts.held.set_stage(&slots, Stage::Screening);
@@ -331,6 +337,9 @@ impl Parked {
     }
 
     fn send(&mut self, parts: &mut Parts<'_>) -> Vec<Append> {
+        if self.schedule.is_stuck() {
+            return Vec::new();
+        }
         let room = self.room();
         let appends = (self.appends).send(parts, (&self.rules, &self.origins), room);
         if self.appends.queued() > 0 {

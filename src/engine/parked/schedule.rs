@@ -20,7 +20,7 @@ pub(super) struct Schedule {
     flush_at: Option<Instant>,
     pressure: Pressure,
     looked_at: Option<Instant>,
-    /// Until then the queued units are no reason to flush.
+    /// Until then the queued units are not sent.
     stuck_until: Option<Instant>,
     reminded_at: Option<Instant>,
 }
@@ -48,6 +48,10 @@ impl Schedule {
     pub fn stick(&mut self, now: Instant) {
         let until = *self.stuck_until.get_or_insert(now + STUCK);
         self.flush_by(until);
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.stuck_until.is_some()
     }
 
     /// Units wait that cannot be parked now.

@@ -19,6 +19,8 @@ pub struct ModelStore(Mutex<BTreeMap<Scope, Records>>);
 /// One scope.
 #[derive(Default)]
 pub struct Records {
+    /// An exchange that appends fails while there are this many units.
+    pub full_at: Option<u64>,
     lanes: BTreeMap<u64, Lane>,
     made: u64,
     tombstones: BTreeMap<Origin, Instant>,
@@ -125,6 +127,10 @@ impl Records {
         let mut reply = Reply::default();
         let worker = request.changes.as_ref().map(|changes| changes.worker);
         if let Some(changes) = request.changes {
+            let is_full = self.full_at.is_some_and(|most| self.counts().units >= most);
+            if is_full && !changes.appends.is_empty() {
+                return Err(StoreError::retry("the disk is full"));
+            }
             self.renew(&changes)?;
             self.change(changes, &mut reply);
         }
@@ -347,6 +353,11 @@ impl Records {
 impl ModelStore {
     pub fn with<T>(&self, scope: &Scope, call: impl FnOnce(&mut Records) -> T) -> T {
         call(self.0.lock().unwrap().entry(scope.clone()).or_default())
+    }
+
+    pub fn set_full_at(&self, units: u64) {
+        let mut scopes = self.0.lock().unwrap();
+        scopes.values_mut().for_each(|it| it.full_at = Some(units));
     }
 
     /// How many units are parked, in all scopes.

@@ -247,6 +247,26 @@ async fn at_the_limit_units_wait_in_the_feed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_store_that_is_full_still_drains_and_else_fails_the_job_with_its_error() {
+    for recovers in [true, false] {
+        let tenants = Tenants::new(10_000);
+        let job = tenants.job(unavailable(None)).order_by(OrderBy::Key);
+        let watch = async {
+            until(|| tenants.store.parked() > 0).await;
+            tenants.store.set_full_at(1);
+            sleep(seconds(60)).await;
+            tenants.is_down.store(!recovers, Relaxed);
+        };
+        let (report, ()) = tokio::join!(run(job.breaker_by(OrderBy::Key)), watch);
+        match report.error {
+            None => tenants.assert_each_key_is_in_order_and_whole(10_000),
+            Some(error) => assert_eq!(error, "the store: the disk is full; gave up after 2m"),
+        }
+        assert_eq!(report.outcome == Outcome::Completed, recovers);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_parking_off_what_is_parked_already_is_still_handled_first() {
     let tenants = Tenants::new(1_000);
     let job = || (tenants.job(unavailable(None)).order_by(OrderBy::Key)).breaker_by(OrderBy::Key);

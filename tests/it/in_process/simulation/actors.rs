@@ -90,7 +90,7 @@ async fn storm(world: &World) {
             (Fault::Unavailable | Fault::CannotStart | Fault::Outage, _) => {
                 state.outage = Some((fault, until));
             }
-            (Fault::StoreDown, _) => state.store_down_until = Some(until),
+            (Fault::StoreDown | Fault::StoreFull, _) => state.store_fault = Some((fault, until)),
             (Fault::Cut, Some(worker)) => state.cut(worker),
             (Fault::Partition, Some(worker)) => {
                 state.processes[worker].unreachable_until = Some(until);

@@ -100,6 +100,8 @@ pub enum Fault {
     /// Standard SQS delivers a unit that is out already.
     Duplicates,
     StoreDown,
+    /// The store takes no more units for a while.
+    StoreFull,
 }
 
 #[derive(Debug)]
@@ -159,7 +161,8 @@ impl Plan {
             true => Waiting::default(),
             false => Waiting::draw(retry.attempts, has_letters),
         };
-        faults.extend((waiting.park.is_some() && one_in(odds)).then_some(StoreDown));
+        let strikes = |_: &Fault| waiting.park.is_some() && one_in(odds);
+        faults.extend([StoreDown, StoreFull].into_iter().filter(strikes));
         let most_units = if slowest > 500 { 25 } else { 90 };
         let mut units = units(most_units, runs, retry.attempts, waiting.has_hot_key);
         // An open breaker that has only poison to probe with stays open. A daemon never gives

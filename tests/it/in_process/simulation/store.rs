@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::handler::number;
 use super::network::{Link, Mishap};
-use super::plan::{millis, one_in};
+use super::plan::{Fault, millis, one_in};
 use super::world::State;
 
 pub struct DistantStore(pub Link);
@@ -26,7 +26,7 @@ impl DistantStore {
         sleep(millis(0..=15)).await;
         {
             let mut state = world.now();
-            if state.processes[*worker].killed || state.store_down_until > Some(Instant::now()) {
+            if state.processes[*worker].killed || state.store_has(Fault::StoreDown) {
                 state.processes[*worker].trouble(Duration::ZERO);
                 return Err(StoreError::retry("it is down"));
             }
@@ -57,6 +57,10 @@ impl State {
         self.store.units().map(number).collect()
     }
 
+    fn store_has(&self, fault: Fault) -> bool {
+        (self.store_fault).is_some_and(|(it, until)| it == fault && Instant::now() < until)
+    }
+
     fn exchange(&mut self, worker: usize, request: Request) -> Result<Reply, StoreError> {
         let Some(changes) = &request.changes else {
             return self.store.exchange(request);
@@ -65,6 +69,7 @@ impl State {
         let appended: Vec<_> = appended.map(|(_, parked)| number(&parked.unit)).collect();
         self.check_memory_is_bounded(worker, changes.budget.units);
         let (before, waits) = (self.parked_units(), changes.releases.len());
+        self.store.full_at = self.store_has(Fault::StoreFull).then_some(0);
         let reply = self.store.exchange(request)?;
         let after = self.parked_units();
 

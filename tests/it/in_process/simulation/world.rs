@@ -23,7 +23,7 @@ pub struct State {
     pub plan: Arc<Plan>,
     pub broker: Broker,
     pub store: Records,
-    pub store_down_until: Option<Instant>,
+    pub store_fault: Option<(Fault, Instant)>,
     /// When the units that were down came back.
     pub recovered_at: Option<Instant>,
     /// What has happened to each unit, whatever the broker believes.
@@ -44,7 +44,7 @@ impl World {
             plan: Arc::clone(&plan),
             broker: Broker::default(),
             store: Records::default(),
-            store_down_until: None,
+            store_fault: None,
             recovered_at: plan.waiting.down.is_none().then(Instant::now),
             records: plan.units.iter().map(|_| Record::default()).collect(),
             processes: Vec::new(),

@@ -1,6 +1,6 @@
 //! What every store promises. A case is a function that is given a new, empty store.
 
-/// Runs each case on every store. A further store needs a line here.
+/// Runs each case on every store. The model is the one that the simulation uses.
 macro_rules! on_stores {
     ($($case:ident),+ $(,)?) => {
         $(mod $case {
@@ -8,6 +8,11 @@ macro_rules! on_stores {
             async fn local() {
                 let folder = tempfile::tempdir().unwrap();
                 super::$case(crate::store::local::open(folder.path())).await;
+            }
+
+            #[tokio::test]
+            async fn model() {
+                super::$case(std::sync::Arc::new(crate::support::ModelStore::default())).await;
             }
 
             #[cfg(feature = "postgres")]
