@@ -5,3 +5,4 @@ pub mod contract;
 pub mod crash;
 pub mod e2e;
 pub mod fleet;
+pub mod parking;

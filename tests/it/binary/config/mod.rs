@@ -7,6 +7,8 @@ mod files;
 mod huge;
 #[cfg(all(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 mod schema;
+#[cfg(all(feature = "jetstream", feature = "postgres"))]
+mod store;
 
 use feedmill::Config;
 

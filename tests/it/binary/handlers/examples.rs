@@ -1,4 +1,4 @@
-//! Every handler in `examples/handlers`, with its own config, on the sample orders.
+//! Every handler in `examples/handlers`, with its own config, on the sample orders; and `examples/webhooks`.
 
 use std::fs;
 use std::path::Path;
@@ -7,20 +7,25 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::job::{json_lines, pauses};
-use crate::support::{Finished, Process, Project};
+use crate::support::{Finished, Process, Project, eventually};
 
 const ORDERS: &str = include_str!("../../../../examples/orders.jsonl");
 const NO_ORDER: &str = r#"{"note":"hello"}"#;
 
-/// A copy of the folder, with `input`: the sample orders and these lines.
-fn examples(more: &[&str]) -> Project {
+fn copy_of(folder: &str) -> Project {
     let project = Project::empty();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/handlers");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     for entry in folder.read_dir().unwrap().map(Result::unwrap) {
         if entry.path().is_file() {
             fs::copy(entry.path(), project.dir().join(entry.file_name())).unwrap();
         }
     }
+    project
+}
+
+/// A copy of the folder, with `input`: the sample orders and these lines.
+fn examples(more: &[&str]) -> Project {
+    let project = copy_of("examples/handlers");
     project.write("input", ORDERS.to_owned() + &more.join("\n"));
     project
 }
@@ -36,6 +41,20 @@ async fn rejecting_one(project: &Project, pipeline: &str) -> Finished {
     super::job::assert_says(&letter["reason"], "not an order");
     assert_eq!(letter["attempts"], 1);
     run.exited(3)
+}
+
+/// Starts a Python server on a free port, and gives its URL too.
+async fn serve(project: &Project, arguments: &[&str]) -> (Process, String) {
+    let mut python = Command::new("python3");
+    python.args(arguments).args(["--port", "0"]);
+    let server = Process::spawn(python.current_dir(project.dir()));
+    let url = eventually("the server's address", async || {
+        let output = server.stdout();
+        let url = output.strip_prefix("listening on ")?.strip_suffix('\n')?;
+        Some(url.to_owned())
+    })
+    .await;
+    (server, url)
 }
 
 fn saved(project: &Project, folder: &str) -> Vec<Value> {
@@ -115,19 +134,7 @@ async fn the_shell_exec_saves_each_order_as_a_file() {
 #[tokio::test]
 async fn a_lambda_function_runs_behind_the_wrapper_with_its_failures_and_exceptions() {
     let project = examples(&[NO_ORDER, "not json, which the function does not catch"]);
-    let mut python = Command::new("python3");
-    python.args(["lambda_server.py", "lambda_function.handler", "--port", "0"]);
-    let server = Process::spawn(python.current_dir(project.dir()));
-    let url = crate::support::eventually("the server's address", async || {
-        let output = server.stdout();
-        Some(
-            output
-                .strip_prefix("listening on ")?
-                .strip_suffix('\n')?
-                .to_owned(),
-        )
-    })
-    .await;
+    let (server, url) = serve(&project, &["lambda_server.py", "lambda_function.handler"]).await;
 
     let run = Process::spawn(command(&project, "lambda").env("LAMBDA_URL", url));
     let letters = run.wait().await.exited(3).events("dead_lettered");
@@ -147,4 +154,35 @@ async fn a_lambda_function_runs_behind_the_wrapper_with_its_failures_and_excepti
         );
         assert!(server.stdout().contains(&shipped), "{shipped}");
     }
+}
+
+#[tokio::test]
+async fn the_webhooks_of_a_customer_that_is_down_wait_in_order_and_delay_no_others() {
+    let project = copy_of("examples/webhooks");
+    let (server, url) = serve(&project, &["endpoint.py"]).await;
+    let got = |customer: &str| -> String {
+        let (output, start) = (server.stdout(), format!("{customer} got "));
+        let numbers = output
+            .lines()
+            .filter_map(|line| line.strip_prefix(&start)?.get(..1));
+        numbers.collect()
+    };
+    let mut command = project.command(&["run", "--input", "events.jsonl"]);
+    let mut job = Process::spawn(command.env("WEBHOOK_URL", url));
+    job.until("the other customers' events", || {
+        got("acme") == "123" && got("initech") == "123"
+    })
+    .await;
+    eventually("the parked events", async || {
+        let table = project.run(&["parked", "webhooks"]).await.exited(0).stdout;
+        let cells: Vec<_> = table.lines().nth(1)?.split_whitespace().take(3).collect();
+        (cells == ["globex", "3", "0"] && table.contains("answered 503")).then_some(())
+    })
+    .await;
+
+    project.write("globex.up", "");
+    let retry = ["parked", "webhooks", "--key", "globex", "--retry"];
+    project.run(&retry).await.exited(0);
+    job.wait().await.exited(0);
+    assert_eq!(got("globex"), "123");
 }

@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod manual;
+mod parked;
 mod positions;
 mod starting;
 mod watching;

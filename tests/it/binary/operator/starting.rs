@@ -91,6 +91,7 @@ async fn completions_know_the_commands_and_each_has_an_example_in_its_help() {
         "wait",
         "seek",
         "forget",
+        "parked",
         "peek",
         "purge",
         "redrive",

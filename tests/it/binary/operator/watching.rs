@@ -24,7 +24,10 @@ async fn status_follows_a_run() {
     let table = project.run(&["status"]).await.exited(0).stdout;
     let position = status(&project).await["position"].to_string();
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row, ["load", "orders", "0", "0", "0", &position, "1", "r1"]);
+    assert_eq!(
+        row,
+        ["load", "orders", "0", "0", "0", "-", &position, "1", "r1"]
+    );
 }
 
 #[tokio::test]
@@ -67,6 +70,15 @@ async fn what_peek_prints_can_be_published() {
         .map(|it| json!([it["body_base64"], it["headers"], it["key"]]))
         .collect();
     assert_eq!(contents, vec![json!(["/woA", { "a": "b" }, "k"]); 2]);
+}
+
+#[tokio::test]
+async fn publishing_ignores_a_count_of_deliveries() {
+    let project = Project::new(CONFIG);
+    let publish = ["publish", "orders", "--format", "jsonl"];
+    let line = r#"{"body":"a","deliveries":7}"#;
+    project.run_with_input(&publish, line).await.exited(0);
+    assert_ne!(super::peek(&project, &["orders"]).await[0]["deliveries"], 7);
 }
 
 #[tokio::test]

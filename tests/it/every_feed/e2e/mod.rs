@@ -1,7 +1,7 @@
 //! The built binary, from a broker's own client through a shell handler to an exit code.
 
 mod handlers;
-mod job;
+pub(super) mod job;
 mod order;
 mod outage;
 mod poison;

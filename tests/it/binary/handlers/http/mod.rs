@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use feedmill::Unit;
 
-use super::job::{Job, assert_says};
+use super::job::{Job, assert_says, pauses};
+use crate::support::free_port;
 use server::{Response, Server, message, ok, status};
 
 /// Settings under which any failure is a dead letter at once.
@@ -208,4 +209,21 @@ async fn a_token_file_is_read_again_after_a_401() {
     super::job::pauses(&mut run, "401").await;
     std::fs::rename(job.write("next", "new\n"), job.path("token")).unwrap();
     run.wait().await.exited(0);
+}
+
+#[tokio::test]
+async fn an_endpoint_that_cannot_be_reached_pauses_every_key_and_parks_nothing() {
+    let port = free_port();
+    let handler = format!("kind = 'http', url = 'http://127.0.0.1:{port}'");
+    let job = Job::new(&handler, "breaker.by = 'key'\npark.after = '0s'");
+    let units = ["a", "b", "c"].map(|key| Unit::new(key).with_key(key));
+    job.publish_units(&units).await;
+    let mut worker = job.start();
+    pauses(&mut worker, "cannot connect").await;
+    let parked = job.run(&["parked", "work"]).await.exited(0);
+    assert_eq!(parked.stdout, "nothing is parked\n");
+
+    let server = Server::on(port, None, |_| status(200)).await;
+    worker.wait().await.exited(0);
+    assert_eq!(server.requests().len(), 3);
 }
