@@ -10,9 +10,10 @@ use crate::feed::{Feed, FeedError};
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill check -c new.toml  Check a config before it is deployed
-  feedmill check --connect    Also log in to each broker and the store, and look for each feed
+  feedmill check --connect    Also log in to the store, and look for each feed
 
-Exits 0 if all is well, 2 on a wrong config, and 1 if a feed or the store cannot be used.";
+Exits 0 if all is well, 2 on a wrong config, and 1 if a feed or the store
+cannot be used.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {

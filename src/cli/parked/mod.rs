@@ -16,7 +16,7 @@ use crate::unit::object::{self, BodyForm};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
-  feedmill parked webhooks                             The keys that wait, and why
+  feedmill parked webhooks                             Which keys wait, and why
   feedmill parked webhooks --key acme                  That key's units
   feedmill parked webhooks --key acme --retry          Try them now
   feedmill parked webhooks --key acme --give-up --yes  Dead-letter them
