@@ -17,6 +17,7 @@ pub(super) struct Exits {
     outgoing: Outgoing,
     /// The units that will not be handled, until the stop gives them back.
     left: Vec<Slot>,
+    has_new_left: bool,
     /// The store's units that are finished, and that it has yet to be told of.
     finished: Vec<Stored>,
 }
@@ -28,6 +29,7 @@ impl Exits {
             has_store,
             outgoing: Outgoing::new(rng),
             left: Vec::new(),
+            has_new_left: false,
             finished: Vec::new(),
         }
     }
@@ -94,10 +96,22 @@ impl Exits {
         }
         ledger[slot].stage = Stage::Left;
         self.left.push(slot);
+        self.has_new_left = true;
     }
 
     pub fn take_left(&mut self) -> Vec<Slot> {
         mem::take(&mut self.left)
+    }
+
+    /// Takes those of them that are from the store.
+    pub fn take_stored_left(&mut self, ledger: &Ledger) -> Vec<Slot> {
+        if ledger.stored().units == 0 || !mem::take(&mut self.has_new_left) {
+            return Vec::new();
+        }
+        (self
+            .left
+            .extract_if(.., |slot| ledger[*slot].stored.is_some()))
+        .collect()
     }
 
     pub fn take_finished(&mut self) -> Vec<Stored> {

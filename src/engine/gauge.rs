@@ -80,7 +80,7 @@ impl Gauge<'_> {
         } else if has_no_room && held > 0 {
             Activity::Blocked(held)
         } else {
-            Activity::Idle(held)
+            Activity::Idle(held + self.parked.map_or(0, Parked::left))
         }
     }
 

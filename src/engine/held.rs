@@ -310,6 +310,10 @@ impl Held {
         self.ledger.remove(slot);
     }
 
+    pub fn take_stored_left(&mut self) -> Vec<Slot> {
+        self.exits.take_stored_left(&self.ledger)
+    }
+
     pub fn take_finished(&mut self) -> Vec<Stored> {
         self.exits.take_finished()
     }

@@ -38,6 +38,9 @@ use link::Link;
 use schedule::Schedule;
 use screening::{Finding, Screening};
 
+/// How long a parked unit waits when it can be neither handled nor dead-lettered.
+const LEFT_FOR: Duration = Duration::from_secs(600);
+
 pub(super) struct Parked {
     rules: Arc<Rules>,
     origins: Origins,
@@ -46,6 +49,8 @@ pub(super) struct Parked {
     appends: Appends,
     claims: Claims,
     schedule: Schedule,
+    /// How many such units this run has left in the store.
+    left: usize,
     is_stopping: bool,
 }
 
@@ -59,6 +64,7 @@ impl Parked {
             appends: Appends::default(),
             claims: Claims::default(),
             schedule: Schedule::default(),
+            left: 0,
             is_stopping: false,
         }
     }
@@ -140,6 +146,14 @@ impl Parked {
     pub fn poll(&mut self, parts: &mut Parts<'_>, demand: Demand) {
         let now = parts.now;
         self.claims.finished(now, &parts.held.take_finished());
+        // With no order, a unit that is left must not keep the rest of its lane waiting.
+        if self.rules.order_by.is_none() && !self.is_stopping {
+            for slot in parts.held.take_stored_left() {
+                parts.held.failure(slot).delay(now + LEFT_FOR);
+                intake::drop_stored(parts, &self.rules, &mut self.claims, slot);
+                self.left += 1;
+            }
+        }
         let needs_fetch = self.claims.review(now, demand.batch_size) && demand.budget.units > 0;
         self.plan_flush(parts, demand);
         if !self.link.may_call(now) {
@@ -148,7 +162,7 @@ impl Parked {
         if self.link.must_leave() || self.is_stopping {
             return self.poll_leaving(parts, demand);
         }
-        let lanes = (demand.lanes + parts.held.left()).saturating_sub(self.claims.len());
+        let lanes = (demand.lanes).saturating_sub(self.claims.len().saturating_sub(parts.held.left()));
         let may_claim = self.link.has_due_lanes(now) && lanes.min(demand.budget.units) > 0;
         let must_renew = self.claims.len() > 0 && self.link.should_renew(now);
         let must_change = needs_fetch || may_claim || must_renew || self.link.must_change();
@@ -214,6 +228,10 @@ impl Parked {
     /// Whether the store's answer will decide where some units go.
     pub fn is_appending(&self) -> bool {
         self.appends.is_sending()
+    }
+
+    pub fn left(&self) -> usize {
+        self.left
     }
 
     /// How many units wait to be screened.

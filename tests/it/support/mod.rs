@@ -18,7 +18,7 @@ pub use brokers::{
 };
 pub use failures::{refusals, remedies};
 pub(crate) use matrix::{block_on, feed_test, feed_tests, on_feeds};
-pub use model_store::{ModelStore, Records};
+pub(crate) use model_store::{ModelStore, Records};
 pub use process::{Finished, Process, Signal};
 pub use project::Project;
 pub use proxy::{Proxy, closed_port, free_port};

@@ -14,11 +14,11 @@ use feedmill::{Unit, async_trait};
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct ModelStore(Mutex<BTreeMap<Scope, Records>>);
+pub(crate) struct ModelStore(Mutex<BTreeMap<Scope, Records>>);
 
 /// One scope.
 #[derive(Default)]
-pub struct Records {
+pub(crate) struct Records {
     /// An exchange that appends fails while there are this many units.
     pub full_at: Option<u64>,
     lanes: BTreeMap<u64, Lane>,
@@ -246,6 +246,9 @@ impl Records {
         let is_anothers = known.is_some_and(|lane| !self.lanes[&lane].is_of(owner.0));
         if append.needs_lease && (is_anothers || append.units.len() < count) {
             return Appended::Refused;
+        }
+        if append.units.is_empty() {
+            return Appended::Stored;
         }
         self.tombstones
             .extend(seen.into_iter().map(|origin| (origin, now)));

@@ -22,7 +22,7 @@ pub struct World {
 pub struct State {
     pub plan: Arc<Plan>,
     pub broker: Broker,
-    pub store: Records,
+    pub(crate) store: Records,
     pub store_fault: Option<(Fault, Instant)>,
     /// When the units that were down came back.
     pub recovered_at: Option<Instant>,
