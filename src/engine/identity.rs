@@ -10,6 +10,7 @@ use crate::store::Origin;
 use crate::unit::Unit;
 
 /// Stands for a unit in a worker's own notes. Twins in a queue that numbers nothing share one.
+/// Another build may hash differently, and then only starts its search for a killer again.
 pub(super) fn fingerprint(unit: &Unit) -> u64 {
     let id = unit.id.as_ref().map(ToString::to_string);
     FixedState::default().hash_one((id, unit.offset, &unit.key, &unit.body[..]))

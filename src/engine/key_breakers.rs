@@ -31,6 +31,8 @@ struct Open {
     from_batch: u64,
     is_probing: bool,
     is_scheduled: bool,
+    /// The key's lane in the store has this pause too.
+    is_stored: bool,
 }
 
 #[derive(Default)]
@@ -95,6 +97,7 @@ impl KeyBreakers {
             from_batch: next_batch,
             is_probing: false,
             is_scheduled: false,
+            is_stored: false,
         };
         self.open.insert(key, open);
         true
@@ -115,6 +118,16 @@ impl KeyBreakers {
 
     pub fn close(&mut self, key: u64) -> bool {
         self.open.remove(&key).is_some()
+    }
+
+    pub fn set_stored(&mut self, key: u64) {
+        (self.open.entry(key)).and_modify(|open| open.is_stored = true);
+    }
+
+    /// The store has no lane for this key. If it had the pause, then another worker
+    /// or an operator has ended that. Returns whether this closed the key's breaker.
+    pub fn lane_is_gone(&mut self, key: u64) -> bool {
+        self.open.get(&key).is_some_and(|open| open.is_stored) && self.close(key)
     }
 
     /// The key has a unit to probe with.

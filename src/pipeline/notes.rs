@@ -109,3 +109,43 @@ fn turns_of(folder: PathBuf) -> Arc<Turns<()>> {
         turns
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = r#"{"version":1,"notes":{"is_running":true,"is_trial":true,"batches":{"4":[77]},"suspects":{"77":{"deaths":2,"strikes":1,"batch_limit":1,"starts":0}}}}"#;
+
+    fn notes_after(text: &str) -> Notes {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("notes")).unwrap();
+        fs::write(folder.path().join("notes/p.1"), text).unwrap();
+        NotesFile::open(folder.path(), "p").unwrap().1
+    }
+
+    #[test]
+    fn version_1_opens_whole_whatever_follows_its_line() {
+        let notes = notes_after(&format!("{VERSION_1}\nthe end of a longer line\n"));
+        let stored = serde_json::to_string(&Stored { version: 1, notes });
+        assert_eq!(stored.unwrap(), VERSION_1);
+    }
+
+    #[test]
+    fn notes_that_are_torn_or_newer_count_as_none() {
+        for text in [&VERSION_1[..60], &VERSION_1.replacen('1', "2", 1)] {
+            assert_eq!(notes_after(text), Notes::default());
+        }
+    }
+
+    #[test]
+    fn a_worker_that_is_alive_keeps_its_notes_to_itself() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || NotesFile::open(folder.path(), "../p").unwrap();
+        let (first, _) = open();
+        first.write(notes_after(VERSION_1));
+        assert!(!open().1.is_running);
+        drop(first);
+        assert!(open().1.is_running);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

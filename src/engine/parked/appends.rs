@@ -13,6 +13,7 @@ use crate::store::{Append, Wait};
 
 /// One append of the exchange that is out.
 pub(super) struct Sent {
+    /// The hash of its lane's key, or zero.
     pub key: u64,
     /// The key's first units, each with its sequence. They are busy, so the store gets copies and they go on here.
     pub copied: Vec<(Slot, u64)>,
@@ -109,7 +110,7 @@ impl Appends {
                     units: copied.iter().map(|(slot, _)| record(*slot)).collect(),
                     needs_lease: !copied.is_empty(),
                 });
-                let moved = Vec::new();
+                let (key, moved) = (lanes_by.map_or(0, |_| key), Vec::new());
                 self.sent.push(Sent { key, copied, moved });
             }
             appends[index].units.push(record(slot));

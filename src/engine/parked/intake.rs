@@ -19,7 +19,7 @@ pub(super) fn appended(
 ) -> Vec<Slot> {
     match answer {
         Appended::Refused => return sent.moved,
-        Appended::Stored => {}
+        Appended::Stored => parts.evidence.keys_mut().set_stored(sent.key),
         Appended::Leased(first) => {
             let (claim, mut held) = (claims.get_or_add(first.lane, sent.key), 0);
             for (position, (slot, sequence)) in (first.position..).zip(&sent.copied) {
@@ -38,6 +38,15 @@ pub(super) fn appended(
     parts.held.acknowledge_untaken(&sent.moved);
     parts.out.count().parked += (sent.copied.len() + sent.moved.len()) as u64;
     Vec::new()
+}
+
+/// Puts a unit whose key has no lane in line for a handler.
+pub(super) fn admit_unparked(parts: &mut Parts<'_>, slot: Slot) {
+    let key = parts.held.ledger()[slot].lane_key();
+    if parts.evidence.keys_mut().lane_is_gone(key) {
+        parts.held.resume(key);
+    }
+    parts.held.admit(slot);
 }
 
 /// Takes up a lane, and what it was waiting for.
@@ -122,6 +131,9 @@ pub(super) fn drop_stored(parts: &mut Parts<'_>, rules: &Rules, claims: &mut Cla
         history: record.history(),
         to,
     });
+    if let (Some((_, Some(key))), Some(_)) = (claims.lane(claim), &wait) {
+        parts.evidence.keys_mut().set_stored(key);
+    }
     claims.dropped(claim, update, wait);
     parts.held.drop_stored(slot);
 }

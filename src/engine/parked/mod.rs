@@ -78,8 +78,12 @@ impl Parked {
         self.link.units_were_dropped();
     }
 
-    /// A unit has come from the feed.
+    /// A unit has come from the feed. It waits for the store, if that could know it or its key.
     pub fn arrived(&mut self, slot: Slot, held: &mut Held) {
+        let has_origin = self.origins.number(&held.ledger()[slot].unit).is_some();
+        if !has_origin && self.rules.lanes_by().is_none() {
+            return held.admit(slot);
+        }
         held.set_stage(&[slot], Stage::Screening);
         self.screening.push(slot);
     }
@@ -124,7 +128,8 @@ impl Parked {
                 Finding::Copy => copies.push(slot),
                 _ if self.appends.has_key(order) => followers.push(slot),
                 Finding::Lane(end) if !self.claims.admits(end, order != 0) => followers.push(slot),
-                Finding::Lane(_) | Finding::Nothing => parts.held.admit(slot),
+                Finding::Lane(_) => parts.held.admit(slot),
+                Finding::Nothing => intake::admit_unparked(parts, slot),
             }
         }
         parts.held.acknowledge_untaken(&copies);
@@ -162,7 +167,8 @@ impl Parked {
         if self.link.must_leave() || self.is_stopping {
             return self.poll_leaving(parts, demand);
         }
-        let lanes = (demand.lanes).saturating_sub(self.claims.len().saturating_sub(parts.held.left()));
+        let lanes =
+            (demand.lanes).saturating_sub(self.claims.len().saturating_sub(parts.held.left()));
         let may_claim = self.link.has_due_lanes(now) && lanes.min(demand.budget.units) > 0;
         let must_renew = self.claims.len() > 0 && self.link.should_renew(now);
         let must_change = needs_fetch || may_claim || must_renew || self.link.must_change();

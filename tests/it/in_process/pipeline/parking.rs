@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use feedmill::Outcome;
-use feedmill::feed::Credit;
+use feedmill::feed::{Credit, Durable};
 use feedmill::pipeline::{OrderBy, Park, Retry};
+use feedmill::store::{Removal, Scope, Store};
+use feedmill::{Feed, Outcome};
 
 use super::*;
 use crate::support::ModelStore;
@@ -264,6 +265,22 @@ async fn a_store_that_is_full_still_drains_and_else_fails_the_job_with_its_error
         }
         assert_eq!(report.outcome == Outcome::Completed, recovers);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_forgets_a_pause_once_the_keys_lane_is_gone() {
+    let tenants = Tenants::new(10);
+    let job = tenants.job(unavailable(Some(seconds(3_600))));
+    let job = (job.order_by(OrderBy::Key).breaker_by(OrderBy::Key)).until(Until::Never);
+    let operator = async {
+        until(|| tenants.store.parked() == 1).await;
+        let scope = Scope::new("orders", tenants.bench.feed.terms(), &Durable::new(DURABLE));
+        assert_eq!(tenants.store.remove(&scope, Removal::All).await, Ok(1));
+        tenants.is_down.store(false, Relaxed);
+        tenants.bench.publish_keyed(10..20, 10);
+    };
+    let (report, ()) = tokio::join!(run_for(job, seconds(5)), operator);
+    assert_eq!(report.handled, 19);
 }
 
 #[tokio::test(start_paused = true)]
