@@ -59,14 +59,17 @@ pub(super) struct Outbox<How> {
     fresh: Queue<How>,
     failed: Queue<How>,
     call: Option<Call<How>>,
+    /// Once this many have failed, the trouble is the broker's, and fresh ones wait their turn.
+    most_overtaken: usize,
 }
 
 impl<How: Copy + PartialEq> Outbox<How> {
-    pub fn new(rng: &mut fastrand::Rng) -> Self {
+    pub fn new(most_overtaken: usize, rng: &mut fastrand::Rng) -> Self {
         Self {
             fresh: Queue::new(rng.u64(..)),
             failed: Queue::new(rng.u64(..)),
             call: None,
+            most_overtaken,
         }
     }
 
@@ -81,7 +84,10 @@ impl<How: Copy + PartialEq> Outbox<How> {
         }
         let retry = self.failed.pop(now, &allowed);
         let is_retry = retry.is_some();
-        let (how, slots) = retry.or_else(|| self.fresh.pop(now, &allowed))?;
+        let failed: usize = self.failed.groups.iter().map(|(_, it)| it.len()).sum();
+        let may_overtake = failed < self.most_overtaken;
+        let (how, slots) =
+            retry.or_else(|| may_overtake.then(|| self.fresh.pop(now, &allowed))?)?;
         let call = self.call.insert(Call {
             how,
             slots,
@@ -98,7 +104,7 @@ impl<How: Copy + PartialEq> Outbox<How> {
         let again = entries.filter(|(index, slot)| !is_over(call.how, *index, *slot));
         let again: Vec<_> = again.map(|(_, slot)| slot).collect();
         match (call.is_retry, again.len()) {
-            (true, 0) => self.failed.backoff.reset(),
+            (true, count) if count < call.slots.len() => self.failed.backoff.reset(),
             (true, _) => {}
             // Nothing went through, so the broker itself may be in trouble.
             (false, count) if count == call.slots.len() => self.fresh.back_off(now),

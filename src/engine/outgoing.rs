@@ -10,6 +10,10 @@ use super::ledger::{Ledger, Slot, Stage};
 use super::outbox::Outbox;
 use crate::feed::{Failures, FeedError, Remedy};
 
+/// A destination that is short of room should spend it on the oldest units. Only settling
+/// those lets a log be trimmed, and that may be what makes more room.
+const MOST_OVERTAKEN: usize = 10;
+
 /// How a unit is to be settled. Each terminated unit has its reason in the ledger.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum How {
@@ -35,8 +39,8 @@ pub(super) struct Outgoing {
 impl Outgoing {
     pub fn new(rng: &mut fastrand::Rng) -> Self {
         Self {
-            writes: Destination::ALL.map(|_| Outbox::new(rng)),
-            settlements: Outbox::new(rng),
+            writes: Destination::ALL.map(|_| Outbox::new(MOST_OVERTAKEN, rng)),
+            settlements: Outbox::new(usize::MAX, rng),
         }
     }
 

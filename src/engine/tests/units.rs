@@ -71,6 +71,28 @@ fn a_unit_is_settled_only_once_its_dead_letter_is_confirmed() {
 }
 
 #[test]
+fn many_letters_that_failed_are_not_overtaken_and_progress_ends_their_backoff() {
+    let fails = |names: &str| {
+        names
+            .chars()
+            .map(|it| format!(" {it}=retry"))
+            .collect::<String>()
+    };
+    let (all, most) = (fails("abcdefghijk"), fails("bcdefghijk"));
+    plain()
+        .skip(&["receive a! b! c! d! e! f! g! h! i! j! k!"])
+        .play(&format!(
+            "written {all}  => log FeedUnreachable
+         receive z!
+         wait 100ms     => Write a b c d e f g h i j k
+         written {all}
+         wait 200ms     => Write a b c d e f g h i j k
+         written {most} => log DeadLettered; Ack a
+         wait 100ms     => Write b c d e f g h i j k"
+        ));
+}
+
+#[test]
 fn a_unit_out_of_attempts_waits_for_a_later_success_or_for_quiet() {
     let one_try = || subscribed(|setup, _| setup.settings.rules.retry.attempts = 1);
     one_try().play(

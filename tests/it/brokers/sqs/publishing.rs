@@ -26,6 +26,7 @@ async fn drain(queue: &Queue, count: usize) -> Vec<Unit> {
         );
         units.extend(held.into_iter().map(|mut delivery| {
             (delivery.unit.id, delivery.unit.timestamp) = (None, None);
+            delivery.unit.deliveries = None;
             delivery.unit
         }));
     }
