@@ -99,8 +99,9 @@ async fn a_key_that_is_down_is_parked_and_drains_in_order_and_in_full_batches() 
         );
         tenants.assert_each_key_is_in_order_and_whole(10_000);
         let calls = tenants.bench.calls().into_iter();
-        let drained =
-            calls.filter(|call| call.answer == Answer::Done && number(&call.units[0]) % 10 == 0);
+        let drained = calls.filter(|call| {
+            call.answer == Answer::Done && number(&call.units[0]).is_multiple_of(10)
+        });
         assert!(drained.count() <= 12);
     }
 }
