@@ -50,7 +50,7 @@ struct Open {
     has_named_unit: bool,
 }
 
-/// Only a success closes it.
+/// The pipeline's own breaker.
 #[derive(Debug, Default)]
 pub(super) struct CircuitBreaker {
     open: Option<Open>,
@@ -119,6 +119,11 @@ impl CircuitBreaker {
         } else if units > 1 {
             self.good_reach = 0;
         }
+        self.close()
+    }
+
+    /// Returns whether it was open.
+    pub fn close(&mut self) -> bool {
         self.end_streak();
         self.open.take().is_some()
     }

@@ -73,7 +73,8 @@ impl Gauge<'_> {
         let held = self.held.ledger().len();
         let is_parking = (self.parked).is_some_and(|it| it.is_busy(self.held.left() > 0));
         let has_no_room = self.room().units == 0 || self.room_for_stored().units == 0;
-        if self.gathered() > 0 && self.may_start() && !self.is_drained {
+        let is_gathering = self.held.ready().in_batch() > 0 || (is_parking && self.arriving() > 0);
+        if is_gathering && self.may_start() && !self.is_drained {
             Activity::Gathering(held)
         } else if self.held.outgoing().is_sending() || is_parking || has_work {
             Activity::Busy

@@ -15,7 +15,6 @@ use super::ledger::{Entry, Slot, Stage};
 use super::notice::Notice;
 use super::outcome::{Failed, NextSteps, Pause, PauseKind};
 use super::rules::{Breaker, OnFailure, Rules};
-use super::running::Probe;
 use crate::backoff::{self, after};
 use crate::store::Key;
 
@@ -45,19 +44,13 @@ impl Judge<'_> {
         let (now, probe) = (self.call.now, self.call.probe);
         let why = steps.sign_of_outage().map(str::to_owned);
         let kind = steps.pauses.first().map(|pause| pause.kind);
-        self.move_units(steps, why.as_deref());
-        let is_of_key = kind == Some(PauseKind::Unavailable) && self.rules.breaker_by.is_some();
-        if is_of_key {
-            // One key's trouble is no sign of the whole handler's.
-            (self.evidence).probe_ended(
-                now,
-                Probe {
-                    of_key: None,
-                    ..probe
-                },
-                None,
-            );
+        let was_reached = kind.is_none_or(|kind| kind == PauseKind::Unavailable);
+        let is_of_key = was_reached && self.rules.breaker_by.is_some();
+        // Where the breaker goes by key, the pipeline's is only about reaching the handler at all.
+        if is_of_key && probe.of_pipeline && why.is_some() && self.evidence.pipeline_mut().close() {
+            self.out.log(Notice::BreakerClosed);
         }
+        self.move_units(steps, why.as_deref());
         self.evidence.probe_ended(now, probe, why.as_deref());
         let is_alive = kind.is_some_and(|kind| kind != PauseKind::CannotStart);
         is_alive && !is_of_key && self.evidence.pipeline().is_open()

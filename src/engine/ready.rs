@@ -153,11 +153,11 @@ impl Ready {
         ledger: &Ledger,
         is_wanted: impl Fn(Slot) -> bool,
     ) -> Option<Slot> {
-        self.lanes.take_ahead(reach, &is_wanted).or_else(|| {
-            let group = self.reruns.pop_front_if(|group| is_wanted(group[0]))?;
-            self.put_back(&group[1..], ledger);
-            Some(group[0])
-        })
+        // Each unit keeps its batch limit, and in the lanes it has its turn as a probe.
+        while let Some(group) = self.reruns.pop_back() {
+            self.put_back(&group, ledger);
+        }
+        self.lanes.take_ahead(reach, is_wanted)
     }
 
     /// The units that could be a probe.

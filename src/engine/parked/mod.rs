@@ -247,9 +247,9 @@ impl Parked {
 
     /// Whether something will move with no further event. Behind a unit that is left, queued ones may not.
     pub fn is_busy(&self, has_left: bool) -> bool {
-        let is_queued = self.appends.queued() > 0 && !has_left;
+        let is_queued = (self.appends.queued() > 0 || self.is_appending()) && !has_left;
         let is_screening = self.screening.len() > 0 && (self.has_room() || !has_left);
-        is_queued || is_screening || self.is_appending() || self.claims.is_telling()
+        is_queued || is_screening || self.claims.is_telling()
     }
 
     /// Whether a stop need not wait for the store. Lanes come free by themselves if it is down.

@@ -83,6 +83,16 @@ fn a_paused_key_is_probed_alone_and_its_units_take_turns() {
 }
 
 #[test]
+fn under_breaker_by_any_answer_ends_the_pause_for_a_handler_that_could_not_start() {
+    subscribed(|setup, _| setup.settings.rules.breaker_by = Some(OrderBy::Key)).play(
+        "receive a1 b1   => run 1: a1 b1
+         1: cannot-start => log BreakerOpened
+         wait 1s         => run 2: a1
+         2: failed       => log BreakerClosed; run 3: b1",
+    );
+}
+
+#[test]
 fn a_high_delivery_count_isolates_and_names_a_unit_but_costs_it_no_attempt() {
     subscribed(|_, _| {}).play(
         "receive a+++ b+++++++ c => run 1: a
