@@ -167,7 +167,7 @@ impl Plan {
         let mut units = units(most_units, runs, retry.attempts, waiting.has_hot_key);
         // An open breaker that has only poison to probe with stays open. A daemon never gives
         // up by itself, and a key's breaker is still open when the job runs again.
-        let opens_breaker = [Unavailable, CannotStart, Outage, HandlerHangs];
+        let opens_breaker = [Unavailable, CannotStart, Outage, HandlerHangs, Duplicates];
         let may_open = waiting.down.is_some() || faults.iter().any(|it| opens_breaker.contains(it));
         let stays_open = role == Role::Daemon || waiting.breaker_by.is_some();
         if may_open && stays_open && waiting.give_up_after.is_none() {
