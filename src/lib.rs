@@ -9,6 +9,8 @@
 //! |---|---|
 //! | Run one feed through one handler | [`Pipeline`], with its settings in [`pipeline`] |
 //! | Write a handler | A closure from [`handler`], or the [`Handler`] trait |
+//! | Decode, transform or filter units first | [`step`] |
+//! | Send results to a feed or a file | [`output`] |
 //! | Read a broker, or plug in your own | [`feed`] |
 //! | Park the units that must wait, so that others go on | [`store`] |
 //! | Test with no broker | [`memory`] |
@@ -19,7 +21,7 @@
 //! The features `amqp`, `jetstream` and `sqs` each add a broker's client, and `postgres` adds that store.
 //! All are on by default.
 
-// Imports point one way: cli, daemon, config, pipeline, engine, store, handler, feed, sqlite, unit.
+// Imports point one way: cli, input, daemon, config, pipeline, engine, output, store, handler, step, feed, sqlite, unit.
 
 mod backoff;
 #[doc(hidden)]
@@ -31,11 +33,14 @@ pub mod feed;
 #[cfg(test)]
 mod fuzz;
 pub mod handler;
+mod input;
 mod mutex;
+pub mod output;
 pub mod pipeline;
 pub mod retention;
 mod secret;
 mod sqlite;
+pub mod step;
 pub mod store;
 mod tls;
 mod unit;

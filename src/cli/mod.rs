@@ -3,6 +3,7 @@
 
 mod check;
 mod completions;
+mod each;
 mod exit;
 mod global;
 mod health;
@@ -16,6 +17,7 @@ mod publish;
 mod purge;
 mod reaper;
 mod redrive;
+mod replay;
 mod run;
 mod runtime;
 mod schema;
@@ -24,6 +26,7 @@ mod seek;
 mod signals;
 mod status;
 mod stored;
+mod trial;
 mod wait;
 
 use std::process::ExitCode;
@@ -59,6 +62,12 @@ enum Command {
     /// Run the pipelines, as a daemon or as jobs
     #[command(after_help = run::EXAMPLES)]
     Run(run::Args),
+    /// Run a command for each line, row or file, with no config
+    #[command(after_help = each::EXAMPLES)]
+    Each(each::Args),
+    /// Run lines through a pipeline's steps and handler, and touch no feed
+    #[command(after_help = trial::EXAMPLES)]
+    Try(trial::Args),
     /// Publish a file, stdin or a command's output to a feed
     #[command(after_help = publish::EXAMPLES)]
     Publish(publish::Args),
@@ -86,6 +95,9 @@ enum Command {
     /// Give a pipeline's dead letters to its handler again
     #[command(after_help = redrive::EXAMPLES)]
     Redrive(redrive::Args),
+    /// Run a range of a log through a pipeline, beside its workers
+    #[command(after_help = replay::EXAMPLES)]
+    Replay(replay::Args),
     /// Discard what is waiting in a feed
     #[command(after_help = purge::EXAMPLES)]
     Purge(purge::Args),
@@ -112,16 +124,19 @@ enum Command {
 impl Command {
     /// Its stderr is likely to go to a log collector. A person reads the others', even through a pipe.
     fn is_unattended(&self) -> bool {
-        use Command::{Publish, Redrive, Run, Seal, Unseal, Wait};
+        use Command::{Publish, Redrive, Replay, Run, Seal, Unseal, Wait};
         matches!(
             self,
-            Run(_) | Publish(_) | Seal(_) | Unseal(_) | Wait(_) | Redrive(_)
+            Run(_) | Publish(_) | Seal(_) | Unseal(_) | Wait(_) | Redrive(_) | Replay(_)
         )
     }
 
     fn run(self, global: &Global) -> Result<Exit, Failure> {
         match self {
             Self::Run(args) => args.run(global),
+            Self::Each(args) => args.run(global),
+            Self::Try(args) => block_on(args.run(global)),
+            Self::Replay(args) => block_on(args.run(global)),
             Self::Publish(args) => block_on(args.run(global)),
             Self::Seal(args) => block_on(args.run(global)),
             Self::Unseal(target) => block_on(seal::unseal(target, global)),

@@ -68,7 +68,7 @@ impl Args {
         config
             .pipelines
             .iter_mut()
-            .for_each(|pipeline| pipeline.handler.never_seal());
+            .for_each(|pipeline| pipeline.never_seal());
         let definition = config.pipeline_config(&self.pipeline)?;
         let Some(dead) = &definition.dead_letters else {
             let message = format!(

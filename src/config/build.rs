@@ -11,7 +11,7 @@ use super::handlers::HandlerConfig;
 use super::store::StoreConfig;
 use super::{Config, ConfigError, FeedConfig, PipelineConfig, brokers};
 use crate::feed::Feed;
-use crate::handler::{Coprocess, Exec, File, Forward, Handler, Http, SharedHandler};
+use crate::handler::{Coprocess, Exec, File, Handler, Http, SharedHandler};
 use crate::pipeline::{Job, Pipeline};
 use crate::store::{Scope, ScopedStore, Store};
 
@@ -139,8 +139,8 @@ pub(crate) fn build_pipeline(
         HandlerConfig::Coprocess(options) => Arc::new(Coprocess::new(&own.name, options)),
         HandlerConfig::Http(http) => Arc::new(Http::new(http.options())),
         HandlerConfig::File(options) => Arc::new(File::new(options)),
-        HandlerConfig::Forward { to, seal } => {
-            Arc::new(Forward::new(feeds.get(&to)?, seal).run(own.settings.end.run.clone()))
+        HandlerConfig::Forward(forward) => {
+            Arc::new(forward.build(own.settings.end.run.clone(), &mut |name| feeds.get(name))?)
         }
         HandlerConfig::Rust { name } => rust_handler(config, own, &name, handlers)
             .map_err(|problem| ConfigError::new(&config.path, vec![problem]))?,
@@ -148,7 +148,10 @@ pub(crate) fn build_pipeline(
     let mut pipeline = Pipeline::with_shared(&own.name, feeds.get(&own.feed)?, handler);
     pipeline.settings = own.settings.clone();
     pipeline.store = own.store.as_ref().map(|it| feeds.store(it));
-    let pipeline = pipeline.state_dir(&config.state_dir);
+    let mut pipeline = (pipeline.steps(own.steps.clone())).state_dir(&config.state_dir);
+    if let Some(output) = &own.output {
+        pipeline = pipeline.output(output.build(&mut |name| feeds.get(name))?);
+    }
     Ok(match &own.dead_letters {
         Some(feed) => pipeline.dead_letters(feeds.get(feed)?),
         None => pipeline.discard_dead_letters(),

@@ -6,6 +6,8 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue};
 
 use super::feeds::{DeclaredFeeds, tls};
+use super::file::read_file;
+use super::forward::ForwardConfig;
 use super::reader::{
     Shape, Table, boolean, by_kind, duration, integer, path, secret, string, text, url, words,
 };
@@ -23,10 +25,7 @@ pub(crate) enum HandlerConfig {
     Coprocess(CoprocessOptions),
     Http(HttpConfig),
     File(FileOptions),
-    Forward {
-        to: String,
-        seal: bool,
-    },
+    Forward(ForwardConfig),
     /// One that a program using the library has registered.
     Rust {
         name: String,
@@ -82,10 +81,13 @@ impl HandlerConfig {
         })
     }
 
-    /// Makes a `forward` handler leave its target's marker alone.
-    pub fn never_seal(&mut self) {
-        if let Self::Forward { seal, .. } = self {
-            *seal = false;
+    /// Whether it can have results, and if so whether each belongs to one unit and not to a whole batch.
+    pub(super) fn has_results_by_unit(&self) -> Option<bool> {
+        match self {
+            Self::Exec(exec) => Some(exec.format == ExecFormat::Raw),
+            Self::Http(http) if http.format == HttpFormat::Lambda => None,
+            Self::File(_) | Self::Forward(_) => None,
+            _ => Some(true),
         }
     }
 
@@ -127,15 +129,7 @@ fn coprocess(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
 fn file(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
     let formats = [("lines", FileFormat::Lines), ("jsonl", FileFormat::Jsonl)];
     let (format, body) = format_and_body(table, &formats);
-    let path = text().then(|value, text| match &*text {
-        "-" => Some(text.into()),
-        _ => path().read(value),
-    });
-    let path = table
-        .key("path", "The file to append to, or - for stdout.")
-        .required(path)
-        .unwrap_or_default();
-    HandlerConfig::File(FileOptions { path, format, body })
+    HandlerConfig::File(read_file(table, format, body))
 }
 
 fn http(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
@@ -162,16 +156,7 @@ fn http(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {
 }
 
 fn forward(table: &mut Table<'_>, feeds: &DeclaredFeeds) -> HandlerConfig {
-    HandlerConfig::Forward {
-        to: table
-            .key("to", "The feed to publish to.")
-            .required(feeds.name())
-            .unwrap_or_default(),
-        seal: table
-            .key("seal", "A job seals that feed when it Completes.")
-            .optional(boolean())
-            .unwrap_or(false),
-    }
+    HandlerConfig::Forward(ForwardConfig::read(table, feeds))
 }
 
 fn rust(table: &mut Table<'_>, _: &DeclaredFeeds) -> HandlerConfig {

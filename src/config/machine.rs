@@ -66,7 +66,7 @@ fn check_handler(
         HandlerConfig::Rust { name } => {
             return rust_handler(config, pipeline, name, handlers).err();
         }
-        HandlerConfig::File(_) | HandlerConfig::Forward { .. } => return None,
+        HandlerConfig::File(_) | HandlerConfig::Forward(_) => return None,
     };
     Some(config.places.pipeline_problem(&pipeline.name, key, message))
 }

@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use super::feeds::DeclaredFeeds;
 use super::handlers::HandlerConfig;
+use super::output::OutputConfig;
 use super::reader::{NAME, Shape, Table, Value, is_name, table, text};
+use super::steps::read_steps;
 use super::store::StoreConfig;
 use super::{rules, settings};
 use crate::feed::Durable;
 use crate::pipeline::Settings;
+use crate::step::Steps;
 
 /// Everything that one pipeline is built from, but for its feeds' own configs.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,23 +25,34 @@ pub(crate) struct PipelineConfig {
     /// The config's, or the local one that its keys imply.
     pub store: Option<StoreConfig>,
     pub settings: Settings,
+    pub steps: Steps,
     pub handler: HandlerConfig,
+    pub output: Option<OutputConfig>,
 }
 
 impl PipelineConfig {
-    /// The target of a `forward` handler.
-    pub fn forwards_to(&self) -> Option<&str> {
-        match &self.handler {
-            HandlerConfig::Forward { to, .. } => Some(to),
-            _ => None,
+    /// The feeds that it forwards to or sends results to.
+    pub fn targets(&self) -> Vec<&str> {
+        match (&self.handler, &self.output) {
+            (HandlerConfig::Forward(forward), _) => vec![&forward.to],
+            (_, Some(OutputConfig::Feed { name, .. })) => vec![name],
+            _ => Vec::new(),
         }
     }
 
-    /// The feeds that it publishes to: its forward target and its dead letters.
+    /// The feeds that it publishes to: its targets and its dead letters.
     pub fn publishes_to(&self) -> impl Iterator<Item = &str> {
-        self.forwards_to()
-            .into_iter()
-            .chain(self.dead_letters.as_deref())
+        (self.targets().into_iter()).chain(self.dead_letters.as_deref())
+    }
+
+    /// Makes it leave its targets' markers alone.
+    pub fn never_seal(&mut self) {
+        if let HandlerConfig::Forward(forward) = &mut self.handler {
+            forward.seal = false;
+        }
+        if let Some(OutputConfig::Feed { seal, .. }) = &mut self.output {
+            *seal = false;
+        }
     }
 }
 
@@ -137,7 +151,11 @@ fn pipeline(
     let is_local = source.is_none_or(|feed| feed.is_local());
     // Even `park = false` implies the store, so that what is parked is still handled.
     let has_park = rules::read_park(table, rules, store.is_some() || is_local);
-    let needs_store = has_park || !rules.schedule.is_empty() || rules.breaker_by.is_some();
+    let steps = read_steps(table, rules, store.is_some() || is_local);
+    let needs_store = has_park
+        || rules.dedupe.is_some()
+        || !rules.schedule.is_empty()
+        || rules.breaker_by.is_some();
     let implied = (is_local && needs_store).then(|| StoreConfig::local(state_dir));
     let end = table.key("end", "When the pipeline ends.");
     end.section(|table| settings::read_end(table, &mut settings.end, source));
@@ -147,6 +165,8 @@ fn pipeline(
         dead_letters,
         store: store.cloned().or(implied),
         settings,
+        steps,
         handler,
+        output: None,
     })
 }

@@ -81,7 +81,7 @@ impl<'a> Relations<'a> {
     }
 
     fn check_forward(&self, pipeline: &PipelineConfig) -> Option<Problem> {
-        let to = pipeline.forwards_to()?;
+        let to = *pipeline.targets().first()?;
         // A filter lets one JetStream stream hold both a pipeline's input and its output.
         let is_filtered_out = to != pipeline.feed && !pipeline.settings.durable.subjects.is_empty();
         let message = if self.same_feed(to, &pipeline.feed) && !is_filtered_out {

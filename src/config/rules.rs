@@ -146,7 +146,7 @@ fn breaker_by<'s>() -> Shape<'s, OrderBy> {
 }
 
 /// One of these words, or a table that names a header or a field.
-fn selector<'s>(named: &[(&'static str, OrderBy)], what: &'s str) -> Shape<'s, OrderBy> {
+pub(super) fn selector<'s>(named: &[(&'static str, OrderBy)], what: &'s str) -> Shape<'s, OrderBy> {
     let pointer = matching(r#"a JSON pointer such as "/customer/id""#, is_pointer);
     words(named)
         .or_table(one_of([

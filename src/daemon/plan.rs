@@ -49,7 +49,7 @@ impl Plan {
                 feeds: used.map(|name| feeds.get(name)).collect::<Result<_, _>>()?,
             });
         }
-        let targets: BTreeSet<_> = all.iter().filter_map(PipelineConfig::forwards_to).collect();
+        let targets: BTreeSet<_> = all.iter().flat_map(PipelineConfig::targets).collect();
         let unread = targets
             .into_iter()
             .filter(|target| all.iter().all(|own| own.feed != *target));

@@ -12,6 +12,12 @@ pub(crate) struct Totals {
     pub retried: u64,
     pub dead_lettered: u64,
     pub given_back: u64,
+    /// Units that a step dropped.
+    pub filtered: u64,
+    /// Units that `dedupe` dropped.
+    pub duplicate: u64,
+    /// Results that the output has stored.
+    pub results: u64,
     /// Units that were moved to the store.
     pub parked: u64,
     /// Entries that retention removed before they were settled.
@@ -34,6 +40,9 @@ impl std::ops::Add for Totals {
             retried: self.retried + other.retried,
             dead_lettered: self.dead_lettered + other.dead_lettered,
             given_back: self.given_back + other.given_back,
+            filtered: self.filtered + other.filtered,
+            duplicate: self.duplicate + other.duplicate,
+            results: self.results + other.results,
             parked: self.parked + other.parked,
             dropped: self.dropped + other.dropped,
             skipped: self.skipped + other.skipped,

@@ -76,9 +76,9 @@ pub(crate) use notes::Notes;
 pub(crate) use notice::{BatchFailure, Cause, Notice};
 pub(crate) use redrive::Redrive;
 pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Park, Retry};
-pub(crate) use rules::{OnFailure, Rules};
+pub(crate) use rules::{Dedupe, OnFailure, Rules};
 pub(crate) use settings::Settings;
-pub use settings::{End, Until};
+pub use settings::{End, MaxDead, Until};
 pub(crate) use shutdown::CLEAN_UP;
 pub(crate) use watcher::Watcher;
 

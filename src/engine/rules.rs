@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::backoff;
 use crate::feed::Credit;
+use crate::output::OutputTerms;
 
 /// When a batch closes: at whichever of these comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +136,13 @@ pub(crate) enum OnFailure {
     StayDead,
 }
 
+/// Drops a unit whose value has succeeded within the window.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Dedupe {
+    pub by: OrderBy,
+    pub window: Duration,
+}
+
 /// Everything that the engine is told in advance.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rules {
@@ -155,6 +163,9 @@ pub(crate) struct Rules {
     pub give_up_after: Option<Duration>,
     /// It has no effect without a store.
     pub park: Park,
+    /// It needs a store.
+    pub dedupe: Option<Dedupe>,
+    pub output: Option<OutputTerms>,
 }
 
 impl Default for Rules {
@@ -173,6 +184,8 @@ impl Default for Rules {
             breaker_by: None,
             give_up_after: None,
             park: Park::default(),
+            dedupe: None,
+            output: None,
         }
     }
 }

@@ -19,6 +19,18 @@ pub enum Until {
     Sealed,
     /// When every unit is settled.
     Empty,
+    /// When all is settled up to the entry that was a log's last as the pipeline started.
+    CaughtUp,
+}
+
+/// How many dead letters a run may make before it ends Failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MaxDead {
+    /// So many units.
+    Units(u64),
+    /// So many in a million of the units that it has finished, judged from 100 units on.
+    PerMillion(u32),
 }
 
 /// When a pipeline ends, and how it makes sure.
@@ -37,6 +49,18 @@ pub struct End {
     pub unreachable_after: Duration,
     /// A job ends Stalled when no unit is settled for this long.
     pub stall_after: Option<Duration>,
+    /// Ignore a marker that was written more than this long before the pipeline started.
+    pub sealed_within: Option<Duration>,
+    /// Take only this many units of the feed, finish them, and end Stopped unless there is a verdict by then.
+    pub limit: Option<u64>,
+    /// End Failed once this run has dead-lettered more than this.
+    pub max_dead: Option<MaxDead>,
+    /// Under [`Until::CaughtUp`], the last offset to handle, in place of the log's last.
+    pub(crate) last: Option<u64>,
+    /// Letters before this offset of the dead-letter log are an earlier run's, and do not count.
+    pub(crate) letters_from: Option<u64>,
+    /// This process has just published the run, or has found it published: whether it resumes.
+    pub(crate) resumed: Option<bool>,
 }
 
 impl From<Until> for End {
@@ -48,6 +72,12 @@ impl From<Until> for End {
             interval: None,
             unreachable_after: Duration::from_secs(120),
             stall_after: None,
+            sealed_within: None,
+            limit: None,
+            max_dead: None,
+            last: None,
+            letters_from: None,
+            resumed: None,
         }
     }
 }
@@ -104,6 +134,7 @@ impl Settings {
             prefetch: rules.batch.size.saturating_mul(batches).min(hold.units),
             hold,
             job: self.is_job(),
+            in_order: rules.output.is_some_and(|it| it.in_input_order),
         }
     }
 

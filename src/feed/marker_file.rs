@@ -213,6 +213,7 @@ fn decode(text: &[u8]) -> Result<Marker, String> {
     }
     let stored = Stored::deserialize(object).map_err(|_| invalid())?;
     Ok(Marker {
+        sealed: None,
         run: stored.run.ok_or_else(invalid)?,
         started: stored.started,
     })

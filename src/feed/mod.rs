@@ -21,6 +21,8 @@ mod sqs;
 mod subscription;
 mod terms;
 
+use std::ops::RangeInclusive;
+
 use async_trait::async_trait;
 
 #[cfg(feature = "amqp")]
@@ -111,6 +113,11 @@ pub trait Feed: Send + Sync + 'static {
         _visit: &mut (dyn FnMut(Unit) -> bool + Send),
     ) -> Result<(), FeedError> {
         Err(FeedError::fatal(self.name(), "it does not support peeking"))
+    }
+
+    /// The offsets of a log's oldest and newest entries, or `None` if it retains none.
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        Err(FeedError::fatal(self.name(), "only a log has offsets"))
     }
 
     /// Moves a durable, or creates it there. Refused while a worker holds it.

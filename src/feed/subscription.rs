@@ -23,6 +23,9 @@ pub struct Subscribe {
     pub hold: Credit,
     /// The pipeline is a job, so this feed's depth will decide when it ends.
     pub job: bool,
+    /// This is the durable's only worker, and needs a log's units in the order of their offsets.
+    /// So those that an earlier subscription left unsettled come first, even if that means waiting.
+    pub in_order: bool,
 }
 
 impl Subscribe {
@@ -36,6 +39,7 @@ impl Subscribe {
                 bytes: 64 << 20,
             },
             job: false,
+            in_order: false,
         }
     }
 }

@@ -160,6 +160,8 @@ pub struct Marker {
     pub run: String,
     /// When the run began to publish, if the producer said.
     pub started: Option<Timestamp>,
+    /// When the marker was written, if the producer said.
+    pub sealed: Option<Timestamp>,
 }
 
 impl Marker {
@@ -168,6 +170,7 @@ impl Marker {
         Self {
             run: run.into(),
             started: None,
+            sealed: None,
         }
     }
 }

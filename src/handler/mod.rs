@@ -32,6 +32,7 @@ pub(crate) use process::Program;
 pub(crate) use shared::SharedHandler;
 pub(crate) use sink::{before_stdout, stdout_closed};
 
+pub use crate::unit::Results;
 use crate::unit::{Answer, Batch};
 
 /// Processes batches.
@@ -70,6 +71,12 @@ pub trait Handler: Send + Sync + 'static {
     /// The future is dropped at the handler's timeout and at the end of a
     /// stop's grace; [`interrupted`](Self::interrupted) follows.
     async fn handle(&self, batch: &Batch) -> Answer;
+
+    /// Called in place of [`handle`](Self::handle) by a pipeline that has an output.
+    /// By default a handler has no results.
+    async fn handle_with_results(&self, batch: &Batch, _results: &mut Results) -> Answer {
+        self.handle(batch).await
+    }
 
     /// Gets ready, before the first batch and on a standby too. `job` says
     /// whether the pipeline will end with a verdict. Called again, with backoff,

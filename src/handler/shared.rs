@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use tokio::sync::Mutex;
 
 use super::{Handler, HandlerError};
-use crate::unit::{Answer, Batch};
+use crate::unit::{Answer, Batch, Results};
 
 /// Passes every call on, except that only the last pipeline to end stops the handler.
 #[derive(Clone)]
@@ -44,6 +44,10 @@ impl SharedHandler {
 impl Handler for Share {
     async fn handle(&self, batch: &Batch) -> Answer {
         self.shared.handler.handle(batch).await
+    }
+
+    async fn handle_with_results(&self, batch: &Batch, results: &mut Results) -> Answer {
+        (self.shared.handler.handle_with_results(batch, results)).await
     }
 
     async fn start(&self, job: bool) -> Result<(), HandlerError> {

@@ -14,9 +14,11 @@ use super::monitor::Monitor;
 use super::notes::NotesFile;
 use super::report::Report;
 use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome, Park, Retry};
-use crate::engine::{Engine, Event, OnFailure, Redrive, Settings, Setup};
+use crate::engine::{Dedupe, Engine, Event, OnFailure, Redrive, Settings, Setup};
 use crate::feed::{Credit, Durable, Feed};
 use crate::handler::Handler;
+use crate::output::Output;
+use crate::step::Steps;
 use crate::store::{Scope, ScopedStore, Store};
 
 /// Where a unit goes when it cannot be handled.
@@ -46,6 +48,8 @@ pub struct Pipeline {
     pub(crate) dead_letters: DeadLetters,
     pub(crate) store: Option<Arc<dyn Store>>,
     pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) steps: Steps,
+    pub(crate) output: Option<Output>,
     pub(crate) settings: Settings,
     pub(crate) monitor: Arc<Monitor>,
     /// A job drains after these have ended, and Completes only if they did.
@@ -72,6 +76,8 @@ impl Pipeline {
             dead_letters: DeadLetters::Stay,
             store: None,
             state_dir: None,
+            steps: Steps::default(),
+            output: None,
             settings: Settings::new(name),
             monitor: Arc::default(),
             upstream: Vec::new(),
@@ -91,6 +97,28 @@ impl Pipeline {
     #[must_use]
     pub fn discard_dead_letters(mut self) -> Self {
         self.dead_letters = DeadLetters::Discard;
+        self
+    }
+
+    /// Decodes, transforms and filters each unit before it is ordered and batched.
+    #[must_use]
+    pub fn steps(mut self, steps: Steps) -> Self {
+        self.steps = steps;
+        self
+    }
+
+    /// Drops a unit whose value has succeeded within the window. It needs a [`store`](Self::store).
+    #[must_use]
+    pub fn dedupe(mut self, by: OrderBy, window: Duration) -> Self {
+        self.settings.rules.dedupe = Some(Dedupe { by, window });
+        self
+    }
+
+    /// Stores the handler's results here, and settles each unit only after that.
+    #[must_use]
+    pub fn output(mut self, output: Output) -> Self {
+        self.settings.rules.output = Some(output.terms());
+        self.output = Some(output);
         self
     }
 

@@ -16,7 +16,7 @@ mod session;
 mod task;
 
 pub use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome};
-pub use crate::engine::{Park, Retry, Until};
+pub use crate::engine::{MaxDead, Park, Retry, Until};
 pub(crate) use crate::engine::{Redrive, Settings};
 pub use builder::Pipeline;
 pub(crate) use builder::{DeadLetters, Upstream};

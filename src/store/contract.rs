@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::error::StoreError;
 use super::exchange::{Reply, Request};
 use super::record::{Counts, Key, KeySummary, ParkedUnit, Removal, Scope, Sweep};
+use super::seen::Sightings;
 
 /// Where a pipeline parks the units that must wait. Give one to [`Pipeline::store`](crate::Pipeline::store).
 ///
@@ -19,6 +20,19 @@ pub trait Store: Send + Sync + 'static {
     /// All that a worker has to tell and to ask. With no `changes` it writes nothing.
     #[doc(hidden)]
     async fn exchange(&self, scope: &Scope, request: Request) -> Result<Reply, StoreError>;
+
+    /// Says of each asked value whether it has succeeded within the window. With none to record it
+    /// writes nothing, and otherwise it also removes expired values, so that they cannot pile up.
+    #[doc(hidden)]
+    async fn seen(&self, _scope: &Scope, _request: Sightings) -> Result<Vec<bool>, StoreError> {
+        Err(StoreError::retry("not built yet"))
+    }
+
+    /// Forgets every value that has succeeded.
+    #[doc(hidden)]
+    async fn clear_seen(&self, _scope: &Scope) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// It takes the same time however much is parked, and writes nothing.
     #[doc(hidden)]

@@ -11,6 +11,8 @@ mod exchange;
 mod postgres;
 #[doc(hidden)]
 mod record;
+#[doc(hidden)]
+mod seen;
 mod sql;
 mod sqlite;
 
@@ -30,4 +32,6 @@ pub use postgres::{Postgres, PostgresOptions};
 pub use record::{
     Counts, History, Key, KeySummary, Origin, ParkedUnit, Removal, Scope, Sweep, Wait, Why,
 };
+#[doc(hidden)]
+pub use seen::{Digest, Sightings};
 pub use sqlite::LocalStore;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::feed::{Durable, Terms};
+pub use crate::unit::Origin;
 use crate::unit::Unit;
 
 /// A selector's value, of any length and any bytes. Units that lack it have the empty key.
@@ -29,16 +30,6 @@ impl Scope {
             },
         }
     }
-}
-
-/// Names a unit's copy in its feed. A store keeps it as a tombstone when it parks the unit, and
-/// until a sweep, so that a copy which the feed delivers again is known even after the unit is done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Origin {
-    /// An offset or a time, below 2^63. Units that arrive together have numbers near each other.
-    pub number: u64,
-    /// Tells apart the units that have one number.
-    pub print: u64,
 }
 
 /// What is known of a unit's failures.

@@ -10,6 +10,8 @@ pub(crate) const PIPELINE: &str = "feedmill-pipeline";
 pub(crate) const FEED: &str = "feedmill-feed";
 pub(crate) const ID: &str = "feedmill-id";
 pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
+/// Only a pipeline that has steps sets it: to `steps`, or to `handler` if the unit had passed them.
+pub(crate) const STAGE: &str = "feedmill-stage";
 const PUBLISHED_AT: &str = "feedmill-published-at";
 
 /// Why and where a unit failed.

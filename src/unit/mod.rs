@@ -4,8 +4,11 @@ pub(crate) mod binary;
 #[cfg(test)]
 mod fuzz;
 pub(crate) mod headers;
+pub(crate) mod kept;
 pub(crate) mod letter;
+mod lineage;
 pub(crate) mod object;
+mod results;
 mod verdict;
 
 use std::fmt;
@@ -16,6 +19,9 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use headers::{HeaderValue, Headers};
+pub(crate) use lineage::Lineage;
+pub use lineage::Origin;
+pub use results::Results;
 pub use verdict::{Answer, Verdict};
 
 /// One message.
@@ -42,6 +48,7 @@ pub struct Unit {
     /// How often the broker has delivered it, this time too, if the broker counts that.
     pub deliveries: Option<u32>,
     pub(crate) key_hashes: KeyHashes,
+    pub(crate) lineage: Option<Arc<Lineage>>,
 }
 
 /// The hashes of the keys of a unit that is in a handler, under `order_by` and `breaker.by`.

@@ -174,12 +174,16 @@ impl<'a> Log<'a> {
         let started = started.map(|time| time.parse()).transpose();
         let started =
             started.map_err(|_| StoreError::damaged("the marker's time makes no sense".into()))?;
-        Ok(Some(Marker { run, started }))
+        Ok(Some(Marker {
+            run,
+            started,
+            sealed: None,
+        }))
     }
 
     pub fn set_marker(&self, marker: Option<&Marker>) -> Result<()> {
         self.tx.run("DELETE FROM marker", [])?;
-        if let Some(Marker { run, started }) = marker {
+        if let Some(Marker { run, started, .. }) = marker {
             self.tx.run(
                 "INSERT INTO marker VALUES (?, ?)",
                 (run, started.map(|time| time.to_string())),

@@ -116,6 +116,7 @@ fn parse(value: &str) -> Result<Marker, &'static str> {
         time.ok_or("has a start that is not `started=` and an RFC 3339 time")
     });
     Ok(Marker {
+        sealed: None,
         run: run.into_owned(),
         started: started.transpose()?,
     })
@@ -131,6 +132,7 @@ mod tests {
     fn version_1_is_read_and_written_as_it_always_was() {
         let sample = "v=1 run=nightly+20+2342 started=2026-01-05T10:00:00Z";
         let marker = Marker {
+            sealed: None,
             run: "nightly #42".into(),
             started: "2026-01-05T10:00:00Z".parse().ok(),
         };

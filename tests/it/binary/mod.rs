@@ -3,9 +3,16 @@
 pub mod admin;
 pub mod config;
 pub mod daemon;
+pub mod each;
 pub mod handlers;
+pub mod inputs;
 pub mod limits;
 pub mod local;
 pub mod operator;
+pub mod outputs;
 pub mod publish;
 pub mod quickstart;
+pub mod recipes;
+pub mod reruns;
+pub mod sdk;
+pub mod steps;

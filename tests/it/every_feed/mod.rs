@@ -5,4 +5,7 @@ pub mod contract;
 pub mod crash;
 pub mod e2e;
 pub mod fleet;
+pub mod outputs;
 pub mod parking;
+pub mod ranges;
+pub mod steps;

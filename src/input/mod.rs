@@ -1,0 +1,1 @@
+//! Files into units: lines, CSV, JSON arrays, NUL lists and folders.

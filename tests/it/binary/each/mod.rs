@@ -1,0 +1,1 @@
+//! `feedmill each`.

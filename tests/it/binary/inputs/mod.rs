@@ -1,0 +1,1 @@
+//! Input files as people have them.

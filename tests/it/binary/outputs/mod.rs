@@ -1,0 +1,1 @@
+//! Results, to feeds and to files.

@@ -1,0 +1,1 @@
+//! The recipes and the tutorial, run as their pages say.

@@ -1,0 +1,1 @@
+//! Running an input again: `--restart`, `--resume` and the bounds of a run.

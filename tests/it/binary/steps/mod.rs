@@ -1,0 +1,1 @@
+//! `decode`, `transform`, `filter` and `dedupe`.

@@ -1,0 +1,1 @@
+//! Results on every feed, and exactly once into a file.

@@ -1,0 +1,1 @@
+//! Jobs on a part of a feed: caught-up, a limit, and replay.
