@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use feedmill::feed::Credit;
 use feedmill::store::{
-    Append, Appended, Changes, Claim, Claimed, Counts, Fetched, History, Key, KeySummary, LaneEnd,
-    Move, Origin, ParkedUnit, Place, Removal, Reply, Request, Scope, Store, StoreError, Sweep,
-    Wait, Which, Why,
+    Append, Appended, Changes, Claim, Claimed, Counts, Digest, Fetched, History, Key, KeySummary,
+    LaneEnd, Move, Origin, ParkedUnit, Place, Removal, Reply, Request, Scope, Sightings, Store,
+    StoreError, Sweep, Wait, Which, Why,
 };
 use feedmill::{Unit, async_trait};
 use tokio::time::Instant;
@@ -24,6 +24,8 @@ pub(crate) struct Records {
     lanes: BTreeMap<u64, Lane>,
     made: u64,
     tombstones: BTreeMap<Origin, Instant>,
+    /// When each value last succeeded.
+    seen: BTreeMap<Digest, Instant>,
     /// Each worker's last serial, and the end of its lease.
     workers: BTreeMap<u64, (u64, Instant)>,
 }
@@ -121,6 +123,20 @@ impl Records {
             Sweep::Below(offset) => origin.number >= offset,
             Sweep::OlderThan(age) => made.elapsed() < age,
         });
+    }
+
+    pub fn seen(&mut self, request: Sightings) -> Vec<bool> {
+        let is_recent = |at: &Instant| at.elapsed() < request.window;
+        if !request.succeeded.is_empty() {
+            self.seen.retain(|_, at| is_recent(at));
+        }
+        (self.seen).extend(request.succeeded.iter().map(|it| (*it, Instant::now())));
+        let is_seen = |digest| self.seen.get(digest).is_some_and(is_recent);
+        request.asked.iter().map(is_seen).collect()
+    }
+
+    pub fn clear_seen(&mut self) {
+        self.seen.clear();
     }
 
     pub fn exchange(&mut self, request: Request) -> Result<Reply, StoreError> {
@@ -378,6 +394,15 @@ impl ModelStore {
 impl Store for ModelStore {
     async fn exchange(&self, scope: &Scope, request: Request) -> Result<Reply, StoreError> {
         self.with(scope, |records| records.exchange(request))
+    }
+
+    async fn seen(&self, scope: &Scope, request: Sightings) -> Result<Vec<bool>, StoreError> {
+        Ok(self.with(scope, |records| records.seen(request)))
+    }
+
+    async fn clear_seen(&self, scope: &Scope) -> Result<(), StoreError> {
+        self.with(scope, Records::clear_seen);
+        Ok(())
     }
 
     async fn counts(&self, scope: &Scope) -> Result<Counts, StoreError> {
