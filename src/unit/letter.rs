@@ -1,5 +1,7 @@
 //! The headers that turn a unit into a dead letter, and back.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
 
 use super::{Unit, UnitId};
@@ -14,6 +16,24 @@ pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
 pub(crate) const STAGE: &str = "feedmill-stage";
 const PUBLISHED_AT: &str = "feedmill-published-at";
 
+/// Parts a reason from its detail. No reason from outside the process holds a control character.
+const DETAIL: char = '\u{1f}';
+
+/// A reason whose end may quote a unit or a response, and so goes only into the dead letter.
+pub(crate) fn with_detail(reason: impl Display, detail: impl Display) -> String {
+    format!("{reason}{DETAIL}{detail}")
+}
+
+/// The part of a reason that may be logged.
+pub(crate) fn without_detail(reason: &str) -> &str {
+    reason.split(DETAIL).next().unwrap_or(reason)
+}
+
+/// All of a reason, as a dead letter has it.
+pub(crate) fn in_full(reason: &str) -> String {
+    reason.replace(DETAIL, ": ")
+}
+
 /// Why and where a unit failed.
 pub(crate) struct DeadLetterInfo<'a> {
     pub reason: &'a str,
@@ -26,7 +46,7 @@ pub(crate) struct DeadLetterInfo<'a> {
 /// Adds the dead letter's headers. A unit that fails again keeps its first id and time.
 pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
     let headers = &mut unit.headers;
-    headers.set(REASON, info.reason);
+    headers.set(REASON, in_full(info.reason));
     headers.set(ATTEMPTS, info.attempts.to_string());
     headers.set(PIPELINE, info.pipeline);
     headers.set(FEED, info.feed);
