@@ -38,7 +38,7 @@ impl Bar {
     fn new(name: &str) -> Self {
         let bar = Self(ProgressBar::hidden().with_prefix(name.to_owned()));
         bar.style(OPEN_ENDED);
-        if log::is_interactive() {
+        if log::shows_bars() {
             log::bars().add(bar.0.clone()).enable_steady_tick(TICK);
         }
         bar
@@ -83,8 +83,13 @@ impl Bar {
         if let Some(parked) = view.status.parked.filter(|parked| parked.units > 0) {
             remarks.push(format!("{} parked", HumanCount(parked.units)));
         }
-        if totals.dead_lettered > 0 {
-            remarks.push(format!("{} dead", HumanCount(totals.dead_lettered)));
+        let counts = [
+            (totals.filtered, "filtered"),
+            (totals.duplicate, "duplicate"),
+            (totals.dead_lettered, "dead"),
+        ];
+        for (count, what) in counts.into_iter().filter(|(count, _)| *count > 0) {
+            remarks.push(format!("{} {what}", HumanCount(count)));
         }
         match view.status.state {
             State::Active

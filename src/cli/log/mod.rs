@@ -17,7 +17,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 use line::{Fields, Style};
 use settings::is_kept;
-pub(super) use settings::{configure, is_interactive};
+pub(super) use settings::{Voice, configure, is_interactive, set_voice, shows_bars};
 pub(super) use sink::{bars, flush};
 
 /// Starts logging, with the defaults until [`configure`] is called.

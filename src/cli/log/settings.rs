@@ -1,10 +1,10 @@
 //! The logger's form and level, which a reload may change.
 
 use std::io::{self, IsTerminal};
-use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{LazyLock, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
-use tracing::Metadata;
 use tracing::level_filters::LevelFilter;
+use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
 
 use super::line::Style;
@@ -12,6 +12,15 @@ use crate::config::{Log, LogFormat};
 
 static SETTINGS: LazyLock<RwLock<Settings>> =
     LazyLock::new(|| RwLock::new(Settings::new(LogFormat::Auto, LevelFilter::INFO)));
+
+static VOICE: OnceLock<Voice> = OnceLock::new();
+
+/// How a command differs from the whole log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Voice {
+    /// Only warnings, errors and the verdict.
+    Quiet,
+}
 
 struct Settings {
     style: Style,
@@ -57,7 +66,21 @@ pub fn configure(log: Log) {
     tracing::callsite::rebuild_interest_cache();
 }
 
-/// Whether a person is reading, so that a progress bar belongs among the lines.
+/// It lasts for the process, whatever a config says.
+pub fn set_voice(voice: Voice) {
+    let _ = VOICE.set(voice);
+    tracing::callsite::rebuild_interest_cache();
+}
+
+pub fn voice() -> Option<Voice> {
+    VOICE.get().copied()
+}
+
+pub fn shows_bars() -> bool {
+    is_interactive() && voice() != Some(Voice::Quiet)
+}
+
+/// Whether a person is reading.
 pub fn is_interactive() -> bool {
     matches!(settings().style, Style::Terminal { .. })
 }
@@ -69,5 +92,10 @@ pub fn style() -> Style {
 pub fn is_kept(metadata: &Metadata<'_>) -> bool {
     let target = metadata.target();
     let ours = target.split("::").next() == Some(env!("CARGO_CRATE_NAME"));
-    ours && (metadata.is_span() || settings().filter.would_enable(target, metadata.level()))
+    // Only the verdict has this field.
+    let is_hushed = voice() == Some(Voice::Quiet)
+        && *metadata.level() > Level::WARN
+        && metadata.fields().field("outcome").is_none();
+    let is_wanted = !is_hushed && settings().filter.would_enable(target, metadata.level());
+    ours && (metadata.is_span() || is_wanted)
 }

@@ -1,5 +1,7 @@
 //! `feedmill run`: the daemon, joined to signals, systemd, the terminal and the exit code.
 
+mod bounds;
+mod chain;
 mod input;
 mod progress_file;
 mod report;
@@ -13,11 +15,12 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind};
 
 use super::signals::{self, Signals};
-use super::{Exit, Failure, Global, log, progress, publish, runtime};
+use super::{Exit, Failure, Global, log, progress, runtime};
 use crate::config::{Config, ConfigError, Handlers};
+use crate::daemon::Supervisor;
 use crate::daemon::systemd::Systemd;
-use crate::daemon::{StartError, Supervisor};
-use crate::pipeline::{Outcome, Report, Until};
+use crate::pipeline::{Outcome, Report};
+use bounds::Bounds;
 use input::Input;
 use report::ReportFile;
 
@@ -35,38 +38,32 @@ Exit codes:
   1  Failed: a fatal error, such as a missing queue
   2  Wrong usage or configuration; nothing was consumed
   3  Stalled: dead letters wait, or `stall_after` passed
-  4  A signal stopped a job before its verdict";
+  4  A signal or `--limit` stopped a job before its verdict";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Run only this pipeline; may be repeated
     #[arg(long = "pipeline", value_name = "NAME")]
     pipelines: Vec<String>,
-    /// Make every pipeline a job that ends at this point
-    #[arg(long, value_enum, value_name = "WHEN")]
-    until: Option<When>,
-    /// Ignore end markers until this run's has been seen
-    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    run: Option<String>,
     /// Publish this file's lines to the first pipeline's feed, seal it and run until sealed
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// Write the outcome to this file as JSON, on every ending
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum When {
-    /// The feed has an end marker, and every unit is settled
-    Sealed,
-    /// Every unit is settled
-    Empty,
+    /// Log only warnings, errors and the verdict
+    #[arg(short, long)]
+    quiet: bool,
+    #[command(flatten)]
+    bounds: Bounds,
 }
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit, Failure> {
-        let config = global.read().and_then(|it| self.apply_flags(it));
+        if self.quiet {
+            log::set_voice(log::Voice::Quiet);
+        }
+        let config = self.apply_flags(global.read());
         let pipelines = config.as_ref().map_or(1, |config| config.pipelines.len());
         runtime::block_on_pipelines(pipelines, self.run_and_report(global, config))
     }
@@ -75,7 +72,7 @@ impl Args {
     async fn run_and_report(
         &self,
         global: &Global,
-        config: Result<Config, ConfigError>,
+        config: Result<Config, Failure>,
     ) -> Result<Exit, Failure> {
         let signals = Signals::install()?;
         let hangup = signals::listen(SignalKind::hangup())?;
@@ -86,7 +83,7 @@ impl Args {
                 self.supervise(global, config, &signals, hangup, &mut reports)
                     .await
             }
-            Err(error) => Err(error.into()),
+            Err(failure) => Err(failure),
         };
         if let Some(file) = file
             && let Err(failure) = file.write(&verdict, &reports)
@@ -99,22 +96,15 @@ impl Args {
         Ok(verdict?.map_or(Exit::Success, Exit::from))
     }
 
-    fn apply_flags(&self, mut config: Config) -> Result<Config, ConfigError> {
+    fn apply_flags(&self, config: Result<Config, ConfigError>) -> Result<Config, Failure> {
+        let mut config = config?;
         for name in &self.pipelines {
             config.pipeline_config(name)?;
         }
         config
             .pipelines
             .retain(|it| self.pipelines.is_empty() || self.pipelines.contains(&it.name));
-        for pipeline in &mut config.pipelines {
-            let end = &mut pipeline.settings.end;
-            end.run.clone_from(&self.run);
-            end.when = match (self.until, &self.input) {
-                (Some(When::Empty), _) => Until::Empty,
-                (Some(When::Sealed), _) | (None, Some(_)) => Until::Sealed,
-                (None, None) => end.when,
-            };
-        }
+        self.bounds.apply(&mut config, self.input.is_some())?;
         Ok(config)
     }
 
@@ -128,7 +118,6 @@ impl Args {
         reports: &mut Vec<Report>,
     ) -> Result<Option<Outcome>, Failure> {
         log::configure(config.log);
-        self.check_run(&config)?;
         let mut supervisor = Supervisor::new(
             &config,
             Handlers::new(),
@@ -150,7 +139,7 @@ impl Args {
                 Some(path) => Some(
                     Input::publish(
                         path,
-                        self.run.as_deref(),
+                        self.bounds.run.as_deref(),
                         &config,
                         supervisor.feeds(),
                         signals,
@@ -161,7 +150,8 @@ impl Args {
             };
             self.work(global, &mut supervisor, &mut hangup, &systemd, config.grace)
                 .await;
-            let verdict = supervisor.verdict();
+            let limited = self.bounds.limit.map(|_| Outcome::Stopped);
+            let verdict = supervisor.verdict().or(limited);
             if let (Some(input), Some(Outcome::Completed)) = (input, verdict) {
                 input.complete().await;
             }
@@ -178,23 +168,6 @@ impl Args {
         verdict
     }
 
-    /// A run's id that nothing looks at is a mistake that would let a job end on an old marker.
-    fn check_run(&self, config: &Config) -> Result<(), Failure> {
-        let Some(run) = &self.run else { return Ok(()) };
-        if self.input.is_some() {
-            publish::run_id(run).map_err(Failure::usage)?;
-        } else if config
-            .pipelines
-            .iter()
-            .all(|it| it.settings.end.when != Until::Sealed)
-        {
-            return Err(Failure::usage(
-                "`--run` names an end marker, and no pipeline waits for one; add `--until sealed`",
-            ));
-        }
-        Ok(())
-    }
-
     /// Runs the pipelines to their end.
     async fn work(
         &self,
@@ -204,7 +177,7 @@ impl Args {
         systemd: &Systemd,
         mut grace: Duration,
     ) {
-        let show_bars = log::is_interactive()
+        let show_bars = log::shows_bars()
             && supervisor
                 .registry()
                 .borrow()
@@ -228,7 +201,7 @@ impl Args {
                     systemd.reloading();
                     match stopping.run_until_cancelled(self.reload(global, supervisor)).await {
                         Some(Ok(config)) => grace = config.grace,
-                        Some(Err(error)) => tracing::error!(event = "reload_failed", "the config stays as it was: {error}"),
+                        Some(Err(Failure { message, .. })) => tracing::error!(event = "reload_failed", "the config stays as it was: {message}"),
                         None => continue,
                     }
                     systemd.reloaded();
@@ -249,12 +222,12 @@ impl Args {
         &self,
         global: &Global,
         supervisor: &mut Supervisor,
-    ) -> Result<Config, StartError> {
+    ) -> Result<Config, Failure> {
         // A secret's file may be slow, and this thread also feeds systemd's watchdog.
         let global = global.clone();
         let read = tokio::task::spawn_blocking(move || global.read()).await;
         let read = read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        let config = self.apply_flags(read?)?;
+        let config = self.apply_flags(read)?;
         let changes = supervisor.reload(&config).await?;
         log::configure(config.log);
         let list = |names: Vec<Arc<str>>| (!names.is_empty()).then(|| names.join(","));
