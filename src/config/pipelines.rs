@@ -34,10 +34,16 @@ impl PipelineConfig {
     /// The feeds that it forwards to or sends results to.
     pub fn targets(&self) -> Vec<&str> {
         match (&self.handler, &self.output) {
-            (HandlerConfig::Forward(forward), _) => vec![&forward.to],
+            (HandlerConfig::Forward(forward), _) => forward.targets(),
             (_, Some(OutputConfig::Feed { name, .. })) => vec![name],
             _ => Vec::new(),
         }
+    }
+
+    /// Whether a job seals its targets.
+    pub(super) fn seals(&self) -> bool {
+        matches!(&self.handler, HandlerConfig::Forward(forward) if forward.seal)
+            || matches!(self.output, Some(OutputConfig::Feed { seal: true, .. }))
     }
 
     /// The feeds that it publishes to: its targets and its dead letters.
@@ -157,6 +163,7 @@ fn pipeline(
         || !rules.schedule.is_empty()
         || rules.breaker_by.is_some();
     let implied = (is_local && needs_store).then(|| StoreConfig::local(state_dir));
+    let output = OutputConfig::read(table, feeds, source, &handler);
     let end = table.key("end", "When the pipeline ends.");
     end.section(|table| settings::read_end(table, &mut settings.end, source));
     Some(PipelineConfig {
@@ -167,6 +174,6 @@ fn pipeline(
         settings,
         steps,
         handler,
-        output: None,
+        output,
     })
 }

@@ -1,9 +1,11 @@
 //! The checks that look at several pipelines and feeds together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use super::error::{KeyPlaces, Problem};
 use super::feeds::FeedConfig;
+use super::handlers::HandlerConfig;
 use super::pipelines::PipelineConfig;
 
 const JOBS_IN_A_CIRCLE: &str = "jobs in a circle wait for each other, and none can end";
@@ -27,7 +29,11 @@ impl<'a> Relations<'a> {
         for (index, pipeline) in pipelines.iter().enumerate() {
             let earlier = &pipelines[..index];
             problems.extend(self.check_dead_letters(pipeline, earlier));
-            problems.extend(self.check_forward(pipeline));
+            for to in pipeline.targets() {
+                problems.extend(self.check_target(pipeline, to));
+                warnings.extend(self.check_seal(pipeline, to, pipelines));
+            }
+            problems.extend(self.check_output_file(pipeline, earlier, pipelines));
             warnings.extend(self.check_sharing(pipeline, earlier));
         }
         let all: Vec<_> = pipelines.iter().collect();
@@ -80,8 +86,7 @@ impl<'a> Relations<'a> {
         Some(self.problem(&pipeline.name, "dead_letters", message))
     }
 
-    fn check_forward(&self, pipeline: &PipelineConfig) -> Option<Problem> {
-        let to = *pipeline.targets().first()?;
+    fn check_target(&self, pipeline: &PipelineConfig, to: &str) -> Option<Problem> {
         // A filter lets one JetStream stream hold both a pipeline's input and its output.
         let is_filtered_out = to != pipeline.feed && !pipeline.settings.durable.subjects.is_empty();
         let message = if self.same_feed(to, &pipeline.feed) && !is_filtered_out {
@@ -95,7 +100,48 @@ impl<'a> Relations<'a> {
         } else {
             return None;
         };
-        Some(self.problem(&pipeline.name, "handler.to", message))
+        Some(self.problem(&pipeline.name, key_of_target(pipeline, to), message))
+    }
+
+    fn check_seal(
+        &self,
+        pipeline: &PipelineConfig,
+        to: &str,
+        all: &[PipelineConfig],
+    ) -> Option<Problem> {
+        let writes_it = |other: &&PipelineConfig| {
+            other.name != pipeline.name && other.targets().iter().any(|it| self.same_feed(it, to))
+        };
+        let other = all.iter().find(writes_it).filter(|_| pipeline.seals())?;
+        let message = format!(
+            "this pipeline seals `{to}` when it Completes, though the pipeline `{}` may still be \
+             publishing there; a job in another process could then end too soon",
+            other.name
+        );
+        Some(self.problem(&pipeline.name, key_of_target(pipeline, to), message))
+    }
+
+    fn check_output_file(
+        &self,
+        pipeline: &PipelineConfig,
+        earlier: &[PipelineConfig],
+        all: &[PipelineConfig],
+    ) -> Option<Problem> {
+        let file = resolved(pipeline.output.as_ref()?.file()?);
+        let is_it = |path: &Path| resolved(path) == file;
+        let as_output = |other: &&PipelineConfig| {
+            (other.output.as_ref()).is_some_and(|output| output.file().is_some_and(is_it))
+        };
+        let as_handler = |other: &&PipelineConfig| match &other.handler {
+            HandlerConfig::File(options) => is_it(&options.path),
+            _ => false,
+        };
+        let other = (earlier.iter().find(as_output)).or_else(|| all.iter().find(as_handler))?;
+        let message = format!(
+            "the pipeline `{}` writes this file too, and an output file can have only one writer",
+            other.name
+        );
+        Some(self.problem(&pipeline.name, "output", message))
     }
 
     fn check_sharing(
@@ -155,4 +201,19 @@ impl<'a> Relations<'a> {
         }
         None
     }
+}
+
+/// The key of a pipeline that names this target.
+fn key_of_target(pipeline: &PipelineConfig, to: &str) -> &'static str {
+    match &pipeline.handler {
+        HandlerConfig::Forward(forward) if forward.to.as_deref() == Some(to) => "handler.to",
+        HandlerConfig::Forward(_) => "handler.routes",
+        _ => "output",
+    }
+}
+
+/// A file's path with links and `..` resolved, as far as it exists.
+fn resolved(file: &Path) -> PathBuf {
+    let in_folder = || Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?));
+    (file.canonicalize().ok().or_else(in_folder)).unwrap_or_else(|| file.to_owned())
 }

@@ -11,7 +11,7 @@ use lapin::types::{AMQPValue, DecimalValue, FieldTable, ShortString};
 use super::broker::Kind;
 use super::wire;
 use crate::feed::packed::{self, KEY_HEADER};
-use crate::unit::{HeaderValue, Headers, Unit, UnitId};
+use crate::unit::{HeaderValue, Headers, Unit, UnitId, kept};
 
 pub(super) use wire::{DELIVERY_COUNT, STREAM_OFFSET};
 
@@ -24,7 +24,7 @@ const BOOKKEEPING: [&str; 3] = [STREAM_OFFSET, DELIVERY_COUNT, ACQUIRED_COUNT];
 const ACTED_ON: [&str; 4] = ["CC", "BCC", "x-exchange", "x-routing-key"];
 /// The beginnings of names that a stream drops, renames or fails on.
 const STREAMS_OWN: [&str; 5] = ["x-amqp-1.0-", "x-basic-", "x-cc", "x-death", "x-stream-"];
-/// Room in the header frame for its own fields and for every property.
+/// Room in the header frame for its own fields and for every property, of which seven may have 255 bytes.
 const FRAME_RESERVE: usize = 2048;
 /// More than the length fields, the type and a number take in one entry of a table.
 const ENTRY_OVERHEAD: usize = 16;
@@ -140,8 +140,18 @@ fn value_of(value: &AMQPValue) -> HeaderValue {
     }
 }
 
-/// The body and properties that carry a unit, packed if the broker would alter or refuse it.
+/// The body and properties that carry a unit. An id that it keeps is its `message_id` too, where that can hold it.
 pub(super) fn encode(unit: &Unit, kind: Kind, frame_max: usize) -> (Bytes, BasicProperties) {
+    let (body, properties) = encode_content(unit, kind, frame_max);
+    let id = kept::carried_id(unit).filter(|id| kind == Kind::Queue || id.is_ascii());
+    match id.and_then(|id| ShortString::try_new(id).ok()) {
+        Some(id) => (body, properties.with_message_id(id)),
+        None => (body, properties),
+    }
+}
+
+/// The unit is packed if the broker would alter or refuse it.
+fn encode_content(unit: &Unit, kind: Kind, frame_max: usize) -> (Bytes, BasicProperties) {
     let room = frame_max.saturating_sub(FRAME_RESERVE);
     let convert = |unit: &Unit| HeaderEncoder { kind, room }.properties(unit);
     let reserved =

@@ -1,1 +1,3 @@
-//! Results, to feeds and to files.
+//! Results that go to a feed or a file, with the built binary and local feeds.
+
+mod config;
