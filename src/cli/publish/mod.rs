@@ -1,8 +1,10 @@
 //! `feedmill publish`: streams units into a feed, with confirms.
 
 mod blocks;
+#[allow(dead_code)]
 mod lines;
 mod producer;
+#[allow(dead_code)]
 mod source;
 mod target;
 
@@ -16,6 +18,7 @@ use jiff::Timestamp;
 use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
+use crate::input::{self, InputError, Inputs, Reader};
 use crate::unit::Unit;
 pub(super) use lines::Format;
 pub(super) use producer::Producer;
@@ -29,6 +32,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill publish orders orders.jsonl --seal
   feedmill publish orders --seal --run 2026-01-05 -- ./export-orders.sh
+  feedmill publish orders jan.csv feb.csv.gz --format csv --min-units 1000 --seal
   feedmill publish images a.jpg --format raw --header content-type=image/jpeg
   feedmill peek orders-dead | feedmill publish archive --format jsonl";
 
@@ -36,12 +40,15 @@ Examples:
 pub(super) struct Args {
     #[command(flatten)]
     target: Target,
-    /// The file to publish [default: stdin]
-    #[arg(conflicts_with = "command")]
-    file: Option<PathBuf>,
-    /// How the input holds its units
-    #[arg(long, value_enum, default_value = "lines")]
-    format: Format,
+    /// The files to publish, in this order; gzip and zstd are unpacked [default: stdin]
+    #[arg(value_name = "FILE", conflicts_with = "command")]
+    files: Vec<PathBuf>,
+    /// How the input holds its units [default: lines]
+    #[arg(long, value_enum)]
+    format: Option<input::Format>,
+    /// Refuse an input with fewer units, and publish none of it
+    #[arg(long, value_name = "N")]
+    min_units: Option<u64>,
     /// Give this header to every unit that lacks it; may be repeated
     #[arg(long = "header", value_name = "K=V", value_parser = header)]
     headers: Vec<(String, String)>,
@@ -70,16 +77,38 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
         let feed = self.target.feed(global)?;
         // Input that cannot even be opened must leave the old marker alone.
-        let source = match &self.command[..] {
-            [program, args @ ..] => Source::command(program, args, self.format)?,
-            [] => {
-                let (file, name) = open(self.file.as_deref().unwrap_or("-".as_ref()))?;
-                Source::file(file, name, self.format)?
-            }
+        let inputs = match &self.command[..] {
+            [] => Inputs::files(&self.files, self.format.into())?,
+            command => Inputs::command(command, self.format.into())?,
         };
-        let signals = Signals::install()?;
+        let (signals, started) = (Signals::install()?, Timestamp::now());
+        // Lines may come from a producer that never ends, so they go out as they arrive.
+        let (reader, may_be_pipe) = if inputs.is_plain() && self.min_units.is_none() {
+            let reader = inputs.stream();
+            let may_be_pipe = reader.length().is_none();
+            (reader, may_be_pipe)
+        } else {
+            let checked = signals
+                .unless_stopped(inputs.min_units(self.min_units).check())
+                .await
+                .and_then(|checked| checked.map_err(Failure::failed))
+                .map_err(|failure| with_count(failure, 0, self.seal))?;
+            (checked.read(), true)
+        };
         let mut producer = Producer::new(feed, self.target.unreachable_after, &signals);
-        let result = self.publish(source, &mut producer, &signals).await;
+        let publish = async {
+            self.publish(reader, &mut producer, &signals).await?;
+            if self.seal {
+                if may_be_pipe {
+                    tokio::time::sleep(SIGNAL_LAG).await;
+                }
+                let mut marker = marker(self.run.clone());
+                marker.started = Some(started);
+                producer.seal(&marker).await?;
+            }
+            Ok(())
+        };
+        let result = publish.await;
         producer.close().await;
         result.map_err(|failure| with_count(failure, producer.confirmed(), self.seal))?;
         Ok(Exit::Success)
@@ -87,36 +116,27 @@ impl Args {
 
     async fn publish(
         &self,
-        mut source: Source,
+        mut reader: Reader,
         producer: &mut Producer,
         signals: &Signals,
     ) -> Result<(), Failure> {
-        let started = Timestamp::now();
         producer.begin().await?;
-        let bar = Bar::bytes(&self.target.feed, source.length);
+        let bar = Bar::bytes(&self.target.feed, reader.length());
         let key = self.key.as_deref().map(Arc::from);
-        while let Some(mut chunk) = signals.unless_stopped(source.next()).await?? {
+        while let Some(mut chunk) = signals
+            .unless_stopped(reader.next())
+            .await?
+            .map_err(Failure::failed)?
+        {
             chunk
                 .units
                 .iter_mut()
                 .for_each(|unit| self.label(unit, key.as_ref()));
-            source.warn_of_a_document(&chunk);
-            producer.publish(chunk, &source.name).await?;
-            bar.show_units(source.position(), producer.confirmed());
+            producer.send(chunk).await?;
+            bar.show_units(reader.position(), producer.confirmed());
         }
         drop(bar);
-        if producer.confirmed() == 0 {
-            source.warn_of_no_units();
-        }
         log_published(&self.target.feed, producer.confirmed());
-        if self.seal {
-            if source.length.is_none() {
-                tokio::time::sleep(SIGNAL_LAG).await;
-            }
-            let mut marker = marker(self.run.clone());
-            marker.started = Some(started);
-            producer.seal(&marker).await?;
-        }
         Ok(())
     }
 
@@ -128,6 +148,13 @@ impl Args {
             }
         }
         unit.key = unit.key.take().or_else(|| key.cloned());
+    }
+}
+
+/// Input that is refused before any of it is published.
+impl From<InputError> for Failure {
+    fn from(error: InputError) -> Self {
+        Self::usage(error)
     }
 }
 

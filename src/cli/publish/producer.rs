@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::source::Chunk;
 use crate::backoff::Backoff;
 use crate::cli::Failure;
 use crate::cli::signals::Signals;
 use crate::daemon::CLOSE_TIMEOUT;
 use crate::feed::{Feed, FeedError, Marker, Remedy, ReopeningPublisher};
+use crate::input::{Chunk, Place};
 
 /// Publishes to one feed and keeps its marker.
 pub(in crate::cli) struct Producer {
@@ -67,12 +68,15 @@ impl Producer {
         self.call(async |feed| feed.set_marker(None).await).await
     }
 
+    /// Writes the marker, with the time of sealing unless it has one.
     pub async fn seal(&self, marker: &Marker) -> Result<(), Failure> {
+        let mut marker = marker.clone();
+        marker.sealed.get_or_insert_with(Timestamp::now);
         let mut outage = None;
         loop {
             // A write that a signal cut off could still land, and we would have said that it did not.
             self.signals.unless_stopped(async {}).await?;
-            match self.feed.set_marker(Some(marker)).await {
+            match self.feed.set_marker(Some(&marker)).await {
                 Ok(()) => break,
                 Err(error) => self.wait_to_retry(error, &mut outage).await?,
             }
@@ -82,9 +86,19 @@ impl Producer {
         Ok(())
     }
 
+    pub async fn publish(
+        &mut self,
+        chunk: super::source::Chunk,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let places = chunk.lines.iter().map(|line| Place::line(name, *line));
+        let (places, units) = (places.collect(), chunk.units);
+        self.send(Chunk { units, places }).await
+    }
+
     /// Returns once every unit is confirmed. After a first signal the confirms
     /// that are on their way are still awaited, so that the count is exact.
-    pub async fn publish(&mut self, mut chunk: Chunk, source: &str) -> Result<(), Failure> {
+    pub async fn send(&mut self, mut chunk: Chunk) -> Result<(), Failure> {
         let mut outage = None;
         while !chunk.units.is_empty() {
             self.call(async |_| self.publisher.open().await).await?;
@@ -103,8 +117,8 @@ impl Producer {
                         .iter()
                         .find(|(_, error)| error.remedy() == Remedy::Skip);
                     if let Some((index, error)) = unfit {
-                        let line = chunk.lines[*index];
-                        return Err(Failure::failed(format!("{source}, line {line}: {error}")));
+                        let place = &chunk.places[*index];
+                        return Err(Failure::failed(format!("{place}: {error}")));
                     }
                     chunk.retain(|index| {
                         failures.binary_search_by_key(&index, |(at, _)| *at).is_ok()
@@ -229,9 +243,9 @@ mod tests {
         );
         let chunk = Chunk {
             units: ["a", "b", "c", "d"].map(Unit::new).into(),
-            lines: vec![1, 2, 5, 6],
+            places: [1, 2, 5, 6].map(|line| Place::line("in", line)).into(),
         };
-        let failure = producer.publish(chunk, "in").await.err();
+        let failure = producer.send(chunk).await.err();
         let calls = feed.calls.lock().unwrap().clone();
         (
             failure.map(|failure| failure.message),

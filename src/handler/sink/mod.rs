@@ -24,6 +24,11 @@ pub(super) fn stdout() -> &'static Sink {
     &STDOUT
 }
 
+/// Writes to stdout in one piece, in turn with the handlers.
+pub(crate) async fn write_stdout(bytes: Vec<u8>) -> io::Result<()> {
+    stdout().write(Content::Output(bytes)).await
+}
+
 /// Resolves once a handler has found that nobody reads stdout any more, as
 /// after `feedmill run | head`. That is for good, so the caller should stop.
 pub(crate) async fn stdout_closed() {
