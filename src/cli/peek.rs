@@ -3,10 +3,11 @@
 use std::io::{self, BufWriter, Write};
 
 use super::redrive::Select;
+use super::seek::history::{History, locate, parse_place, probe};
 use super::{Exit, Failure, Global};
 use crate::Unit;
-use crate::config::Feeds;
-use crate::feed::Durable;
+use crate::config::{Config, Feeds};
+use crate::feed::{Durable, Feed, Start};
 use crate::unit::letter::Selection;
 use crate::unit::object::{self, BodyForm};
 
@@ -16,6 +17,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill peek orders -n 3
   feedmill peek orders --pipeline load-orders   What it has yet to settle
+  feedmill peek orders --from '2h ago'          From there on, in a log
   feedmill peek orders-dead --reason timeout    Those that died of this
   feedmill peek orders-dead --all > dead.jsonl  For `publish --format jsonl`";
 
@@ -32,6 +34,9 @@ pub(super) struct Args {
     /// In a log, leave out what this pipeline has settled
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
+    /// In a log, begin here: an offset, a date, a time, or a span such as '2h ago'
+    #[arg(long, value_name = "POSITION", value_parser = parse_place)]
+    from: Option<Start>,
     #[command(flatten)]
     select: Select,
 }
@@ -57,6 +62,11 @@ impl Args {
                 .owner_of_dead_letters(&self.feed)
                 .map(|_| Durable::new(Durable::REDRIVE)),
         };
+        let first = match self.from {
+            Some(from) => Some(first_offset(&config, &*feed, from).await?),
+            None => None,
+        };
+        let durable = durable.or(first.map(|first| probe(Start::Offset(first))));
         if feed.terms().peek_delivers {
             tracing::warn!(
                 event = "peek_counts_as_delivery",
@@ -74,7 +84,7 @@ impl Args {
         let mut out = BufWriter::new(io::stdout());
         let (mut line, mut shown, mut written) = (Vec::new(), 0, Ok(()));
         let mut visit = |unit: Unit| {
-            if selection.matches(&unit) {
+            if unit.offset >= first && selection.matches(&unit) {
                 line.clear();
                 let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
                 line.push(b'\n');
@@ -99,4 +109,26 @@ impl Args {
         }
         Ok(Exit::Success)
     }
+}
+
+/// Where `--from` lies, within what the log retains.
+async fn first_offset(config: &Config, feed: &dyn Feed, from: Start) -> Result<u64, Failure> {
+    if !feed.terms().log {
+        return Err(Failure::usage(format!(
+            "the feed `{}` is a queue, and only a log has a position for `--from`",
+            feed.name()
+        )));
+    }
+    let offset = locate(feed, from).await?;
+    let history = History::read(config, feed).await?;
+    if history.has_cut(from, offset) {
+        let beginning = history.beginning(feed).await;
+        tracing::warn!(
+            event = "history_trimmed",
+            feed = feed.name(),
+            "the log does not reach back that far: {beginning}"
+        );
+    }
+    let retained = history.offsets();
+    Ok(offset.clamp(retained.start, retained.end))
 }

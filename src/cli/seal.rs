@@ -1,5 +1,7 @@
 //! `feedmill seal` and `feedmill unseal`: write or remove a feed's end marker.
 
+use jiff::Timestamp;
+
 use super::publish::{Producer, Target, marker, run_id};
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
@@ -15,7 +17,8 @@ pub(super) struct Args {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
-        let marker = marker(self.run);
+        let mut marker = marker(self.run);
+        marker.sealed = Some(Timestamp::now());
         let seal = async |producer: &Producer| producer.seal(&marker).await;
         with_producer(&self.target, global, seal).await
     }

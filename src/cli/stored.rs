@@ -46,6 +46,14 @@ impl Stored {
         Ok(found)
     }
 
+    /// Makes `dedupe` forget what has succeeded.
+    pub async fn clear_seen(&self) -> Result<(), StoreError> {
+        for ScopedStore { store, scope } in &self.0 {
+            store.clear_seen(scope).await?;
+        }
+        Ok(())
+    }
+
     /// Returns how many units. A store that has no record is not written to, and so not made.
     pub async fn remove(&self, which: Removal) -> Result<u64, StoreError> {
         let mut removed = 0;

@@ -1,6 +1,6 @@
 //! Feed errors, classed by what the caller should do.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
 /// What to do about a [`FeedError`].
@@ -20,11 +20,20 @@ pub enum Remedy {
 
 /// A failed call on a feed, as one sentence that names the feed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("feed `{feed}`: {message}")]
 pub struct FeedError {
     remedy: Remedy,
     feed: Arc<str>,
     message: Arc<str>,
+}
+
+/// An error of an output file has no feed to name.
+impl Display for FeedError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.feed {
+            "" => f.write_str(&self.message),
+            feed => write!(f, "feed `{feed}`: {}", self.message),
+        }
+    }
 }
 
 impl FeedError {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,7 +31,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// The file holds one JSON object, of which only `run` is required:
 ///
 /// ```json
-/// {"version":1,"run":"nightly-42","started":"2026-01-05T10:00:00Z"}
+/// {"version":1,"run":"nightly-42","started":"2026-01-05T10:00:00Z","sealed":"2026-01-05T10:20:00Z"}
 /// ```
 pub struct FileMarked {
     inner: Arc<dyn Feed>,
@@ -143,6 +144,10 @@ impl Feed for FileMarked {
         self.inner.peek(durable, visit).await
     }
 
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        self.inner.span().await
+    }
+
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {
         self.inner.seek(durable, to).await
     }
@@ -166,6 +171,8 @@ struct Stored {
     run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     started: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sealed: Option<Timestamp>,
 }
 
 fn read(path: &Path) -> io::Result<Option<Marker>> {
@@ -195,7 +202,7 @@ fn decode(text: &[u8]) -> Result<Marker, String> {
     }
     let invalid = || {
         format!(
-            "it is not a JSON object with a text `run` and an optional RFC 3339 `started`; {CURE}"
+            "it is not a JSON object with a text `run` and optional RFC 3339 times `started` and `sealed`; {CURE}"
         )
     };
     let object = match serde_json::from_slice::<serde_json::Map<_, _>>(text) {
@@ -213,9 +220,9 @@ fn decode(text: &[u8]) -> Result<Marker, String> {
     }
     let stored = Stored::deserialize(object).map_err(|_| invalid())?;
     Ok(Marker {
-        sealed: None,
         run: stored.run.ok_or_else(invalid)?,
         started: stored.started,
+        sealed: stored.sealed,
     })
 }
 
@@ -224,6 +231,7 @@ fn write(path: &Path, marker: Marker) -> io::Result<()> {
         version: Some(VERSION),
         run: Some(marker.run),
         started: marker.started,
+        sealed: marker.sealed,
     };
     let text = serde_json::to_string(&stored)? + "\n";
     if text.len() as u64 > MAX_SIZE {

@@ -18,6 +18,7 @@ pub(crate) mod position;
 mod reopening;
 #[cfg(feature = "sqs")]
 mod sqs;
+pub(crate) mod start;
 mod subscription;
 mod terms;
 
@@ -37,10 +38,11 @@ pub use marker_file::FileMarked;
 pub(crate) use reopening::ReopeningPublisher;
 #[cfg(feature = "sqs")]
 pub use sqs::{Sqs, SqsOptions};
+pub use start::Start;
 pub use subscription::{
     Credit, Delivery, Reader, Receipt, Received, Settlement, Settler, Subscribe, Subscription,
 };
-pub use terms::{Checkpoint, Depth, Durable, Lag, Limits, Marker, Shortfall, Start, Terms};
+pub use terms::{Checkpoint, Depth, Durable, Lag, Limits, Marker, Shortfall, Terms};
 
 use crate::unit::Unit;
 
@@ -116,6 +118,7 @@ pub trait Feed: Send + Sync + 'static {
     }
 
     /// The offsets of a log's oldest and newest entries, or `None` if it retains none.
+    /// Not every offset between them need have an entry.
     async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
         Err(FeedError::fatal(self.name(), "only a log has offsets"))
     }

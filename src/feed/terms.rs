@@ -4,6 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::Start;
+
+/// Begins the name of a replay's durable. A random word and the pipeline's own durable follow.
+const REPLAY: &str = "feedmill-replay-";
+
 /// What is known of a feed before connecting to it.
 /// The default is a queue with exact counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,20 +79,22 @@ impl Durable {
             lease: Duration::from_secs(30),
         }
     }
-}
 
-/// A place in a log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    /// The oldest entry retained.
-    First,
-    /// After the newest entry.
-    Next,
-    /// This offset.
-    Offset(u64),
-    /// The first entry published at or after this time.
-    Time(Timestamp),
+    /// A durable that reads what this one does, from `offset` on, for one replay.
+    /// If its process dies, its feed sees to it that it does not pin the log for ever.
+    pub(crate) fn for_replay(&self, offset: u64) -> Self {
+        Self {
+            name: format!("{REPLAY}{:08x}-{}", fastrand::u32(..), self.name),
+            start: Start::Offset(offset),
+            ..self.clone()
+        }
+    }
+
+    /// If `name` is that of a replay's durable, the name of the durable that it imitates.
+    pub(crate) fn replayed_by(name: &str) -> Option<&str> {
+        let (word, original) = name.strip_prefix(REPLAY)?.split_once('-')?;
+        (word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(original)
+    }
 }
 
 /// Where a RabbitMQ stream's position is kept.
@@ -116,8 +123,8 @@ pub struct Depth {
     pub in_flight: u64,
     /// Waiting in a store. A feed leaves this at zero.
     pub parked: u64,
-    /// In a log, the oldest offset that the durable has not settled. It counts only
-    /// the settlements that would outlast a crash of the worker.
+    /// In a log, the offset of the oldest unit that the durable has not settled, or one that is
+    /// past the newest. It counts only the settlements that would outlast a crash of the worker.
     pub position: Option<u64>,
     /// What an operator should know about these counts, as a clause for the log.
     pub note: Option<String>,

@@ -3,22 +3,26 @@
 //! Each takes three steps, so that a crash between any two can repeat a unit and never lose one.
 //! The tombstones go first, since they would make a worker drop what the log brings again.
 //! Then the durable changes, and only then do the parked units go.
+//! What `dedupe` has seen goes last too, so that a command that is refused leaves it alone.
 
+pub(super) mod history;
 mod removal;
 
 use super::print::{count, print};
 use super::stored::{Stored, and_removed};
 use super::{Exit, Failure, Global};
-use crate::config::{Feeds, NAME, START, is_name, parse_start};
-use crate::feed::{Durable, Feed, Start};
+use crate::config::{Config, Feeds, NAME, is_name};
+use crate::feed::{Durable, Feed, FeedError, Start};
 use crate::store::Removal;
+use history::{History, locate, parse_place};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill seek load-orders first                 Handle it all again
   feedmill seek load-orders next                  Skip all that is in it now
   feedmill seek load-orders 41                    Go on from this offset
-  feedmill seek load-orders 2026-01-05T10:00:00Z  Go on from this time
+  feedmill seek load-orders '2026-01-05 10:00'    Go on from this time, in UTC
+  feedmill seek load-orders '2h ago'              Handle the last two hours again
 
 Stop the pipeline's workers first.";
 
@@ -30,8 +34,8 @@ Example:
 pub(super) struct Args {
     /// The pipeline whose durable to move
     pipeline: String,
-    /// `first`, `next`, an offset or an RFC 3339 time
-    #[arg(value_name = "POSITION", value_parser = |text: &str| parse_start(text).ok_or(format!("expected {START}")))]
+    /// `first`, `next`, an offset, a date, a time, or a span such as '2h ago'
+    #[arg(value_name = "POSITION", value_parser = parse_place)]
     to: Start,
 }
 
@@ -56,7 +60,7 @@ impl Args {
         let feed = feeds.get(&pipeline.feed)?;
         require_log(&*feed)?;
         let stored = Stored::new(&config, &mut feeds, &*feed, std::slice::from_ref(durable));
-        let moved = seek(&*feed, durable, self.to, &stored).await;
+        let moved = seek(&config, &*feed, durable, self.to, &stored).await;
         feeds.close().await;
         print(moved?)?;
         Ok(Exit::Success)
@@ -64,6 +68,7 @@ impl Args {
 }
 
 async fn seek(
+    config: &Config,
     feed: &dyn Feed,
     durable: &Durable,
     to: Start,
@@ -75,17 +80,25 @@ async fn seek(
     };
     stored.remove(Removal::Nothing).await?;
     feed.seek(durable, to).await?;
+    // The durable has moved, and may have moved past an entry that makes the log unreadable.
+    let trimmed = correct_if_trimmed(config, feed, durable, to).await;
     let place = match to {
         Start::First => "at the oldest entry".to_owned(),
         Start::Next => "after the newest entry".to_owned(),
         Start::Offset(offset) => format!("at offset {offset}"),
-        Start::Time(time) => format!("at {time}"),
+        Start::Time(_) | Start::Ago(_) => format!("at {to}"),
     };
+    let place = trimmed.ok().flatten().unwrap_or(place);
     let moved = format!(
         "the durable `{}` of `{}` is now {place}",
         durable.name,
         feed.name()
     );
+    if let Err(error) = stored.clear_seen().await {
+        return Err(Failure::failed(format!(
+            "{moved}, but `dedupe` would still drop what it has seen, so run this again: {error}"
+        )));
+    }
     let rest = async {
         let which = removal::after_seek(feed, durable, to, before, stored).await?;
         let removed = and_removed(stored.remove(which).await?);
@@ -100,6 +113,34 @@ async fn seek(
             "{moved}, but its parked units may remain, and would be handled too: {message}"
         ))),
     }
+}
+
+/// If retention has passed the place that a durable was moved to, says where it really is.
+async fn correct_if_trimmed(
+    config: &Config,
+    feed: &dyn Feed,
+    durable: &Durable,
+    to: Start,
+) -> Result<Option<String>, FeedError> {
+    if to == Start::Next {
+        return Ok(None);
+    }
+    let history = History::read(config, feed).await?;
+    if !history.is_trimmed() {
+        return Ok(None);
+    }
+    if to != Start::First && !history.has_cut(to, locate(feed, to).await?) {
+        return Ok(None);
+    }
+    if matches!(to, Start::Offset(_)) {
+        // A RabbitMQ stream would count the offsets in between as lost.
+        let oldest = Start::Offset(history.offsets().start);
+        feed.seek(durable, oldest).await?;
+    }
+    Ok(Some(format!(
+        "where the log begins, since retention has removed its earlier entries: {}",
+        history.beginning(feed).await
+    )))
 }
 
 impl ForgetArgs {
@@ -141,10 +182,14 @@ async fn forget(feed: &dyn Feed, durable: &Durable, stored: &Stored) -> Result<S
         feed.name(),
         durable.name
     );
-    match stored.remove(Removal::All).await {
+    let rest = async {
+        stored.clear_seen().await?;
+        stored.remove(Removal::All).await
+    };
+    match rest.await {
         Ok(removed) => Ok(forgotten + &and_removed(removed)),
         Err(error) => Err(Failure::failed(format!(
-            "{forgotten}, but its parked units remain, so run this again: {error}"
+            "{forgotten}, but its records in the store remain, so run this again: {error}"
         ))),
     }
 }

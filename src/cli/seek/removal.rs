@@ -1,9 +1,10 @@
 //! Which parked units a seek covers: those that it skips, and those that the log will bring again.
 //! Where that is in doubt they stay, since a repeat is better than a loss.
 
+use super::history::first_entry;
 use crate::cli::Failure;
 use crate::cli::stored::Stored;
-use crate::feed::{Depth, Durable, Feed, FeedError, Start};
+use crate::feed::{Depth, Durable, Feed, Start};
 use crate::store::{ParkedUnit, Removal};
 use crate::unit::Unit;
 
@@ -37,7 +38,7 @@ pub(super) async fn after_seek(
     let is_forward = match to {
         Start::First => false,
         Start::Next => true,
-        Start::Offset(_) | Start::Time(_) => before
+        Start::Offset(_) | Start::Time(_) | Start::Ago(_) => before
             .position
             .zip(position)
             .is_some_and(|(old, new)| new > old),
@@ -53,18 +54,4 @@ pub(super) async fn after_seek(
         }) => Removal::From { offset, since },
         _ => Removal::Nothing,
     })
-}
-
-/// The next entry of this durable, or with none the oldest of the log.
-async fn first_entry(
-    feed: &dyn Feed,
-    durable: Option<&Durable>,
-) -> Result<Option<Unit>, FeedError> {
-    let mut first = None;
-    let mut visit = |unit| {
-        first = Some(unit);
-        false
-    };
-    feed.peek(durable, &mut visit).await?;
-    Ok(first)
 }

@@ -34,20 +34,21 @@ pub(super) struct Database {
     durability: Option<Durability>,
     folder: PathBuf,
     signal: Arc<ChangeSignal>,
+    id_prefix: Arc<str>,
 }
 
 impl Database {
     /// `None` if the feed has never been written to.
-    pub fn open(folder: &Path) -> Result<Option<Self>> {
+    pub fn open(feed: &str, folder: &Path) -> Result<Option<Self>> {
         let connection = FORMAT.open(folder)?;
-        connection.map(|it| Self::new(it, folder)).transpose()
+        connection.map(|it| Self::new(it, feed, folder)).transpose()
     }
 
-    pub fn create(folder: &Path) -> Result<Self> {
-        Self::new(FORMAT.create(folder)?, &std::path::absolute(folder)?)
+    pub fn create(feed: &str, folder: &Path) -> Result<Self> {
+        Self::new(FORMAT.create(folder)?, feed, &std::path::absolute(folder)?)
     }
 
-    fn new(connection: Connection, folder: &Path) -> Result<Self> {
+    fn new(connection: Connection, feed: &str, folder: &Path) -> Result<Self> {
         let version = file::version(&connection)?;
         if version != i64::from(VERSION) {
             return Err(StoreError::Refused(format!(
@@ -55,7 +56,15 @@ impl Database {
                 folder.display()
             )));
         }
+        let id_prefix = if has_table(&connection, "mark")? {
+            let mark: String =
+                connection.query_row("SELECT mark FROM mark", [], |row| row.get(0))?;
+            format!("{feed}@{mark}").into()
+        } else {
+            feed.into()
+        };
         Ok(Self {
+            id_prefix,
             connection,
             durability: None,
             folder: folder.to_owned(),
@@ -99,6 +108,7 @@ impl Database {
             now: nanoseconds(Timestamp::now()),
             folder: &self.folder,
             signal: &self.signal,
+            id_prefix: &self.id_prefix,
         };
         let value = work(&tx)?;
         tx.sql.commit()?;
@@ -125,6 +135,8 @@ pub(super) struct Tx<'a> {
     pub now: i64,
     pub folder: &'a Path,
     pub signal: &'a Arc<ChangeSignal>,
+    /// What comes before the offset in an entry's id.
+    pub id_prefix: &'a Arc<str>,
 }
 
 impl Tx<'_> {
@@ -159,11 +171,34 @@ impl Tx<'_> {
             .and_then(|(number,)| number))
     }
 
+    /// Makes the tables that a log may lack. Only a write that needs them does so.
+    pub fn add_tables(&self) -> Result<()> {
+        Ok(self.sql.execute_batch(include_str!("additions.sql"))?)
+    }
+
+    /// The text in the first row of a query on one of those tables, if there is such a row.
+    pub fn added_text(
+        &self,
+        table: &str,
+        sql: &str,
+        params: impl Params,
+    ) -> Result<Option<String>> {
+        if !has_table(&self.sql, table)? {
+            return Ok(None);
+        }
+        Ok(self.row(sql, params)?.map(|(text,)| text))
+    }
+
     /// The time that is `wait` from now.
     pub fn after(&self, wait: Duration) -> i64 {
         self.now
             .saturating_add(wait.as_nanos().try_into().unwrap_or(i64::MAX))
     }
+}
+
+fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?";
+    Ok(connection.prepare_cached(sql)?.exists([name])?)
 }
 
 pub(super) fn nanoseconds(time: Timestamp) -> i64 {

@@ -32,9 +32,22 @@ impl<'a> Durables<'a> {
             [&durable.name],
         )? {
             Some(stored) => stored,
-            None => (None, Log::of(self.tx).locate(durable.start)?),
+            None => (None, self.first_offset(durable)?),
         };
         Ok(Cursor { id, fresh })
+    }
+
+    /// Where a new durable starts. A replay must have all of its range, and not only what is left.
+    fn first_offset(&self, durable: &Durable) -> Result<i64> {
+        let first = Log::of(self.tx).locate(durable.start)?;
+        match (durable.start, Durable::replayed_by(&durable.name)) {
+            (Start::Offset(wanted), Some(_)) if wanted < first.cast_unsigned() => {
+                Err(StoreError::Refused(format!(
+                    "retention has just removed the start of the range; the log now begins at offset {first}"
+                )))
+            }
+            _ => Ok(first),
+        }
     }
 
     /// Every durable that exists, by name.
@@ -49,15 +62,39 @@ impl<'a> Durables<'a> {
     /// The durable's id. It is created at its start if it is new.
     pub fn ensure(&self, durable: &Durable) -> Result<i64> {
         let Cursor { id, fresh } = self.cursor(durable)?;
-        id.map_or_else(|| self.insert_durable(&durable.name, fresh), Ok)
+        id.map_or_else(|| self.insert_durable(durable, fresh), Ok)
     }
 
-    fn insert_durable(&self, name: &str, fresh: i64) -> Result<i64> {
+    fn insert_durable(&self, durable: &Durable, fresh: i64) -> Result<i64> {
         self.tx.run(
             "INSERT INTO durables (name, fresh) VALUES (?, ?)",
-            (name, fresh),
+            (&durable.name, fresh),
         )?;
-        Ok(self.tx.sql.last_insert_rowid())
+        let id = self.tx.sql.last_insert_rowid();
+        self.tx.add_tables()?;
+        self.tx.run(
+            "REPLACE INTO starts VALUES (?, ?)",
+            (id, durable.start.to_string()),
+        )?;
+        Ok(id)
+    }
+
+    /// The `start` that the durable had when it was made or last moved, if that is known.
+    pub fn recorded_start(&self, id: i64) -> Result<Option<String>> {
+        let sql = "SELECT start FROM starts WHERE durable = ?";
+        self.tx.added_text("starts", sql, [id])
+    }
+
+    /// Removes the durables of replays that were killed.
+    pub fn forget_dead_replays(&self) -> Result<()> {
+        for (name, cursor) in self.cursors()? {
+            if let Some(id) = cursor.id.filter(|_| Durable::replayed_by(&name).is_some())
+                && Subscribers::of(self.tx).remove_dead(id, None)? == 0
+            {
+                self.forget(&name)?;
+            }
+        }
+        Ok(())
     }
 
     /// The oldest offset that is not settled.
@@ -122,7 +159,7 @@ impl<'a> Durables<'a> {
         Ok(())
     }
 
-    pub fn seek(&self, name: &str, to: Start) -> Result<()> {
+    pub fn seek(&self, durable: &Durable, to: Start) -> Result<()> {
         let (fresh, end) = (
             Log::of(self.tx).locate(to)?,
             Log::of(self.tx).offsets()?.end,
@@ -132,8 +169,8 @@ impl<'a> Durables<'a> {
                 "offset {fresh} is past the end of the log, whose next entry is {end}"
             )));
         }
-        self.forget(name)?;
-        self.insert_durable(name, fresh).map(drop)
+        self.forget(&durable.name)?;
+        self.insert_durable(durable, fresh).map(drop)
     }
 
     pub fn forget(&self, name: &str) -> Result<()> {

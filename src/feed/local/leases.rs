@@ -99,6 +99,12 @@ impl<'a> Leases<'a> {
         Ok(Leased { received, idle_for })
     }
 
+    /// Makes due all that a durable with no subscriber has left, so that it comes oldest first.
+    pub fn end_delays(&self, durable: i64) -> Result<()> {
+        let sql = "UPDATE spans SET due = 0 WHERE durable = ?";
+        self.tx.run(sql, [durable]).map(drop)
+    }
+
     fn idle_time(&self, subscriber: &Subscriber, others: usize) -> Result<Duration> {
         let held = "SELECT 1 FROM spans WHERE durable = ? AND worker <> ? LIMIT 1";
         let watching = others > 0

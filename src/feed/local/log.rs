@@ -1,27 +1,24 @@
 //! The entries and the end marker: what a feed holds, whoever reads it.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::chunk::{self, Budget, Chunk};
 use super::database::{Tx, nanoseconds, timestamp};
 use super::error::{Result, StoreError};
-use crate::feed::{Delivery, Marker, Start};
+use crate::feed::{Delivery, Marker, Start, start::before};
 use crate::unit::UnitId;
 
 /// The units that one read has taken, and its room for more.
 pub(super) struct Reading {
-    feed: Arc<str>,
     pub budget: Budget,
     pub deliveries: Vec<Delivery>,
 }
 
 impl Reading {
-    pub fn new(feed: &Arc<str>, budget: Budget) -> Self {
+    pub fn new(budget: Budget) -> Self {
         Self {
-            feed: Arc::clone(feed),
             budget,
             deliveries: Vec::new(),
         }
@@ -79,11 +76,7 @@ impl<'a> Log<'a> {
 
     /// Reads `wanted` as far as the budget goes, and returns the first offset not read.
     pub fn read(&self, wanted: Range<i64>, into: &mut Reading) -> Result<i64> {
-        let Reading {
-            feed,
-            budget,
-            deliveries,
-        } = into;
+        let Reading { budget, deliveries } = into;
         let mut next = wanted.start;
         if wanted.is_empty() {
             return Ok(next);
@@ -113,7 +106,7 @@ impl<'a> Log<'a> {
             let unpacked = data.and_then(|data| {
                 chunk::unpack(data, indexes, budget, |mut unit| {
                     let offset = next.cast_unsigned();
-                    unit.id = Some(UnitId::at(feed, offset));
+                    unit.id = Some(UnitId::at(self.tx.id_prefix, offset));
                     unit.offset = Some(offset);
                     unit.timestamp = Some(published);
                     deliveries.push(Delivery::new(unit, offset));
@@ -150,6 +143,7 @@ impl<'a> Log<'a> {
             Start::First => Ok(start),
             Start::Next => Ok(end),
             Start::Offset(offset) => Ok(start.max(offset.try_into().unwrap_or(i64::MAX))),
+            Start::Ago(age) => self.locate(Start::Time(before(timestamp(self.tx.now), age))),
             Start::Time(time) => {
                 while start < end {
                     let middle = start.midpoint(end);
@@ -171,13 +165,15 @@ impl<'a> Log<'a> {
         else {
             return Ok(None);
         };
-        let started = started.map(|time| time.parse()).transpose();
-        let started =
-            started.map_err(|_| StoreError::damaged("the marker's time makes no sense".into()))?;
+        let sealed = self.tx.added_text("seal", "SELECT sealed FROM seal", [])?;
+        let time = |text: Option<String>| {
+            let time = text.map(|text| text.parse()).transpose();
+            time.map_err(|_| StoreError::damaged("the marker's time makes no sense".into()))
+        };
         Ok(Some(Marker {
             run,
-            started,
-            sealed: None,
+            started: time(started)?,
+            sealed: time(sealed)?,
         }))
     }
 
@@ -188,6 +184,11 @@ impl<'a> Log<'a> {
                 "INSERT INTO marker VALUES (?, ?)",
                 (run, started.map(|time| time.to_string())),
             )?;
+        }
+        if let Some(sealed) = marker.and_then(|marker| marker.sealed) {
+            self.tx.add_tables()?;
+            self.tx
+                .run("INSERT INTO seal VALUES (?)", [sealed.to_string()])?;
         }
         Ok(())
     }

@@ -16,6 +16,7 @@ mod subscription;
 mod tests;
 mod trim;
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -124,9 +125,7 @@ impl Feed for LocalFeed {
     }
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        subscription::subscribe(&self.store, &request.durable)
-            .await
-            .map(Some)
+        subscription::subscribe(&self.store, request).await
     }
 
     async fn depth(&self, durable: &Durable) -> Result<Depth, FeedError> {
@@ -213,7 +212,7 @@ impl Feed for LocalFeed {
         let mut from = 0;
         loop {
             let durable = durable.cloned();
-            let mut reading = Reading::new(&self.store.name, Budget::new(PEEK_PAGE));
+            let mut reading = Reading::new(Budget::new(PEEK_PAGE));
             let page = self.store.existing(move |database| {
                 database.read(|tx| Durables::of(tx).peek(durable.as_ref(), from, &mut reading))?;
                 Ok(reading.deliveries)
@@ -229,10 +228,19 @@ impl Feed for LocalFeed {
         }
     }
 
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        let read = |database: &mut Database| database.read(|tx| Log::of(tx).offsets());
+        let offsets = self.store.existing(read).await?;
+        let offsets = offsets.filter(|offsets| !offsets.is_empty());
+        Ok(offsets.map(|it| it.start.cast_unsigned()..=it.end.cast_unsigned() - 1))
+    }
+
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {
-        let name = durable.name.clone();
+        let durable = durable.clone();
         let mut call = self.store.creating(move |database| {
-            database.write(Durability::PowerLoss, |tx| Durables::of(tx).seek(&name, to))
+            database.write(Durability::PowerLoss, |tx| {
+                Durables::of(tx).seek(&durable, to)
+            })
         });
         call.answer().await
     }

@@ -4,6 +4,13 @@
 CREATE TABLE log (start INTEGER NOT NULL, stop INTEGER NOT NULL, published INTEGER NOT NULL) STRICT;
 INSERT INTO log VALUES (0, 0, 0);
 
+-- One row, drawn now. It is part of each entry's id, so that a later log of this name repeats none.
+-- A log that was made without this table keeps its plain ids.
+CREATE TABLE mark (mark TEXT NOT NULL) STRICT;
+INSERT INTO mark
+SELECT group_concat(substr('0123456789abcdefghijklmnopqrstuvwxyz', 1 + abs(random() % 36), 1), '')
+FROM (VALUES (1), (2), (3), (4), (5), (6));
+
 CREATE TABLE chunks (
     stop INTEGER PRIMARY KEY,
     start INTEGER NOT NULL,

@@ -41,7 +41,7 @@ impl Store {
     ) -> Call<T> {
         self.submit(|store, slot| match store.open(slot)? {
             Some(database) => work(database),
-            None => work(slot.insert(Database::create(&store.folder)?)),
+            None => work(slot.insert(Database::create(&store.name, &store.folder)?)),
         })
     }
 
@@ -69,7 +69,7 @@ impl Store {
 
     fn open<'a>(&self, slot: &'a mut Option<Database>) -> Result<Option<&'a mut Database>> {
         if slot.is_none() {
-            *slot = Database::open(&self.folder)?;
+            *slot = Database::open(&self.name, &self.folder)?;
         }
         Ok(slot.as_mut())
     }

@@ -16,8 +16,8 @@ use super::log::Reading;
 use super::store::{Call, Store};
 use super::subscribers::{Subscriber, Subscribers};
 use crate::feed::{
-    Credit, Durable, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler,
-    Subscription,
+    Credit, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler, Subscribe,
+    Subscription, start,
 };
 use crate::mutex::lock;
 
@@ -27,27 +27,40 @@ const MAX_TAKE: Credit = Credit {
     bytes: 8 << 20,
 };
 
+/// `None`: the request is for units in order, and another subscriber may hold the oldest.
 pub(super) async fn subscribe(
     store: &Arc<Store>,
-    durable: &Durable,
-) -> Result<Subscription, FeedError> {
-    let (durable, lease) = (durable.clone(), durable.lease);
+    request: &Subscribe,
+) -> Result<Option<Subscription>, FeedError> {
+    let (durable, in_order) = (request.durable.clone(), request.in_order);
     let mut call = store.creating(move |database| {
         // Synced, because a durable that starts at `next` must not start anew after a power cut.
         database.write(Durability::PowerLoss, |tx| {
-            Ok((
-                Subscribers::of(tx).register(Durables::of(tx).ensure(&durable)?)?,
+            let id = Durables::of(tx).ensure(&durable)?;
+            if in_order {
+                if Subscribers::of(tx).remove_dead(id, None)? > 0 {
+                    return Ok(None);
+                }
+                Leases::of(tx).end_delays(id)?;
+            }
+            Ok(Some((
+                Subscribers::of(tx).register(id)?,
                 tx.signal.subscribe()?,
-            ))
+                Durables::of(tx).recorded_start(id)?,
+            )))
         })
     });
-    let (subscriber, changes) = call.answer().await?;
+    let Some((subscriber, changes, recorded_start)) = call.answer().await? else {
+        return Ok(None);
+    };
+    start::report_unused(&store.name, &request.durable, recorded_start.as_deref());
+    let lease = request.durable.lease;
     let settler = LocalSettler {
         store: Arc::clone(store),
         subscriber: Arc::new(subscriber),
         lease,
     };
-    Ok(Subscription {
+    Ok(Some(Subscription {
         settler: Arc::new(settler.clone()),
         reader: Box::new(LocalReader {
             settler,
@@ -63,7 +76,7 @@ pub(super) async fn subscribe(
             max_delay: Some(Duration::MAX),
             ..Limits::default()
         },
-    })
+    }))
 }
 
 #[derive(Clone)]
@@ -160,7 +173,7 @@ impl LocalReader {
             bytes: credit.bytes.min(MAX_TAKE.bytes),
         };
         let (subscriber, lease) = (Arc::downgrade(subscriber), *lease);
-        let reading = Reading::new(&store.name, Budget::new(credit));
+        let reading = Reading::new(Budget::new(credit));
         self.request = Some(store.creating(move |database| {
             let subscriber = Subscriber::upgrade(&subscriber)?;
             let mut leased = database.write(Durability::ProcessCrash, |tx| {

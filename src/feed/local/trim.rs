@@ -30,6 +30,7 @@ impl<'a> Trimmer<'a> {
 
     /// Moves the log's start as far as the policy allows. [`delete_chunks`](Self::delete_chunks) frees the space.
     pub fn trim(&self, keep: &mut Keep, required: &[Durable]) -> Result<Vec<Loss>> {
+        Durables::of(self.tx).forget_dead_replays()?;
         for durable in required {
             Durables::of(self.tx).ensure(durable)?;
         }

@@ -1,13 +1,14 @@
 //! The entries of a memory stream, and the durables that read them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::progress::{Claim, Progress};
-use crate::feed::{Credit, Depth, Durable, Marker, Start};
+use crate::feed::{Credit, Depth, Durable, Marker, Start, start};
 use crate::unit::{Unit, UnitId};
 
 pub(super) struct Log {
@@ -46,6 +47,10 @@ impl Log {
         self.first + self.entries.len() as u64
     }
 
+    pub fn span(&self) -> Option<RangeInclusive<u64>> {
+        (!self.entries.is_empty()).then(|| self.first..=self.end() - 1)
+    }
+
     pub fn entries(&self) -> impl ExactSizeIterator<Item = &Unit> {
         self.entries.iter()
     }
@@ -69,11 +74,14 @@ impl Log {
             Start::First => self.first,
             Start::Next => self.end(),
             Start::Offset(offset) => offset.clamp(self.first, self.end()),
-            Start::Time(time) => {
-                let earlier = |unit: &Unit| unit.timestamp < Some(time);
-                self.first + self.entries.partition_point(earlier) as u64
-            }
+            Start::Time(time) => self.first_since(time),
+            Start::Ago(age) => self.first_since(start::before(self.now(), age)),
         })
+    }
+
+    fn first_since(&self, time: Timestamp) -> u64 {
+        let earlier = |unit: &Unit| unit.timestamp < Some(time);
+        self.first + self.entries.partition_point(earlier) as u64
     }
 
     /// The durable's progress, which begins now if it is new.

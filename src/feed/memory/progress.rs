@@ -100,6 +100,13 @@ impl Progress {
         }
     }
 
+    /// Makes due every entry that waits out a delay.
+    pub fn end_delays(&mut self) {
+        while let Some(&(_, offset)) = self.delayed.first() {
+            self.restage(offset, Stage::Due);
+        }
+    }
+
     pub fn oldest_due(&self, end: u64) -> Option<u64> {
         let unread = (self.next < end).then_some(self.next);
         self.due.first().copied().or(unread)

@@ -1,6 +1,7 @@
 //! The memory stream's public methods, and its [`Feed`] implementation.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,7 +78,10 @@ impl MemoryStream {
 
     /// Writes the end marker of this run, so that a job can end.
     pub fn seal(&self, run: impl Into<String>) {
-        self.0.log().marker = Some(Marker::new(run));
+        let mut marker = Marker::new(run);
+        let mut log = self.0.log();
+        marker.sealed = Some(log.now());
+        log.marker = Some(marker);
     }
 
     /// Removes the end marker.
@@ -141,6 +145,14 @@ impl Feed for MemoryStream {
             let message = "a memory stream has no subjects; remove `subjects`";
             return Err(FeedError::fatal(self.name(), message));
         }
+        if request.in_order {
+            let mut log = self.0.log();
+            let progress = log.join(&request.durable);
+            if progress.members > 0 {
+                return Ok(None);
+            }
+            progress.end_delays();
+        }
         Ok(Some(subscription::open(&self.0, &request.durable)))
     }
 
@@ -184,6 +196,10 @@ impl Feed for MemoryStream {
         };
         units.into_iter().all(visit);
         Ok(())
+    }
+
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        Ok(self.0.open_log()?.span())
     }
 
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {

@@ -30,6 +30,11 @@ async fn only_the_marker_goes_to_the_file() {
     publish(&feed, 0..2).await;
     feed.set_marker(Some(&nightly())).await.unwrap();
     assert_eq!(feed.marker().await, Ok(Some(nightly())));
+    let mut sealed = nightly();
+    sealed.sealed = Some("2026-01-05T10:20:00Z".parse().unwrap());
+    feed.set_marker(Some(&sealed)).await.unwrap();
+    assert_eq!(feed.marker().await, Ok(Some(sealed)));
+    assert_eq!(feed.span().await, Ok(Some(0..=1)));
     assert_eq!(inner.feed.marker().await, Ok(None));
     assert_eq!(retained(&inner.feed).await, [0, 1]);
     for _ in 0..2 {

@@ -1,6 +1,7 @@
 //! The local feed, beyond the contract that every feed meets.
 
 mod files;
+mod ids;
 mod leases;
 mod marker_file;
 mod model;

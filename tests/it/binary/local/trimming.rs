@@ -67,7 +67,7 @@ async fn offsets_go_on_after_everything_is_trimmed() {
         .into_iter()
         .map(|unit| unit.id.unwrap().to_string())
         .collect();
-    assert_eq!(ids, ["log:5"]);
+    assert!(matches!(&ids[..], [id] if id.ends_with(":5")), "{ids:?}");
 }
 
 #[tokio::test]

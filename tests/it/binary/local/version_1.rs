@@ -49,6 +49,7 @@ async fn a_feed_opens_with_its_marker_its_position_and_a_killed_workers_leases()
     );
 
     let units = peek(&feed, Some(&durable("load"))).await;
+    assert_eq!(units[0].id.as_ref().unwrap().to_string(), "orders:1");
     assert_eq!(units[0].key.as_deref(), Some("eu"));
     assert_eq!(
         json!(units[0].headers),
@@ -57,6 +58,12 @@ async fn a_feed_opens_with_its_marker_its_position_and_a_killed_workers_leases()
     assert_eq!(units[3].body, &b"\0\xff"[..]);
     let mut worker = Worker::of(&feed, durable("load")).await;
     assert_eq!(worker.take(9).await, [1, 3, 4, 5]);
+
+    assert_eq!(marker.sealed, None);
+    let mut sealed = marker.clone();
+    sealed.sealed = marker.started;
+    feed.set_marker(Some(&sealed)).await.unwrap();
+    assert_eq!(orders(&project).marker().await, Ok(Some(sealed)));
 }
 
 #[tokio::test]

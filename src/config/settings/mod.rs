@@ -1,5 +1,7 @@
 //! The keys that tune a pipeline. Where its feed is unknown, the checks that need it are left out.
 
+mod position;
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,28 +15,11 @@ use super::reader::{
 use crate::engine::Rules;
 use crate::feed::{Checkpoint, Durable, Start};
 use crate::pipeline::{Concurrency, End, Until};
+pub(crate) use position::{START, parse_start};
 
 const MAX_BATCH: u64 = 1_000_000;
 const MAX_CONCURRENCY: u64 = 10_000;
 const MAX_HOLD: u64 = 100_000_000;
-
-/// What [`parse_start`] accepts.
-pub(crate) const START: &str =
-    r#""first", "next", an offset, or a time such as 2026-01-05T10:00:00Z"#;
-
-pub(crate) fn parse_start(text: &str) -> Option<Start> {
-    match text {
-        "first" => Some(Start::First),
-        "next" => Some(Start::Next),
-        _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
-            // Brokers carry offsets as signed numbers.
-            text.parse::<i64>()
-                .ok()
-                .map(|offset| Start::Offset(offset.unsigned_abs()))
-        }
-        _ => text.parse().ok().map(Start::Time),
-    }
-}
 
 fn start<'s>() -> Shape<'s, Start> {
     let offset = || integer(0..=i64::MAX as u64).map(Start::Offset);
@@ -43,7 +28,7 @@ fn start<'s>() -> Shape<'s, Start> {
         if value.raw().is_integer() {
             offset().read(value)
         } else if let Some(time) = value.raw().as_datetime() {
-            let advice = "a time needs a date, an hour and a zone, as in 2026-01-05T10:00:00Z";
+            let advice = "a time needs a date, as in 2026-01-05T10:00:00Z";
             parse_start(&time.to_string()).or_else(|| value.refuse(advice))
         } else {
             value.parsed(START, parse_start)
@@ -80,7 +65,10 @@ pub(super) fn read_durable(
         )
         .set(&mut durable.name, name);
     table
-        .key("start", "first, next, an offset or a time.")
+        .key(
+            "start",
+            r#"first, next, an offset, a date, a time or "2h ago"."#,
+        )
         .set(&mut durable.start, start());
     let subject = matching(r#"a subject such as "orders.eu" or "orders.>""#, is_filter);
     table
@@ -169,11 +157,24 @@ fn concurrency<'s>() -> Shape<'s, Concurrency> {
 pub(super) fn read_end(table: &mut Table<'_>, end: &mut End, feed: Option<&FeedConfig>) {
     const COUNTS_LAG: &str = "SQS's counts can lag by a minute or more, \
                               so with a shorter window a job may Complete while units remain";
-    use Until::{Empty, Never, Sealed};
-    let when = words(&[("never", Never), ("sealed", Sealed), ("empty", Empty)]);
+    const NO_LAST_ENTRY: &str = "a queue has no last entry to catch up with; \
+                                 use \"empty\" or \"sealed\", or bound a run with `--limit`";
+    let when = words(&[
+        ("never", Until::Never),
+        ("sealed", Until::Sealed),
+        ("empty", Until::Empty),
+        ("caught-up", Until::CaughtUp),
+    ]);
+    let when = when.then(|value, when| match when {
+        Until::CaughtUp if feed.is_some_and(FeedConfig::is_queue) => value.refuse(NO_LAST_ENTRY),
+        _ => Some(when),
+    });
     table
         .key("when", "Default: never.")
         .set(&mut end.when, when);
+    end.sealed_within = table
+        .key("sealed_within", "Ignore an end marker older than this.")
+        .optional(duration());
     let window = duration().then(|value, window| {
         if feed.is_some_and(|feed| feed.kind() == "sqs") && window < Duration::from_secs(60) {
             value.warn(COUNTS_LAG);
