@@ -1,5 +1,7 @@
 //! The `file` handler: appends each batch to a file or to stdout.
 
+pub(super) mod options;
+
 use std::io::ErrorKind;
 use std::time::Duration;
 
