@@ -11,7 +11,7 @@ use super::handlers::HandlerConfig;
 use super::store::StoreConfig;
 use super::{Config, ConfigError, FeedConfig, PipelineConfig, brokers};
 use crate::feed::Feed;
-use crate::handler::{Coprocess, Exec, File, Handler, Http, SharedHandler};
+use crate::handler::{Coprocess, Exec, File, Handler, Http, Lambda, SharedHandler};
 use crate::pipeline::{Job, Pipeline};
 use crate::store::{Scope, ScopedStore, Store};
 
@@ -135,8 +135,16 @@ pub(crate) fn build_pipeline(
     handlers: &Handlers,
 ) -> Result<Pipeline, ConfigError> {
     let handler: Arc<dyn Handler> = match own.handler.clone() {
-        HandlerConfig::Exec(options) => Arc::new(Exec::new(&own.name, options)),
-        HandlerConfig::Coprocess(options) => Arc::new(Coprocess::new(&own.name, options)),
+        HandlerConfig::Exec(options) => {
+            let splits = own.output.as_ref().is_none_or(|it| it.splits());
+            Arc::new(Exec::new(&own.name, options, splits))
+        }
+        HandlerConfig::Coprocess(options) => {
+            Arc::new(Coprocess::new(&own.name, options, own.output.is_some()))
+        }
+        HandlerConfig::Lambda(program) => {
+            Arc::new(Lambda::new(&own.name, program, own.settings.timeout))
+        }
         HandlerConfig::Http(http) => Arc::new(Http::new(http.options())),
         HandlerConfig::File(options) => Arc::new(File::new(options)),
         HandlerConfig::Forward(forward) => {

@@ -62,6 +62,7 @@ fn check_handler(
     let (key, message) = match &pipeline.handler {
         HandlerConfig::Exec(exec) => ("handler.command", exec.program.check().err()?),
         HandlerConfig::Coprocess(it) => ("handler.command", it.program.check().err()?),
+        HandlerConfig::Lambda(program) => ("handler.command", program.check().err()?),
         HandlerConfig::Http(http) => ("handler", http.options().check().err()?),
         HandlerConfig::Rust { name } => {
             return rust_handler(config, pipeline, name, handlers).err();

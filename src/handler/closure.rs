@@ -254,7 +254,7 @@ async fn all_at_once(units: usize, call: impl Future<Output: IntoAnswer>) -> Ans
     call.await.into_answer(units)
 }
 
-async fn one_by_one<T, Fut>(
+pub(super) async fn one_by_one<T, Fut>(
     items: Vec<T>,
     keys: Vec<KeyHashes>,
     handle: impl FnOnce(T) -> Fut + Clone,

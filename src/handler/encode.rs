@@ -1,5 +1,7 @@
 //! Turns a batch into the bytes that a handler gets.
 
+use std::collections::HashMap;
+
 use crate::unit::object::{self, BodyForm};
 use crate::unit::{Answer, Batch, Unit};
 
@@ -35,10 +37,20 @@ pub(super) fn jsonl(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Answer> {
 }
 
 /// The batch object, as one line.
-pub(super) fn batch_object(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Answer> {
+pub(super) fn batch_object(
+    batch: &Batch,
+    form: BodyForm,
+    wants_results: bool,
+) -> Result<Vec<u8>, Answer> {
     let mut out = buffer(batch, object_size);
     object::put(&mut out, r#"{"batch":"#, &batch.number);
     object::put(&mut out, r#","pipeline":"#, &*batch.pipeline);
+    if wants_results {
+        out.extend_from_slice(br#","results":true"#);
+    }
+    if !batch.keys.is_empty() {
+        object::put(&mut out, r#","order":"#, &first_of_each_key(batch));
+    }
     out.extend_from_slice(br#","units":["#);
     all_fit(batch, |index, unit| {
         if index > 0 {
@@ -50,6 +62,15 @@ pub(super) fn batch_object(batch: &Batch, form: BodyForm) -> Result<Vec<u8>, Ans
     Ok(out)
 }
 
+/// For each unit, the index of the first that has its `order_by` key.
+fn first_of_each_key(batch: &Batch) -> Vec<usize> {
+    let mut firsts = HashMap::with_capacity(batch.units.len());
+    let keys = batch.key_hashes().into_iter().map(|hashes| hashes.order);
+    keys.enumerate()
+        .map(|(index, key)| key.map_or(index, |key| *firsts.entry(key).or_insert(index)))
+        .collect()
+}
+
 /// The one unit of a `raw` handler's batch.
 pub(super) fn only(batch: &Batch) -> Result<&Unit, Answer> {
     match batch.units.as_slice() {
@@ -58,6 +79,11 @@ pub(super) fn only(batch: &Batch) -> Result<&Unit, Answer> {
             r#"format = "raw" takes batches of one unit"#,
         )),
     }
+}
+
+/// The answer for a `raw` handler's unit that cannot be given to it.
+pub(super) fn unfit(reason: impl Into<String>) -> Answer {
+    Answer::Unfit(vec![(0, reason.into())])
 }
 
 /// Visits every unit, and answers [`Answer::Unfit`] for all that `visit` refuses.

@@ -7,16 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::TryFutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdout, Command};
 
-use super::process::{BatchProcesses, Pipe, Process};
+use super::placeholder::{ARGUMENT_LIMIT, Arguments};
+use super::process::{BatchProcesses, Exit, Pipe, Process};
 use super::sink::{self, Content};
-use super::{ExecFormat, ExecOptions, Handler, encode};
-use crate::unit::{Answer, Batch, Unit};
-
-/// Linux takes 128 KiB in one argument or variable, with its closing NUL.
-const ARGUMENT_LIMIT: usize = (128 << 10) - 1;
+use super::{ExecFormat, ExecOptions, ExitCodes, Handler, encode, reply};
+use crate::unit::{Answer, Batch, Results, Unit};
 
 /// Output beyond this waits in a temporary file for the exit code.
 const OUTPUT_IN_MEMORY: usize = 1 << 20;
@@ -26,12 +26,18 @@ const PLACEHOLDER: &str = "{}";
 pub(crate) struct Exec {
     options: ExecOptions,
     pipeline: Arc<str>,
+    /// Set under `template`.
+    arguments: Option<Arguments>,
+    /// Whether each line of stdout is a result, and not all of it one.
+    splits: bool,
     processes: BatchProcesses,
 }
 
 impl Exec {
-    pub fn new(pipeline: &str, options: ExecOptions) -> Self {
+    pub fn new(pipeline: &str, options: ExecOptions, splits: bool) -> Self {
         Self {
+            arguments: (options.template).then(|| Arguments::new(&options.program.command)),
+            splits,
             pipeline: pipeline.into(),
             options,
             processes: BatchProcesses::default(),
@@ -55,18 +61,27 @@ impl Exec {
         Ok((command, input.into()))
     }
 
-    fn pass_unit(&self, command: &mut Command, unit: &Unit) -> Result<(), Answer> {
+    fn pass_body(&self, command: &mut Command, body: &[u8]) -> Result<(), Answer> {
+        if let Some(arguments) = &self.arguments {
+            command.args(arguments.fill(body).map_err(encode::unfit)?);
+            return Ok(());
+        }
         for argument in self.options.program.arguments() {
             if argument != PLACEHOLDER {
                 command.arg(argument);
-            } else if unit.body.len() > ARGUMENT_LIMIT {
+            } else if body.len() > ARGUMENT_LIMIT {
                 return Err(no_argument("is 128 KiB or longer"));
-            } else if unit.body.contains(&0) {
+            } else if body.contains(&0) {
                 return Err(no_argument("holds a NUL byte"));
             } else {
-                command.arg(OsStr::from_bytes(&unit.body));
+                command.arg(OsStr::from_bytes(body));
             }
         }
+        Ok(())
+    }
+
+    fn pass_unit(&self, command: &mut Command, unit: &Unit) -> Result<(), Answer> {
+        self.pass_body(command, &unit.body)?;
         command.env("FEEDMILL_ATTEMPT", unit.attempt.to_string());
         // A producer chooses the id, and one that no variable can hold must not fail the spawn.
         let id = unit.id.as_ref().map(ToString::to_string);
@@ -78,44 +93,70 @@ impl Exec {
 
     fn not_started(&self, error: &io::Error) -> Answer {
         let program = &self.options.program;
-        let has_body = self.options.format == ExecFormat::Raw
-            && program
-                .arguments()
-                .iter()
-                .any(|argument| argument == PLACEHOLDER);
-        if has_body && error.kind() == io::ErrorKind::ArgumentListTooLong {
-            return no_argument("is longer than this system allows");
+        if error.kind() == io::ErrorKind::ArgumentListTooLong {
+            if self.options.template {
+                return encode::unfit(
+                    "the unit's values make a longer command than this system allows",
+                );
+            }
+            let has_body = program.arguments().iter().any(|it| it == PLACEHOLDER);
+            if has_body && self.options.format == ExecFormat::Raw {
+                return no_argument("is longer than this system allows");
+            }
         }
         Answer::CannotStart(program.cannot_start(error))
     }
 
-    async fn run(&self, batch: &Batch) -> Result<(), Answer> {
-        // The work would only be repeated, since its output has nowhere to go.
-        sink::check_stdout().map_err(|why| Answer::Unreachable(why.into()))?;
+    fn failure(&self, exit: &Exit) -> Answer {
+        // A deployment may have taken the script away since the start.
+        if let Err(reason) = self.options.program.check_script() {
+            return Answer::CannotStart(reason);
+        }
+        match self.options.exit_codes {
+            ExitCodes::Sysexits => exit.failure(""),
+            ExitCodes::Plain => Answer::Failed(exit.describe("")),
+        }
+    }
+
+    /// Runs the batch's process, and gives what `read` made of its stdout if it succeeds.
+    async fn run<T, Read: Future<Output = Result<T, Answer>>>(
+        &self,
+        batch: &Batch,
+        read: impl FnOnce(Pipe<ChildStdout>) -> Read,
+    ) -> Result<T, Answer> {
         let (command, input) = self.prepare(batch)?;
         let (mut process, stdout) = Process::spawn(command, &self.pipeline, Some(batch.number))
             .map_err(|error| self.not_started(&error))?;
         self.processes.insert(batch, &process);
 
         let feed = async {
-            process.write(&input).await;
+            process.write(&mut &input[..]).await;
             process.close_stdin();
             Ok(process.exit().await)
         };
-        let (exit, output) = match tokio::try_join!(feed, collect(stdout)) {
-            Ok(both) => both,
-            Err(error) => {
+        match tokio::try_join!(feed, read(stdout)) {
+            Ok((exit, output)) if exit.is_success() => Ok(output),
+            Ok((exit, _)) => Err(self.failure(&exit)),
+            Err(answer) => {
                 process.end().await;
-                return Err(Answer::Unreachable(format!(
-                    "cannot keep the handler's output in {}: {error}",
-                    std::env::temp_dir().display()
-                )));
+                Err(answer)
             }
-        };
-        if !exit.is_success() {
-            return Err(exit.failure(""));
         }
-        match output {
+    }
+
+    async fn print_output(&self, batch: &Batch) -> Result<(), Answer> {
+        // The work would only be repeated, since its output has nowhere to go.
+        sink::check_stdout().map_err(|why| Answer::Unreachable(why.into()))?;
+        let not_kept = |error| {
+            Answer::Unreachable(format!(
+                "cannot keep the handler's output in {}: {error}",
+                std::env::temp_dir().display()
+            ))
+        };
+        match self
+            .run(batch, |stdout| collect(stdout).map_err(not_kept))
+            .await?
+        {
             Content::Output(bytes) if bytes.is_empty() => Ok(()),
             output => sink::stdout()
                 .write(output)
@@ -123,12 +164,41 @@ impl Exec {
                 .map_err(|error| Answer::Unreachable(error.to_string())),
         }
     }
+
+    async fn keep_output(&self, batch: &Batch, results: &mut Results) -> Result<(), Answer> {
+        let output = self.run(batch, read_results).await?;
+        let bodies = output.split(|byte| self.splits && *byte == b'\n');
+        let bodies = bodies.map(|body| match self.splits {
+            true => body.strip_suffix(b"\r").unwrap_or(body),
+            false => body,
+        });
+        let bodies = bodies.filter(|body| !body.is_empty());
+        if bodies.clone().count() > reply::MOST_RESULTS {
+            return Err(Answer::Rejected(format!(
+                "the handler printed more than {} results",
+                reply::MOST_RESULTS
+            )));
+        }
+        for result in bodies.map(|body| Unit::new(output.slice_ref(body))) {
+            match self.options.format {
+                ExecFormat::Raw => results.push(0, result),
+                ExecFormat::Lines | ExecFormat::Jsonl => results.push_for_batch(result),
+            }
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
 impl Handler for Exec {
     async fn handle(&self, batch: &Batch) -> Answer {
-        let result = self.run(batch).await;
+        let result = self.print_output(batch).await;
+        self.processes.remove(batch);
+        result.err().unwrap_or(Answer::Done)
+    }
+
+    async fn handle_with_results(&self, batch: &Batch, results: &mut Results) -> Answer {
+        let result = self.keep_output(batch, results).await;
         self.processes.remove(batch);
         result.err().unwrap_or(Answer::Done)
     }
@@ -143,9 +213,25 @@ impl Handler for Exec {
 }
 
 fn no_argument(why: &str) -> Answer {
-    let reason =
-        format!("the body {why}, so it cannot take the place of `{{}}`; read it from stdin");
-    Answer::Unfit(vec![(0, reason)])
+    encode::unfit(format!(
+        "the body {why}, so it cannot take the place of `{{}}`; read it from stdin"
+    ))
+}
+
+async fn read_results(mut stdout: Pipe<ChildStdout>) -> Result<Bytes, Answer> {
+    let unread = |error| Answer::Failed(format!("cannot read the handler's output: {error}"));
+    let mut bytes = Vec::new();
+    while stdout.read(&mut bytes).await.map_err(unread)? {
+        if bytes.len() > reply::RESULTS_LIMIT {
+            return Err(Answer::Rejected(format!(
+                "the handler printed more than {} MiB of results",
+                reply::RESULTS_LIMIT >> 20
+            )));
+        }
+    }
+    // Results may be held for long, and `hold` counts only their length.
+    bytes.shrink_to_fit();
+    Ok(bytes.into())
 }
 
 async fn collect(mut stdout: Pipe<ChildStdout>) -> io::Result<Content> {

@@ -19,7 +19,7 @@ const REPLIES: &[&str] = &[
 
 fn parse(bytes: &[u8]) -> Result<Answer, String> {
     let batch = Batch::new("p", 7, vec![Unit::new(""); UNITS]);
-    reply::parse(bytes, &batch, Number::Required)
+    reply::parse(bytes, &batch, Number::Required, None)
 }
 
 proptest! {

@@ -5,11 +5,14 @@ mod coprocess;
 mod encode;
 mod exec;
 mod file;
-mod forward;
+pub(crate) mod forward;
 #[cfg(test)]
 mod fuzz;
 mod http;
+mod lambda;
+mod map;
 mod options;
+mod placeholder;
 mod process;
 mod reply;
 mod shared;
@@ -18,19 +21,23 @@ mod text;
 
 use async_trait::async_trait;
 
-pub(crate) use self::http::Http;
+pub(crate) use self::http::{Http, check_header_pattern};
 pub use closure::{DecodeError, IntoAnswer, batch, batch_json, decode, each, each_json};
 pub(crate) use coprocess::Coprocess;
 pub(crate) use exec::Exec;
 pub(crate) use file::File;
+pub(crate) use file::options::{Compression, FileOptions, Rotation};
 pub(crate) use forward::Forward;
+pub(crate) use lambda::Lambda;
+pub use map::{IntoResults, flat_map, map};
 pub(crate) use options::{
-    CoprocessOptions, ExecFormat, ExecOptions, FileFormat, FileOptions, HttpFormat, HttpOptions,
-    StatusOverrides,
+    CoprocessOptions, ExecFormat, ExecOptions, ExitCodes, FileFormat, HttpFormat, HttpOptions,
+    ReplyTo, StatusOverrides,
 };
+pub(crate) use placeholder::{has_placeholders, stray_placeholder};
 pub(crate) use process::Program;
 pub(crate) use shared::SharedHandler;
-pub(crate) use sink::{before_stdout, stdout_closed};
+pub(crate) use sink::{before_stdout, stdout_closed, write_stdout};
 
 pub use crate::unit::Results;
 use crate::unit::{Answer, Batch};
@@ -38,7 +45,7 @@ use crate::unit::{Answer, Batch};
 /// Processes batches.
 ///
 /// Implement it for a handler that holds connections or has work to do at the
-/// start or the end. Otherwise a closure is shorter: see [`each`] and [`batch`].
+/// start or the end. Otherwise a closure is shorter: see [`each`], [`batch`] and [`map`].
 ///
 /// ```
 /// use feedmill::{Answer, Batch, Handler, Unit, Verdict};

@@ -1,6 +1,6 @@
 //! The settings of the handlers that a config can name, as plain data.
 
-use std::path::PathBuf;
+use http::Method;
 
 use super::Program;
 use crate::unit::object::BodyForm;
@@ -13,6 +13,19 @@ pub(crate) struct ExecOptions {
     pub format: ExecFormat,
     /// For [`ExecFormat::Jsonl`].
     pub body: BodyForm,
+    /// Whether placeholders are filled in. For [`ExecFormat::Raw`].
+    pub template: bool,
+    pub exit_codes: ExitCodes,
+}
+
+/// What the exit codes of an `exec` handler's process mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum ExitCodes {
+    /// 65 rejects, and 75 is "unavailable".
+    #[default]
+    Sysexits,
+    /// Every code but 0 is a failure.
+    Plain,
 }
 
 /// What an `exec` handler's process gets.
@@ -32,16 +45,16 @@ pub(crate) enum ExecFormat {
 pub(crate) struct CoprocessOptions {
     pub program: Program,
     pub body: BodyForm,
+    pub reply: ReplyTo,
 }
 
-/// The settings of a `file` handler.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FileOptions {
-    /// Exactly `-` is stdout.
-    pub path: PathBuf,
-    pub format: FileFormat,
-    /// For [`FileFormat::Jsonl`].
-    pub body: BodyForm,
+/// Where a coprocess writes its replies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum ReplyTo {
+    #[default]
+    Stdout,
+    /// The descriptor that `FEEDMILL_REPLY_FD` names.
+    Fd,
 }
 
 /// What a `file` handler writes on each line.
@@ -64,6 +77,15 @@ pub(crate) struct HttpOptions {
     pub body: BodyForm,
     pub status: StatusOverrides,
     pub tls: Option<Tls>,
+    pub method: Method,
+    /// Whether the URL's placeholders are filled in. For [`HttpFormat::Raw`].
+    pub template: bool,
+    /// Names, each perhaps with a `*` at its end. For [`HttpFormat::Raw`].
+    pub pass_headers: Vec<String>,
+    /// Whether the body of a success may be a reply object.
+    pub reply: bool,
+    /// Whether a dead letter gets the start of an error response.
+    pub error_text: bool,
 }
 
 /// What an `http` handler posts.

@@ -8,22 +8,36 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::text;
-use crate::unit::{Answer, Batch, Verdict};
+use crate::unit::object::ResultObject;
+use crate::unit::{Answer, Batch, Results, Verdict};
 
 /// The longest reply: room for a reason of 1 KiB on each of 10,000 units.
 pub(super) const LIMIT: usize = 16 << 20;
+
+/// The most bytes and the most results that one call may give a pipeline that has an output.
+pub(super) const RESULTS_LIMIT: usize = 64 << 20;
+pub(super) const MOST_RESULTS: usize = 1_000_000;
 
 /// The longest delay that a handler can ask for. More is taken as this.
 pub(super) const LONGEST_DELAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Reply {
+struct Reply<'a> {
     batch: Option<u64>,
     failed: Option<Vec<Failure>>,
     error: Option<String>,
     unavailable: Option<String>,
     after: Option<String>,
+    /// The outer `Option` says whether the key is there.
+    #[serde(borrow, default, deserialize_with = "present")]
+    results: Option<Option<Vec<ResultObject<'a>>>>,
+}
+
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 #[derive(Deserialize)]
@@ -88,16 +102,54 @@ pub(super) fn trim(bytes: &[u8]) -> &[u8] {
         .trim_ascii()
 }
 
-/// The answer that a reply gives, or why it is not a valid reply to this batch.
-pub(super) fn parse(bytes: &[u8], batch: &Batch, number: Number) -> Result<Answer, String> {
-    read(bytes, batch, number).map_err(|fault| format!("the handler's reply is not valid: {fault}"))
+/// Whether this begins as a reply to the batch does, and so is no stray print.
+pub(super) fn begins_for(bytes: &[u8], batch: &Batch) -> bool {
+    let start = trim(bytes)
+        .iter()
+        .filter(|byte| !byte.is_ascii_whitespace());
+    let start: Vec<u8> = start.take(32).copied().collect();
+    let rest = start.strip_prefix(format!(r#"{{"batch":{}"#, batch.number).as_bytes());
+    rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_digit))
 }
 
-fn read(bytes: &[u8], batch: &Batch, number: Number) -> Result<Answer, String> {
-    if bytes.len() > LIMIT {
-        return Err(format!("it is longer than {} MiB", LIMIT >> 20));
+/// The longest reply or response that is read.
+pub(super) fn limit(has_results: bool) -> usize {
+    if has_results { RESULTS_LIMIT } else { LIMIT }
+}
+
+pub(super) fn check_length(bytes: &[u8], limit: usize) -> Result<(), String> {
+    match bytes.len() > limit {
+        true => Err(not_valid(format!("it is longer than {} MiB", limit >> 20))),
+        false => Ok(()),
     }
-    let reply: Reply = serde_json::from_slice(trim(bytes)).map_err(|e| text::json_fault(&e))?;
+}
+
+fn not_valid(fault: String) -> String {
+    format!("the handler's reply is not valid: {fault}")
+}
+
+/// The answer that a reply gives, or why it is not a valid reply to this batch.
+/// It may have results only if there is somewhere to put them.
+pub(super) fn parse(
+    bytes: &[u8],
+    batch: &Batch,
+    number: Number,
+    results: Option<&mut Results>,
+) -> Result<Answer, String> {
+    read(trim(bytes), batch, number, results).map_err(not_valid)
+}
+
+fn read(
+    bytes: &[u8],
+    batch: &Batch,
+    number: Number,
+    results: Option<&mut Results>,
+) -> Result<Answer, String> {
+    // serde would take a list for the fields in their order.
+    if !bytes.starts_with(b"{") {
+        return Err(r#"it is not an object such as {"batch":N}"#.into());
+    }
+    let mut reply: Reply<'_> = serde_json::from_slice(bytes).map_err(|e| text::json_fault(&e))?;
     match reply.batch {
         Some(other) if other != batch.number => {
             return Err(format!("it is for batch {other}, not {}", batch.number));
@@ -105,6 +157,38 @@ fn read(bytes: &[u8], batch: &Batch, number: Number) -> Result<Answer, String> {
         None if number == Number::Required => return Err("it has no `batch`".into()),
         _ => {}
     }
+    match (reply.results.take(), results) {
+        (None, _) => answer(reply, batch),
+        (Some(_), None) => Err("it has `results`, and the pipeline has no `output`".into()),
+        (Some(entries), Some(results)) => {
+            let answer = answer(reply, batch)?;
+            collect(entries.unwrap_or_default(), batch.units.len(), results)?;
+            Ok(answer)
+        }
+    }
+}
+
+fn collect(entries: Vec<ResultObject<'_>>, units: usize, to: &mut Results) -> Result<(), String> {
+    if entries.len() > MOST_RESULTS {
+        return Err(format!("it has more than {MOST_RESULTS} results"));
+    }
+    for entry in entries {
+        let index = entry.index();
+        if index >= units {
+            return Err(format!(
+                "a result names index {index} in a batch of {units}"
+            ));
+        }
+        let result = entry.into_unit();
+        to.push(
+            index,
+            result.map_err(|why| format!("in a result for index {index}, {why}"))?,
+        );
+    }
+    Ok(())
+}
+
+fn answer(reply: Reply<'_>, batch: &Batch) -> Result<Answer, String> {
     let failed = reply.failed.unwrap_or_default();
     match (reply.unavailable, reply.error) {
         (Some(reason), _) => Ok(Answer::Unavailable {

@@ -182,25 +182,90 @@ pub(crate) fn parse(line: &[u8]) -> Result<Unit, String> {
             name.escape_debug().to_string()
         ));
     }
-    let mut unit = Unit::new(parse_body(fields.body, fields.body_base64)?);
-    unit.key = match fields.key {
+    let body = parse_body(fields.body, fields.body_base64)?;
+    Ok(with_content(body, fields.headers, fields.key)?)
+}
+
+/// One entry of a reply's `results`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `index` and `body`")]
+pub(crate) struct ResultObject<'a> {
+    index: usize,
+    #[serde(borrow, default, deserialize_with = "even_null")]
+    body: Option<&'a RawValue>,
+    body_base64: Option<Box<Value>>,
+    headers: Option<Box<Value>>,
+    key: Option<Box<Value>>,
+}
+
+impl ResultObject<'_> {
+    /// The place in its batch of the unit whose result this is.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// An error is a clause that quotes no body.
+    pub fn into_unit(self) -> Result<Unit, &'static str> {
+        let body = match (self.body, self.body_base64) {
+            (Some(json), None) => text_or_compact(json.get()).ok_or(HALF_A_PAIR)?.into(),
+            (body, base64) => parse_body(body, base64.map(|it| *it))?,
+        };
+        with_content(body, self.headers.map(|it| *it), self.key.map(|it| *it))
+    }
+}
+
+/// Takes valid JSON. Gives a string's text, or any other value without its white space and
+/// otherwise as it is written. A string with half of a surrogate pair has no text.
+pub(crate) fn text_or_compact(json: &str) -> Option<Vec<u8>> {
+    if json.starts_with('"') {
+        return serde_json::from_str(json).map(String::into_bytes).ok();
+    }
+    let (mut rest, mut out) = (json.as_bytes(), Vec::with_capacity(json.len()));
+    while let Some(&byte) = rest.first() {
+        let mut end = 1;
+        if byte == b'"' {
+            loop {
+                end += memchr::memchr2(b'"', b'\\', rest.get(end..)?)? + 1;
+                if rest[end - 1] == b'"' {
+                    break;
+                }
+                end += 1;
+            }
+            out.extend_from_slice(&rest[..end]);
+        } else if !byte.is_ascii_whitespace() {
+            out.push(byte);
+        }
+        rest = &rest[end..];
+    }
+    Some(out)
+}
+
+fn with_content(
+    body: Bytes,
+    headers: Option<Value>,
+    key: Option<Value>,
+) -> Result<Unit, &'static str> {
+    let mut unit = Unit::new(body);
+    unit.key = match key {
         None => None,
         Some(Value::String(key)) => Some(key.into()),
-        Some(_) => return Err("`key` must be a string".into()),
+        Some(_) => return Err("`key` must be a string"),
     };
-    match fields.headers {
+    match headers {
         None => {}
         Some(Value::Object(headers)) => unit.headers = parse_headers(headers)?,
-        Some(_) => return Err("`headers` must be an object".into()),
+        Some(_) => return Err("`headers` must be an object"),
     }
     Ok(unit)
 }
+
+const HALF_A_PAIR: &str = "`body` holds half of a surrogate pair; use `body_base64` for bytes";
 
 fn parse_body(body: Option<&RawValue>, base64: Option<Value>) -> Result<Bytes, &'static str> {
     match (body.map(RawValue::get), base64) {
         (Some(json), None) if json.starts_with('"') => serde_json::from_str::<String>(json)
             .map(Bytes::from)
-            .map_err(|_| "`body` holds half of a surrogate pair; use `body_base64` for bytes"),
+            .map_err(|_| HALF_A_PAIR),
         (Some(json), None) => Ok(Bytes::copy_from_slice(json.as_bytes())),
         (None, Some(encoded)) => decode(&encoded)
             .map(Bytes::from)

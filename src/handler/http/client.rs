@@ -1,4 +1,4 @@
-//! Posts over kept-alive HTTP/1.1 connections.
+//! Sends requests over kept-alive HTTP/1.1 connections.
 //!
 //! The pool is ours because the answer depends on what a general client hides:
 //! whether the request left, and whether its connection had been idle.
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
@@ -22,7 +22,6 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::{Address, Endpoint};
-use crate::handler::reply;
 use crate::unit::Answer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -43,26 +42,32 @@ struct Connection {
     _driver: AbortOnDropHandle<hyper::Result<()>>,
 }
 
-/// A response's body, or why it broke off. One that is too long is cut just past [`reply::LIMIT`].
+/// A response's body, or why it broke off. One that is too long is cut just past the call's limit.
 pub(super) type Body = Result<Vec<u8>, String>;
 
+/// One request, without the headers that every request to the endpoint has.
+pub(super) struct Call {
+    pub method: Method,
+    pub uri: Uri,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    /// How much of the response's body to read.
+    pub limit: usize,
+}
+
 impl Client {
-    pub async fn post(
-        &self,
-        endpoint: &Endpoint,
-        headers: &HeaderMap,
-        body: &Bytes,
-    ) -> Result<Response<Body>, Answer> {
+    pub async fn send(&self, endpoint: &Endpoint, call: &Call) -> Result<Response<Body>, Answer> {
         let request = || {
-            let mut request = Request::new(Full::new(body.clone()));
-            *request.method_mut() = Method::POST;
-            *request.uri_mut() = endpoint.path.clone();
-            *request.headers_mut() = headers.clone();
-            request.headers_mut().extend(endpoint.headers.clone());
+            let mut request = Request::new(Full::new(call.body.clone().unwrap_or_default()));
+            *request.method_mut() = call.method.clone();
+            *request.uri_mut() = call.uri.clone();
+            let headers = request.headers_mut();
+            *headers = call.headers.clone();
+            headers.extend(endpoint.headers.clone());
             // hyper leaves it out for an empty body, which some servers answer with 411.
-            request
-                .headers_mut()
-                .insert(http::header::CONTENT_LENGTH, body.len().into());
+            if let Some(body) = &call.body {
+                headers.insert(http::header::CONTENT_LENGTH, body.len().into());
+            }
             request
         };
 
@@ -70,7 +75,7 @@ impl Client {
         let mut lost = None;
         if let Some(mut connection) = self.take_idle(&endpoint.address).await {
             match connection.sender.try_send_request(request()).await {
-                Ok(response) => return Ok(self.finish(connection, response).await),
+                Ok(response) => return Ok(self.finish(connection, response, call.limit).await),
                 Err(unsent) if unsent.message().is_some() => {}
                 Err(error) => lost = Some(unanswered(&error.into_error())),
             }
@@ -81,7 +86,7 @@ impl Client {
             // If the server went down with our request, the batch may be what killed it.
             .map_err(|error| lost.unwrap_or_else(|| unreachable(&error)))?;
         match connection.sender.try_send_request(request()).await {
-            Ok(response) => Ok(self.finish(connection, response).await),
+            Ok(response) => Ok(self.finish(connection, response, call.limit).await),
             Err(error) => Err(match error.message() {
                 Some(_) => unreachable(&error.into_error()),
                 None => unanswered(&error.into_error()),
@@ -110,10 +115,11 @@ impl Client {
         &self,
         mut connection: Connection,
         response: Response<Incoming>,
+        limit: usize,
     ) -> Response<Body> {
         let (head, mut incoming) = response.into_parts();
         let mut body = Vec::new();
-        while body.len() <= reply::LIMIT {
+        while body.len() <= limit {
             match incoming.frame().await {
                 Some(Ok(frame)) => body.extend_from_slice(&frame.into_data().unwrap_or_default()),
                 Some(Err(error)) => return Response::from_parts(head, Err(explain(&error))),

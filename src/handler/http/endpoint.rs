@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Uri;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use url::{Host, Position, Url};
 
-use crate::handler::{HttpOptions, StatusOverrides};
+use super::target::Target;
+use crate::handler::{HttpFormat, HttpOptions, StatusOverrides};
 
 const USER_AGENT: &str = concat!("feedmill/", env!("CARGO_PKG_VERSION"));
 
@@ -24,7 +24,7 @@ pub(super) struct Address {
 
 pub(super) struct Endpoint {
     pub address: Address,
-    pub path: Uri,
+    pub target: Target,
     /// They override any of the same name that come from a unit.
     pub headers: HeaderMap,
     pub tls: Option<Arc<ClientConfig>>,
@@ -38,6 +38,8 @@ impl Endpoint {
             .expose()
             .map_err(|error| format!("cannot read `url`: {error}"))?;
         crate::secret::check_one_url(&url).map_err(|why| format!("`url`: {why}"))?;
+        let template = options.template.then(|| Target::template(&url));
+        let template = template.transpose()?;
         let url = Url::parse(&url).map_err(|error| format!("`url` is not a URL: {error}"))?;
         let address = address(&url)?;
         let tls = match (&options.tls, address.secure) {
@@ -48,10 +50,9 @@ impl Endpoint {
                 Some(Arc::new(config.map_err(|error| error.to_string())?))
             }
         };
-        let path = &url[Position::BeforePath..Position::AfterQuery];
         Ok(Self {
             address,
-            path: path.parse().map_err(|_| "the path of `url` is not valid")?,
+            target: template.map_or_else(|| Target::fixed(&url), Ok)?,
             headers: headers(&url, options)?,
             tls,
         })
@@ -59,6 +60,15 @@ impl Endpoint {
 }
 
 impl HttpOptions {
+    /// Whether its responses can give results.
+    pub fn has_results(&self) -> bool {
+        match self.format {
+            HttpFormat::Raw => true,
+            HttpFormat::Batch => self.reply,
+            HttpFormat::Lambda => false,
+        }
+    }
+
     /// Says what is wrong with the URL, the headers, the statuses or the TLS files.
     pub fn check(&self) -> Result<(), String> {
         self.status.check()?;

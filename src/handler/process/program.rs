@@ -1,4 +1,4 @@
-//! The program that an `exec` or `coprocess` handler runs, and how it is found.
+//! The program that a handler runs, and how it is found.
 
 use std::env;
 use std::ffi::OsString;
@@ -7,6 +7,8 @@ use std::process::Stdio;
 
 use rustix::fs::{Access, access};
 use tokio::process::Command;
+
+use super::interpreter;
 
 /// A program and its surroundings.
 #[derive(Clone, Default, PartialEq)]
@@ -34,6 +36,30 @@ impl std::fmt::Debug for Program {
 impl Program {
     /// Says why the program cannot be run, if it cannot.
     pub fn check(&self) -> Result<(), String> {
+        self.check_program()?;
+        self.check_script()
+    }
+
+    /// An interpreter starts well without its script, and then fails as if a unit were at fault.
+    pub fn check_script(&self) -> Result<(), String> {
+        let Some(script) = interpreter::script(&self.command) else {
+            return Ok(());
+        };
+        // Some shells look for a script in PATH too.
+        let search = self.search_path();
+        let folders = std::iter::once(PathBuf::new()).chain(env::split_paths(&search));
+        let mut places = folders.map(|folder| self.cwd.join(folder).join(script));
+        if places.any(|path| path.try_exists().unwrap_or(true)) {
+            return Ok(());
+        }
+        Err(format!(
+            "the script {} does not exist, so `{}` cannot run it",
+            self.cwd.join(script).display(),
+            self.name()
+        ))
+    }
+
+    fn check_program(&self) -> Result<(), String> {
         let name = self.name();
         if name.is_empty() {
             return Err("`command` names no program".into());
@@ -93,6 +119,7 @@ impl Program {
             "WATCHDOG_USEC",
             "FEEDMILL_ID",
             "FEEDMILL_ATTEMPT",
+            "FEEDMILL_REPLY_FD",
         ];
         for name in self.hidden_env.iter().map(String::as_str).chain(ours) {
             command.env_remove(name);

@@ -13,17 +13,17 @@ use crate::unit::headers::{DEDUPLICATION_HEADER, TRACE_HEADER};
 use crate::unit::{Answer, Batch, HeaderValue, Unit, Verdict, object};
 
 /// Stand-ins, since the feed need not be SQS. Event parsers want the fields to be there.
-const REGION: &str = "us-east-1";
-const ACCOUNT: &str = "000000000000";
+pub(super) const REGION: &str = "us-east-1";
+pub(super) const ACCOUNT: &str = "000000000000";
 
 /// The event, and the `messageId` of each of its records.
-pub(super) fn event(batch: &Batch) -> Result<(Vec<u8>, Vec<String>), Answer> {
+pub(in crate::handler) fn event(batch: &Batch) -> Result<(Vec<u8>, Vec<String>), Answer> {
     let mut out = br#"{"Records":["#.to_vec();
     let mut ids = Vec::with_capacity(batch.units.len());
     let now = Timestamp::now();
     encode::all_fit(batch, |index, unit| {
         let body = str::from_utf8(&unit.body)
-            .map_err(|_| r#"the body is not UTF-8, so it needs format = "batch", not "lambda""#)?;
+            .map_err(|_| "the body is not UTF-8, and a record of a Lambda event holds only text")?;
         // A made-up id is random, so that a function that deduplicates never skips the unit.
         let id = unit
             .id
@@ -118,9 +118,28 @@ struct ItemFailure {
     item_identifier: String,
 }
 
+/// The type and the message of an error that a runtime reports. `kind` is the type that its header names.
+pub(super) fn error_words(report: &[u8], kind: Option<&str>) -> String {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(report).unwrap_or_default();
+    let field = |name: &str| {
+        let json = fields.get(name)?.get();
+        // Python can raise with half of a surrogate pair, which is then shown escaped.
+        serde_json::from_str::<Option<String>>(json).unwrap_or(Some(json.into()))
+    };
+    let kind = field("errorType").or(kind.map(String::from));
+    let mut words = kind.unwrap_or_else(|| "an error".into());
+    let message = field("errorMessage").unwrap_or_default();
+    // Powertools puts whole tracebacks in its message, and their last line is the cause.
+    let mut lines = message.lines().map(str::trim).filter(|it| !it.is_empty());
+    for (joint, line) in [(": ", lines.next()), (" … ", lines.next_back())] {
+        words.extend(line.map(|line| format!("{joint}{line}")));
+    }
+    text::reason(&words)
+}
+
 /// The answer that a function's response gives. As on Lambda, an empty or null response
 /// or list is a success, and invalid JSON or an identifier that names no record fails the batch.
-pub(super) fn answer(response: &[u8], ids: &[String]) -> Answer {
+pub(in crate::handler) fn answer(response: &[u8], ids: &[String]) -> Answer {
     read(reply::trim(response), ids).unwrap_or_else(|fault| {
         Answer::Failed(format!("the function's response is not valid: {fault}"))
     })

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde::de::IgnoredAny;
 
-use super::lambda;
+use super::event;
 use crate::fuzz::{config, json, mutants};
 use crate::handler::reply;
 use crate::unit::{Answer, Verdict};
@@ -22,7 +22,7 @@ proptest! {
     #[test]
     fn a_response_acknowledges_no_record_that_it_names(bytes in mutants(RESPONSES)) {
         let ids = ["a", "b", "c"].map(String::from);
-        let retried: Vec<_> = match lambda::answer(&bytes, &ids) {
+        let retried: Vec<_> = match event::answer(&bytes, &ids) {
             Answer::Done => Vec::new(),
             Answer::Each(verdicts) => {
                 let failed = verdicts.iter().filter(|(_, verdict)| *verdict != Verdict::Done);
