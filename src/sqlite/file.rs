@@ -139,6 +139,8 @@ pub fn shrink(connection: &mut Connection, folder: &Path) -> Result<bool> {
     }
     // The file is cut only at a checkpoint. This kind waits for nobody.
     connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+    // The write-ahead log is cut only by the next write, which an idle feed may never make.
+    connection.pragma_update(None, "user_version", version(connection)?)?;
     empty_wal_if_space_is_low(connection, folder)?;
     Ok(space.is_low() && Space::of(folder)?.free() > space.free())
 }
