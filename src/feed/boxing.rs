@@ -24,6 +24,7 @@ macro_rules! box_methods {
     (Feed::check $type:ty) => { box_methods!(fn $type, check[]() -> ()); };
     (Feed::check_use $type:ty) => { box_methods!(fn $type, check_use['a](durables: &'a [Durable], is_published_to: bool) -> ()); };
     (Feed::peek $type:ty) => { box_methods!(fn $type, peek['a, 'b](durable: Option<&'a Durable>, visit: &'b mut (dyn FnMut(Unit) -> bool + Send)) -> ()); };
+    (Feed::span $type:ty) => { box_methods!(fn $type, span[]() -> Option<RangeInclusive<u64>>); };
     (Feed::seek $type:ty) => { box_methods!(fn $type, seek['a](durable: &'a Durable, to: Start) -> ()); };
     (Feed::forget $type:ty) => { box_methods!(fn $type, forget['a](durable: &'a Durable) -> ()); };
     (Feed::purge $type:ty) => { box_methods!(fn $type, purge['a](durables: &'a [Durable]) -> Option<u64>); };

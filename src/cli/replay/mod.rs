@@ -99,6 +99,7 @@ async fn replay(
             event = "replaying",
             pipeline = own.name,
             feed = own.feed,
+            durable = own.settings.durable.name,
             first,
             last,
             "replaying offsets {first} to {last}"

@@ -20,6 +20,8 @@ pub(super) struct Record {
     run: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     started: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sealed: Option<Timestamp>,
     /// One past a stream's newest offset when it was sealed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u64>,
@@ -27,8 +29,11 @@ pub(super) struct Record {
 
 impl Record {
     pub fn into_marker(self) -> Option<Marker> {
-        let started = self.started;
-        self.run.map(|run| Marker { run, started })
+        Some(Marker {
+            run: self.run?,
+            started: self.started,
+            sealed: self.sealed,
+        })
     }
 }
 
@@ -58,6 +63,7 @@ pub(super) async fn write(broker: &Broker, marker: &Marker, tail: Option<u64>) -
         &Record {
             run: Some(marker.run.clone()),
             started: marker.started,
+            sealed: marker.sealed,
             tail,
         },
     )

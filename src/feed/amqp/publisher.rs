@@ -96,7 +96,7 @@ impl AmqpPublisher {
 
     fn stamp(&self, properties: BasicProperties, now: Timestamp) -> BasicProperties {
         let properties = properties.with_timestamp(now.as_second().unsigned_abs());
-        if self.broker.kind == Kind::Stream {
+        if self.broker.kind == Kind::Stream || properties.message_id().is_some() {
             return properties;
         }
         let number = self.sent.fetch_add(1, Ordering::Relaxed);

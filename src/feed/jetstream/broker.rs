@@ -13,6 +13,7 @@ use super::link::Link;
 use super::lock::lock;
 use super::login::Login;
 use super::options::JetStreamOptions;
+use super::position::Starts;
 use crate::feed::FeedError;
 
 /// The connection of all feeds with the same logins.
@@ -92,6 +93,7 @@ pub(super) struct Broker {
     feed: String,
     options: JetStreamOptions,
     shared: Mutex<Option<Arc<SharedLink>>>,
+    starts: Starts,
 }
 
 impl Broker {
@@ -100,6 +102,7 @@ impl Broker {
             feed,
             options,
             shared: Mutex::default(),
+            starts: Starts::default(),
         })
     }
 
@@ -110,6 +113,10 @@ impl Broker {
 
     pub fn options(&self) -> &JetStreamOptions {
         &self.options
+    }
+
+    pub fn starts(&self) -> &Starts {
+        &self.starts
     }
 
     /// Runs one call of the feed. Each of its round trips has a deadline of its own.

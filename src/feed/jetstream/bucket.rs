@@ -40,6 +40,8 @@ struct Seal {
     run: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     started: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sealed: Option<Timestamp>,
     /// The bucket outlives a stream. One that ends below this was made after the marker.
     #[serde(default)]
     last_sequence: u64,
@@ -54,21 +56,26 @@ pub(super) async fn marker(broker: &Broker) -> Result<Option<Marker>> {
         return Ok(None);
     };
     let seal: Seal = key.parse(&entry)?;
-    let (run, started) = (seal.run, seal.started);
-    Ok((seal.last_sequence <= stream.state.last_seq).then_some(Marker { run, started }))
+    let marker = Marker {
+        run: seal.run,
+        started: seal.started,
+        sealed: seal.sealed,
+    };
+    Ok((seal.last_sequence <= stream.state.last_seq).then_some(marker))
 }
 
 pub(super) async fn set_marker(broker: &Broker, marker: Option<&Marker>) -> Result<()> {
     let api = broker.api().await?;
     let key = Key::new(&api, "marker", &[]);
-    let Some(Marker { run, started }) = marker.cloned() else {
+    let Some(marker) = marker.cloned() else {
         broker.find(&api).await?;
         return key.delete().await;
     };
     let stream = broker.ensure(&api).await?;
     let seal = Seal {
-        run,
-        started,
+        run: marker.run,
+        started: marker.started,
+        sealed: marker.sealed,
         last_sequence: stream.state.last_seq,
     };
     key.put(&stream, seal).await

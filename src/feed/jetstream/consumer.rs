@@ -2,6 +2,7 @@
 
 use async_nats::StatusCode;
 use futures_util::StreamExt;
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
@@ -12,12 +13,17 @@ use super::fault::{Fault, Result, code, optional};
 use super::info::{Consumer, Stream};
 use super::link::PRESENCE;
 use super::settings;
-use crate::feed::{Durable, Start};
+use crate::feed::{Durable, Start, start};
 
 /// A worker keeps about three pulls open, so the server's default of 512 would cap a fleet.
 const MAX_WAITING: u32 = 8192;
 /// How long a consumer that was made only to count outlives a crash, in nanoseconds.
 const TEMPORARY_LIFE: u64 = 5_000_000_000;
+/// How long a replay's consumer outlives its last pull, in nanoseconds.
+/// A slow handler may keep a live replay from pulling for hours.
+const REPLAY_LIFE: u64 = 24 * 3600 * 1_000_000_000;
+/// Begins the description of a consumer that feedmill made. The configured `start` follows.
+const DESCRIPTION: &str = "feedmill v=1 start=";
 
 type Config = Map<String, Value>;
 
@@ -27,7 +33,13 @@ pub(super) async fn ensure(broker: &Broker, api: &Api<'_>, durable: &Durable) ->
     if let Some(consumer) = api.consumer(name).await? {
         return Ok(consumer);
     }
-    let consumer = create(api, name, new_config(api, durable, durable.start)?).await?;
+    let consumer = create(
+        api,
+        name,
+        lasting_config(api, durable, durable.start).await?,
+    )
+    .await?;
+    broker.starts().note(&consumer);
     tracing::info!(
         event = "durable_created",
         feed = broker.feed(),
@@ -50,6 +62,42 @@ pub(super) async fn add_missing(
         }
     }
     Ok(())
+}
+
+/// The `start` that was configured when feedmill made or last moved this consumer.
+pub(super) fn recorded_start(consumer: &Consumer) -> Option<&str> {
+    consumer.config.description.strip_prefix(DESCRIPTION)
+}
+
+fn record_start(config: &mut Config, durable: &Durable) {
+    let description = format!("{DESCRIPTION}{}", durable.start);
+    config.insert("description".into(), json!(description));
+}
+
+/// The settings of a durable's new consumer. A replay's expires, in case its process is killed.
+async fn lasting_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
+    let (mut durable, mut life) = (durable.clone(), None);
+    if let Some(original) = Durable::replayed_by(&durable.name) {
+        // A pipeline without `subjects` takes the filters of the consumer that it finds.
+        if let Some(original) = api.consumer(original).await?
+            && durable.subjects.is_empty()
+        {
+            durable.subjects = original.filters().to_vec();
+        }
+        life = Some(allowed_life(&api.info().await?, REPLAY_LIFE));
+    }
+    let mut config = new_config(api, &durable, start)?;
+    config.extend(life.map(|life| ("inactive_threshold".into(), json!(life))));
+    record_start(&mut config, &durable);
+    Ok(config)
+}
+
+/// The stream refuses an `inactive_threshold` above its own.
+fn allowed_life(stream: &Stream, life: u64) -> u64 {
+    match stream.config.consumer_limits.inactive_threshold {
+        0 => life,
+        most => life.min(most),
+    }
 }
 
 fn new_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
@@ -81,6 +129,9 @@ fn start_at(config: &mut Config, start: Start) {
         Start::First | Start::Offset(0) => ("all", None),
         Start::Next => ("new", None),
         Start::Offset(offset) => ("by_start_sequence", Some(("opt_start_seq", json!(offset)))),
+        Start::Ago(age) => {
+            return start_at(config, Start::Time(start::before(Timestamp::now(), age)));
+        }
         Start::Time(time) => ("by_start_time", Some(("opt_start_time", json!(time)))),
     };
     config.insert("deliver_policy".into(), json!(policy));
@@ -127,10 +178,7 @@ pub(super) async fn temporary(
 ) -> Result<Consumer> {
     let mut config = new_config(api, durable, durable.start)?;
     config.remove("durable_name");
-    let life = match stream.config.consumer_limits.inactive_threshold {
-        0 => TEMPORARY_LIFE,
-        most => TEMPORARY_LIFE.min(most),
-    };
+    let life = allowed_life(stream, TEMPORARY_LIFE);
     config.insert("inactive_threshold".into(), json!(life));
     let consumer = add(api, None, config).await?;
     // If this fails, the server removes it by itself.
@@ -151,12 +199,16 @@ pub(super) async fn seek(broker: &Broker, durable: &Durable, to: Start) -> Resul
         ));
     }
     let config = match api.consumer(name).await? {
-        None => new_config(&api, durable, to)?,
+        None => lasting_config(&api, durable, to).await?,
         Some(consumer) => {
             settings::validate(&consumer, durable, api.link.version())?;
             refuse_if_held(&api, &consumer).await?;
             let Whole { mut config } = api.ask("CONSUMER.INFO", Some(name), Value::Null).await?;
             start_at(&mut config, to);
+            // A consumer that somebody else made keeps its description.
+            if recorded_start(&consumer).is_some() {
+                record_start(&mut config, durable);
+            }
             delete(&api, name).await?;
             config
         }

@@ -49,6 +49,10 @@ impl Held {
         Arrival::New
     }
 
+    pub fn contains(&self, sequence: u64) -> bool {
+        self.unsettled.contains(sequence)
+    }
+
     /// These receipts, each with the ack subject of its entry's newest delivery.
     pub fn newest<'a>(&self, receipts: &'a [Receipt]) -> Cow<'a, [Receipt]> {
         if self.redelivered.is_empty() {

@@ -84,6 +84,12 @@ impl Stream {
         self.config.retention == "limits"
     }
 
+    /// Whether entries have been removed from among the others.
+    pub fn has_gaps(&self) -> bool {
+        let offsets = self.offsets();
+        self.state.messages != offsets.end.saturating_sub(offsets.start)
+    }
+
     /// From the oldest entry to one past the newest.
     pub fn offsets(&self) -> std::ops::Range<u64> {
         self.state.first_seq.max(1)..self.state.last_seq + 1
@@ -115,8 +121,10 @@ pub(super) struct Sequences {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ConsumerConfig {
+    pub description: String,
     pub deliver_subject: String,
     pub deliver_policy: String,
+    pub opt_start_seq: u64,
     pub ack_policy: String,
     pub headers_only: bool,
     pub filter_subject: String,
@@ -148,7 +156,8 @@ impl Consumer {
     pub fn floor(&self) -> u64 {
         match self.num_ack_pending {
             0 => self.delivered.stream_seq + 1,
-            _ => self.ack_floor.stream_seq + 1,
+            // Until the first acknowledgement, the server may report a floor of zero.
+            _ => (self.ack_floor.stream_seq + 1).max(self.config.opt_start_seq),
         }
     }
 

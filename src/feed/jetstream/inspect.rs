@@ -1,4 +1,4 @@
-//! Reads that change nothing: the depth, the audit, the peek and the check.
+//! Reads that change nothing: the depth, the span, the audit, the peek and the check.
 
 use std::ops::RangeInclusive;
 
@@ -7,7 +7,7 @@ use super::broker::Broker;
 use super::content::{Decoder, is_stored_delete_marker};
 use super::fault::Result;
 use super::info::{Consumer, Stream};
-use super::{bucket, consumer, interest, settings};
+use super::{bucket, consumer, interest, position, settings};
 use crate::feed::{Depth, Durable, Marker, Shortfall, Start};
 use crate::unit::Unit;
 
@@ -36,18 +36,23 @@ pub(super) async fn depth(broker: &Broker, durable: &Durable) -> Result<Depth> {
     depth.visible = waiting(&api, &stream, &consumer).await?;
     // This includes units given back, which the server does not count apart.
     depth.in_flight = consumer.num_ack_pending;
-    depth.position = Some(consumer.floor().max(oldest));
+    depth.position = Some(position::oldest_unsettled(broker, &api, &stream, &consumer).await?);
     Ok(depth)
+}
+
+pub(super) async fn span(broker: &Broker) -> Result<Option<RangeInclusive<u64>>> {
+    let stream = broker.find(&broker.api().await?).await?;
+    let state = stream.map(|it| it.state).filter(|state| state.messages > 0);
+    Ok(state.map(|state| state.first_seq..=state.last_seq))
 }
 
 /// A consumer's own count follows a publish only after its confirm, so the stream is asked too.
 async fn waiting(api: &Api<'_>, stream: &Stream, consumer: &Consumer) -> Result<u64> {
     let offsets = stream.offsets();
     let next = offsets.start.max(consumer.delivered.stream_seq + 1);
-    let has_gaps = stream.state.messages != offsets.end.saturating_sub(offsets.start);
     if !consumer.skips_nothing() {
         Ok(consumer.num_pending)
-    } else if next >= offsets.end || (consumer.filters().is_empty() && !has_gaps) {
+    } else if next >= offsets.end || (consumer.filters().is_empty() && !stream.has_gaps()) {
         Ok(offsets.end.saturating_sub(next))
     } else {
         let found = api.next_entry(next, consumer.filters()).await?;

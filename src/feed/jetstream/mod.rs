@@ -10,6 +10,7 @@ mod consumer;
 mod content;
 mod fault;
 mod held;
+mod in_order;
 mod inbox;
 mod info;
 mod inspect;
@@ -18,6 +19,7 @@ mod link;
 mod lock;
 mod login;
 mod options;
+mod position;
 mod publisher;
 mod pulls;
 mod reader;
@@ -26,6 +28,7 @@ mod session;
 mod settings;
 mod trim;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use self::broker::Broker;
@@ -67,14 +70,14 @@ impl Feed for JetStream {
     }
 
     box_methods!(Feed for JetStream:
-        subscribe, depth, marker, set_marker, publisher, audit, trim, check_use, peek, seek, forget,
-        purge, close,
+        subscribe, depth, marker, set_marker, publisher, audit, trim, check_use, peek, span, seek,
+        forget, purge, close,
     );
 }
 
 impl JetStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        let open = reader::subscribe(&self.broker, &request.durable);
+        let open = reader::subscribe(&self.broker, request);
         self.broker.call(open).await.map(Some)
     }
 
@@ -130,6 +133,10 @@ impl JetStream {
     ) -> Result<(), FeedError> {
         let peek = inspect::peek(&self.broker, durable, visit);
         self.broker.call(peek).await
+    }
+
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        self.broker.call(inspect::span(&self.broker)).await
     }
 
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {

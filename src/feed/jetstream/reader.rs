@@ -14,6 +14,7 @@ use super::broker::Broker;
 use super::content::{self, Decoder};
 use super::fault::{DEADLINE, Fault, Result};
 use super::held::Arrival;
+use super::in_order::{InOrder, Numbering};
 use super::inbox::{Event, Progress, PullInbox, Summary};
 use super::info::limit;
 use super::pulls::{BRIEF, Pull, Pulls};
@@ -21,18 +22,22 @@ use super::recovery::{self, Recovered, Unreadable};
 use super::session::{MAX_DELAY, Session};
 use super::{consumer, inspect, settings};
 use crate::feed::boxing::box_methods;
-use crate::feed::{Credit, Delivery, Durable, FeedError, Limits, Reader, Received, Subscription};
+use crate::feed::{
+    Credit, Delivery, FeedError, Limits, Reader, Received, Subscribe, Subscription, start,
+};
 
 /// While no units come, the consumer is checked for a pause at most this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) async fn subscribe(broker: &Arc<Broker>, durable: &Durable) -> Result<Subscription> {
-    let api = broker.api().await?;
+pub(super) async fn subscribe(broker: &Arc<Broker>, request: &Subscribe) -> Result<Subscription> {
+    let (api, durable) = (broker.api().await?, &request.durable);
     let stream = broker.ensure(&api).await?;
     let consumer = consumer::ensure(broker, &api, durable).await?;
     settings::validate(&consumer, durable, api.link.version())?;
     settings::warn_of_stream(broker.feed(), &stream);
     settings::warn_of_durable(broker.feed(), &stream, &durable.name, Some(&consumer));
+    start::report_unused(broker.feed(), durable, consumer::recorded_start(&consumer));
+    broker.starts().note(&consumer);
     let session = Session::new(broker, &api, &consumer);
     let inbox = PullInbox::open(&api, &stream, &consumer).await?;
     let dropped = inspect::overtaken(&api, &stream, &consumer).await?;
@@ -57,9 +62,14 @@ pub(super) async fn subscribe(broker: &Arc<Broker>, durable: &Durable) -> Result
         probe: None,
         last_probe_was_empty: false,
         is_stopped: false,
+        numbering: Numbering::after(consumer.delivered.consumer_seq),
+    };
+    let reader: Box<dyn Reader> = match request.in_order {
+        true => Box::new(InOrder::new(reader, &session)),
+        false => Box::new(reader),
     };
     Ok(Subscription {
-        reader: Box::new(reader),
+        reader,
         settler: session,
         limits: Limits {
             lease: Some(consumer.lease()),
@@ -85,7 +95,7 @@ enum Health {
 
 type Explaining = BoxFuture<'static, Result<Option<RangeInclusive<u64>>>>;
 
-struct Puller {
+pub(super) struct Puller {
     session: Arc<Session>,
     decoder: Decoder,
     /// `None` from the loss of its connection until a recovery.
@@ -109,9 +119,14 @@ struct Puller {
     /// The last such pull found nothing, and nothing has come since.
     last_probe_was_empty: bool,
     is_stopped: bool,
+    numbering: Numbering,
 }
 
 impl Puller {
+    pub fn numbering(&mut self) -> &mut Numbering {
+        &mut self.numbering
+    }
+
     /// What there is to return to the caller, if anything.
     fn result(&mut self) -> Option<std::result::Result<Received, FeedError>> {
         if !self.taken.deliveries.is_empty() || self.taken.dropped.is_some() {
@@ -171,6 +186,7 @@ impl Puller {
         let (mut held, mut to_ack) = (self.session.held(), Vec::new());
         let before = self.taken.deliveries.len();
         let mut summary = inbox.take(first, |mut message, info| {
+            self.numbering.note(info.at.consumer_seq);
             let receipt = content::receipt(&mut message, info);
             if content::is_delete_marker(&message) {
                 return to_ack.push(receipt);
@@ -264,6 +280,9 @@ impl Puller {
             let published = delivery.unit.timestamp.map_or(0, |at| at.as_nanosecond());
             held.admit(&delivery.receipt, published as u64) == Arrival::New
         };
+        if !recovered.missed.is_empty() {
+            self.numbering.note_gap();
+        }
         let missed = recovered.missed.into_iter();
         self.taken.deliveries.extend(missed.filter(is_new));
     }
@@ -293,7 +312,7 @@ impl Reader for Puller {
 }
 
 impl Puller {
-    async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
+    pub async fn receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
         loop {
             if let Some(result) = self.result() {
                 return result;
@@ -312,7 +331,10 @@ impl Puller {
         }
     }
 
-    async fn try_receive(&mut self, credit: Credit) -> std::result::Result<Received, FeedError> {
+    pub async fn try_receive(
+        &mut self,
+        credit: Credit,
+    ) -> std::result::Result<Received, FeedError> {
         let ask_once = async {
             let mut has_asked = false;
             loop {
@@ -343,7 +365,7 @@ impl Puller {
         })
     }
 
-    async fn stop(&mut self) -> std::result::Result<Received, FeedError> {
+    pub async fn stop(&mut self) -> std::result::Result<Received, FeedError> {
         self.is_stopped = true;
         // A unit that is sent as the subscription ends stays hidden for a whole lease.
         // So while units flow, the open pulls are left to end by themselves.

@@ -195,7 +195,7 @@ async fn is_mangled(api: &Api<'_>, entry: &Entry) -> Result<bool> {
 }
 
 /// The server finds a pending delivery by its stream sequence alone.
-fn receipt(api: &Api<'_>, consumer: &Consumer, number: u64) -> Receipt {
+pub(super) fn receipt(api: &Api<'_>, consumer: &Consumer, number: u64) -> Receipt {
     let (stream, name, delivery) = (api.stream, &consumer.name, consumer.delivered.consumer_seq);
     let token = format!("$JS.ACK.{stream}.{name}.1.{number}.{delivery}.0.0").into();
     Receipt { number, token }

@@ -128,7 +128,7 @@ impl Session {
         Ok(failures)
     }
 
-    async fn give_back(&self, delay: Duration, receipts: &[Receipt]) -> Result<Failures> {
+    pub async fn give_back(&self, delay: Duration, receipts: &[Receipt]) -> Result<Failures> {
         let nak: Bytes = match MAX_DELAY.min(delay).as_nanos() {
             0 => "-NAK".into(),
             delay => format!(r#"-NAK {{"delay":{delay}}}"#).into(),

@@ -128,7 +128,7 @@ pub(super) fn warn_of_durable(
         true => "the units that it has not settled are lost",
         false => "it begins again at its `start`",
     };
-    if threshold > 0 {
+    if threshold > 0 && Durable::replayed_by(name).is_none() {
         let setting = match threshold == inherited {
             true => "consumer_limits.inactive_threshold",
             false => "inactive_threshold",

@@ -2,8 +2,12 @@
 //!
 //! feedmill writes `v=1 run=ID started=TIME`. A value that does not begin with
 //! `v=` is a run's id as it stands, so any producer can write one.
+//!
+//! Older versions refuse any further field, so the time of sealing has a tag of its own,
+//! `v=1 marker=CRC sealed=TIME`. The checksum ties it to one value of the first tag.
 
 use aws_sdk_sqs::Client;
+use jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::api::{CALL_TIMEOUT, pause_after};
@@ -11,6 +15,7 @@ use super::queue::Queue;
 use crate::feed::{FeedError, Marker, Remedy};
 
 const TAG: &str = "feedmill-marker";
+const SEALED_TAG: &str = "feedmill-sealed";
 const MAX_LENGTH: usize = 256;
 /// All but what a tag may hold. A tag may not hold `%`, so `+` begins an escape.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -24,8 +29,12 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 pub(super) async fn read(queue: &Queue) -> Result<Option<Marker>, FeedError> {
     let request = |client: &Client| client.list_queue_tags().queue_url(&*queue.url).send();
     let answer = with_retries(|| queue.call("ListQueueTags", CALL_TIMEOUT, request)).await?;
-    let value = answer.tags().and_then(|tags| tags.get(TAG));
-    value.map(|value| parse(value)).transpose().map_err(|why| {
+    let tag = |name| answer.tags().and_then(|tags| tags.get(name));
+    let marker = tag(TAG).map(|value| {
+        let sealed = tag(SEALED_TAG).and_then(|sealed| parse_sealed(value, sealed));
+        parse(value).map(|marker| Marker { sealed, ..marker })
+    });
+    marker.transpose().map_err(|why| {
         let why =
             format_args!("the queue's tag `{TAG}` {why}; seal or unseal the feed to replace it");
         FeedError::fatal(queue.feed(), why)
@@ -39,6 +48,7 @@ pub(super) async fn write(queue: &Queue, marker: Option<&Marker>) -> Result<(), 
                 .untag_queue()
                 .queue_url(&*queue.url)
                 .tag_keys(TAG)
+                .tag_keys(SEALED_TAG)
                 .send()
         };
         return with_retries(|| queue.call("UntagQueue", CALL_TIMEOUT, request))
@@ -52,11 +62,14 @@ pub(super) async fn write(queue: &Queue, marker: Option<&Marker>) -> Result<(), 
         );
         return Err(FeedError::fatal(queue.feed(), why));
     }
+    // Written even with no time, so that an earlier marker's does not stay.
+    let sealed = format_sealed(&value, marker.sealed);
     let request = |client: &Client| {
         client
             .tag_queue()
             .queue_url(&*queue.url)
             .tags(TAG, &value)
+            .tags(SEALED_TAG, &sealed)
             .send()
     };
     with_retries(|| queue.call("TagQueue", CALL_TIMEOUT, request))
@@ -90,6 +103,20 @@ fn format(marker: &Marker) -> String {
         Some(started) => format!("v=1 run={run} started={started}"),
         None => format!("v=1 run={run}"),
     }
+}
+
+fn format_sealed(marker: &str, sealed: Option<Timestamp>) -> String {
+    let crc = crc32fast::hash(marker.as_bytes());
+    let time = sealed.map(|time| time.to_string()).unwrap_or_default();
+    format!("v=1 marker={crc:08x} sealed={time}")
+}
+
+/// `None` if the tag has no time, or was left by another marker.
+fn parse_sealed(marker: &str, value: &str) -> Option<Timestamp> {
+    value
+        .strip_prefix(&format_sealed(marker, None))?
+        .parse()
+        .ok()
 }
 
 fn parse(value: &str) -> Result<Marker, &'static str> {
@@ -138,6 +165,14 @@ mod tests {
         };
         assert_eq!(format(&marker), sample);
         assert_eq!(parse(sample), Ok(marker));
+    }
+
+    #[test]
+    fn a_time_of_sealing_counts_only_for_its_own_marker() {
+        let time = "2026-01-05T10:00:00Z".parse().ok();
+        let tag = format_sealed("v=1 run=monday", time);
+        assert_eq!(parse_sealed("v=1 run=monday", &tag), time);
+        assert_eq!(parse_sealed("tuesday", &tag), None);
     }
 
     #[test]

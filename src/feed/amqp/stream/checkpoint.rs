@@ -29,6 +29,9 @@ pub(super) struct CheckpointData {
     /// made again needs a `seek`, so this tells its entries from the old ones at their offsets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incarnation: Option<u64>,
+    /// The `start` that was configured when the durable was made or last moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
 }
 
 /// An entry by which to tell this stream from a later one of the same name.

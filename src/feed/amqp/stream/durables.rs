@@ -13,7 +13,7 @@ use super::store::Store;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::mutex::lock;
-use crate::feed::{Durable, Limits, Start, Subscribe, Subscription};
+use crate::feed::{Durable, Limits, Start, Subscribe, Subscription, start};
 
 /// Where a durable stands.
 pub(super) struct Standing {
@@ -86,7 +86,10 @@ impl Durables {
     /// Stores and returns where a durable that has just been locked goes on.
     async fn resume(&self, claim: &mut Claim, durable: &Durable) -> Result<CheckpointData> {
         let Context {
-            inspector, crashes, ..
+            broker,
+            inspector,
+            crashes,
+            ..
         } = &self.context;
         let link = claim.link();
         let mut checkpoint = match claim.begin().await? {
@@ -103,9 +106,10 @@ impl Durables {
                         .verify(&link, &durable.name, &checkpoint, newest)
                         .await?;
                 }
+                start::report_unused(&broker.feed, durable, checkpoint.start.as_deref());
                 checkpoint
             }
-            None => inspector.resolve_start(&link, durable.start).await?,
+            None => self.new_checkpoint(&link, durable, durable.start).await?,
         };
         checkpoint.ensure_incarnation();
         claim.save(checkpoint.clone()).await?.or_fail()?;
@@ -166,12 +170,19 @@ impl Durables {
         })
     }
 
-    pub async fn move_to(&self, claim: &mut Claim, to: Start) -> Result<()> {
-        let checkpoint = self
-            .context
-            .inspector
-            .resolve_start(&claim.link(), to)
-            .await?;
+    pub async fn move_to(&self, claim: &mut Claim, durable: &Durable, to: Start) -> Result<()> {
+        let checkpoint = self.new_checkpoint(&claim.link(), durable, to).await?;
         claim.begin_at(checkpoint).await
+    }
+
+    async fn new_checkpoint(
+        &self,
+        link: &Arc<Link>,
+        durable: &Durable,
+        at: Start,
+    ) -> Result<CheckpointData> {
+        let mut checkpoint = self.context.inspector.resolve_start(link, at).await?;
+        checkpoint.start = Some(durable.start.to_string());
+        Ok(checkpoint)
     }
 }

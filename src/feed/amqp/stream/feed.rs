@@ -1,5 +1,6 @@
 //! The stream as a [`Feed`].
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -189,8 +190,8 @@ impl Feed for AmqpStream {
     }
 
     box_methods!(Feed for AmqpStream:
-        subscribe, depth, marker, set_marker, publisher, audit, check, peek, seek, forget, purge,
-        close,
+        subscribe, depth, marker, set_marker, publisher, audit, check, peek, span, seek, forget,
+        purge, close,
     );
 }
 
@@ -309,11 +310,15 @@ impl AmqpStream {
         }
     }
 
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        self.broker.call(self.inspector.span()).await
+    }
+
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {
         let mut claim = self.broker.call(self.durables.lock_idle(durable)).await?;
         let moved = self
             .broker
-            .call(self.durables.move_to(&mut claim, to))
+            .call(self.durables.move_to(&mut claim, durable, to))
             .await;
         claim.release().await;
         moved

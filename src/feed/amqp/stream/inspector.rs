@@ -1,21 +1,23 @@
 //! Questions about a stream's entries: where it ends, where a start lies, and whether it is the same stream.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::{CheckpointData, StreamFingerprint, end};
 use super::entry::unit_of;
-use crate::feed::Start;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::{Channel, Link};
 use crate::feed::amqp::marker;
 use crate::feed::amqp::mutex::lock;
 use crate::feed::amqp::stream_consumer::{self, At, COUNT_LAG, Entry, StreamConsumer};
+use crate::feed::start::{Start, before};
 
 /// A stream with entries has nearly always begun to deliver by now.
 const PROMPT: Duration = Duration::from_millis(200);
@@ -175,6 +177,20 @@ impl Inspector {
         )
     }
 
+    /// The oldest and the newest offset that the broker delivers.
+    pub async fn span(&self) -> Result<Option<RangeInclusive<u64>>> {
+        let link = self.broker.reads().await?;
+        if self.broker.find(&link).await?.is_none() {
+            return Ok(None);
+        }
+        let Some(newest) = self.newest(&link).await? else {
+            return Ok(None);
+        };
+        // Retention may have passed that entry since.
+        let oldest = self.oldest(&link).await?;
+        Ok(Some(oldest..=newest.offset.max(oldest)))
+    }
+
     /// The stream's message count, which may be [`COUNT_LAG`] old.
     pub async fn count(&self, link: &Arc<Link>) -> Result<u64> {
         let stream = link.inspect(&self.broker.queue()?).await?;
@@ -183,6 +199,7 @@ impl Inspector {
 
     /// Turns a start into a number, so that it means the same after a reconnect.
     pub async fn resolve_start(&self, link: &Arc<Link>, start: Start) -> Result<CheckpointData> {
+        let at_time = |time: Timestamp| At::Time(time.as_second().try_into().unwrap_or(0));
         let at = match start {
             Start::First => return Ok(CheckpointData::default()),
             Start::Offset(0) => {
@@ -193,7 +210,8 @@ impl Inspector {
             }
             Start::Offset(offset) => return self.checked_offset(link, offset).await,
             Start::Next => At::Next,
-            Start::Time(time) => At::Time(time.as_second().try_into().unwrap_or(0)),
+            Start::Time(time) => at_time(time),
+            Start::Ago(age) => at_time(before(Timestamp::now(), age)),
         };
         // Finding the end of an empty stream takes seconds. This consumer comes
         // first, so that an entry published meanwhile is not passed over.

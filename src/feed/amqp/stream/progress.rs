@@ -18,6 +18,7 @@ pub(super) struct Progress {
     fingerprint: Option<StreamFingerprint>,
     lost: Option<Loss>,
     incarnation: Option<u64>,
+    start: Option<String>,
 }
 
 impl Progress {
@@ -41,6 +42,7 @@ impl Progress {
             fingerprint: checkpoint.fingerprint,
             lost: checkpoint.lost,
             incarnation: checkpoint.incarnation,
+            start: checkpoint.start.clone(),
         }
     }
 
@@ -128,6 +130,7 @@ impl Progress {
             fingerprint: self.fingerprint,
             lost: self.lost,
             incarnation: self.incarnation,
+            start: self.start.clone(),
         }
     }
 }

@@ -21,6 +21,7 @@ mod oldest {
     mod keep;
     mod logins;
     mod marker;
+    mod ranges;
     mod redelivery;
     mod settings;
 }
@@ -42,6 +43,7 @@ mod current {
     mod logins;
     mod marker;
     mod newer_settings;
+    mod ranges;
     mod redelivery;
     mod settings;
 }

@@ -1,8 +1,10 @@
 //! For logs: durables, their starts, and moving them.
 
-use feedmill::feed::{Depth, Durable, Start};
+use std::time::Duration;
 
-use super::rig::{Rig, in_order};
+use feedmill::feed::{Depth, Durable, Settlement, Start};
+
+use super::rig::{Rig, Worker, in_order};
 use super::state::peek;
 use crate::support::{Kind, bodies, eventually};
 
@@ -68,6 +70,59 @@ pub async fn the_position_passes_only_what_a_crash_cannot_bring_back(kind: Kind)
     assert_eq!(rig.depth().await.position, position);
 }
 
+pub async fn the_span_runs_from_the_oldest_entry_to_the_newest(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    assert_eq!(rig.feed.span().await, Ok(None));
+    let bodies = bodies(5);
+    rig.publish_bodies(&bodies[..2]).await;
+    rig.publish_bodies(&bodies[2..]).await;
+    let span = rig.feed.span().await.unwrap().unwrap();
+    let held = rig.worker().await.expect(&bodies).await;
+    assert_eq!(Some(*span.start()), held[0].unit.offset);
+    assert_eq!(Some(*span.end()), held[4].unit.offset);
+}
+
+async fn expect_position(rig: &Rig, worker: &Worker, unsettled: Option<u64>) {
+    eventually("the position to reach the unsettled unit", async || {
+        let position = worker.depth(&rig.durable).await.position;
+        assert!(position <= unsettled, "{position:?} passed {unsettled:?}");
+        (position == unsettled).then_some(())
+    })
+    .await;
+}
+
+/// A caught-up job ends on this. Some of its units have come twice, and none is settled in order.
+pub async fn the_position_passes_what_is_settled_while_later_units_are_held(kind: Kind) {
+    let rig = Rig::new(kind).await;
+    let bodies = bodies(7);
+    rig.publish_bodies(&bodies[..4]).await;
+    let mut earlier = rig.worker().await;
+    let held = earlier.expect(&bodies[..4]).await;
+    earlier
+        .settle(Settlement::Terminate("dead".into()), &held[1..2])
+        .await;
+    earlier.leave(&[&held[2..], &held[..1]].concat()).await;
+
+    rig.publish_bodies(&bodies[4..]).await;
+    let mut worker = rig.worker().await;
+    let held = worker.expect(&[&bodies[..1], &bodies[2..]].concat()).await;
+    worker.ack(&held[3..4]).await;
+    worker.ack(&held[1..3]).await;
+    expect_position(&rig, &worker, held[0].unit.offset).await;
+    worker.ack(&held[..1]).await;
+    expect_position(&rig, &worker, held[4].unit.offset).await;
+}
+
+pub async fn a_new_durable_stands_at_its_first_unit_while_that_is_held(kind: Kind) {
+    let mut rig = Rig::new(kind).await;
+    rig.publish_bodies(&bodies(3)).await;
+    rig.durable.start = Start::Next;
+    let mut worker = rig.worker().await;
+    rig.publish_bodies(&["later"]).await;
+    let held = worker.expect(&["later"]).await;
+    expect_position(&rig, &worker, held[0].unit.offset).await;
+}
+
 pub async fn a_seek_moves_a_durable_unless_a_worker_holds_it(kind: Kind) {
     let rig = Rig::new(kind).await;
     let bodies = bodies(4);
@@ -83,6 +138,7 @@ pub async fn a_seek_moves_a_durable_unless_a_worker_holds_it(kind: Kind) {
     for (to, from) in [
         (third, 2),
         (long_ago, 0),
+        (Start::Ago(Duration::from_secs(7200)), 0),
         (Start::First, 0),
         (Start::Next, 4),
     ] {

@@ -7,6 +7,7 @@ mod content;
 mod keys;
 mod lease;
 mod log;
+mod order;
 mod reading;
 mod rig;
 mod settling;
@@ -51,7 +52,13 @@ on_feeds! {
         each_durable_reads_every_entry_in_order,
         the_start_applies_only_to_a_new_durable,
         the_position_passes_only_what_a_crash_cannot_bring_back,
+        the_span_runs_from_the_oldest_entry_to_the_newest,
+        the_position_passes_what_is_settled_while_later_units_are_held,
+        a_new_durable_stands_at_its_first_unit_while_that_is_held,
         a_seek_moves_a_durable_unless_a_worker_holds_it;
+    [memory, local, streams, nats] order:
+        what_a_dead_worker_left_comes_first_and_in_order,
+        what_was_given_back_in_any_order_comes_first_and_in_order;
     [queues, aws] exempt: it_is_no_log;
 
     sqs_fifo keys: a_key_is_withheld_while_one_of_its_units_is_out;
@@ -70,7 +77,9 @@ mod exempt {
     }
 
     pub async fn it_is_no_log(kind: Kind) {
-        assert!(!Site::new(kind).await.feed().terms().log);
+        let site = Site::new(kind).await;
+        assert!(!site.feed().terms().log);
+        assert!(site.feed().span().await.unwrap_err().is_fatal());
     }
 
     pub async fn it_locks_no_key(kind: Kind) {

@@ -36,7 +36,10 @@ pub async fn the_marker_is_shared_and_is_no_unit(kind: Kind) {
 
     let mut dated = Marker::new("2026-01-05 eu/7");
     dated.started = Some("2026-01-05T10:00:00Z".parse().unwrap());
-    for marker in [None, Some(Marker::new("monday")), Some(dated), None] {
+    let mut sealed = dated.clone();
+    sealed.sealed = Some("2026-01-05T10:20:00.5Z".parse().unwrap());
+    let plain = Marker::new("monday");
+    for marker in [None, Some(plain), Some(sealed), Some(dated), None] {
         producer.set_marker(marker.as_ref()).await.unwrap();
         assert_eq!(rig.feed.marker().await, Ok(marker));
     }
