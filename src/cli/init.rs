@@ -10,16 +10,62 @@ use super::{Exit, Failure, Global};
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill init                           Needs no broker
-  feedmill init jetstream
+  feedmill init --lang python             A handler in Python
+  feedmill init jetstream --lang node
   feedmill init sqs -c worker/queue.toml  Writes into that folder
 
-It writes the config, handler.sh and orders.jsonl, or nothing if any of them exists.";
+It writes the config, a handler and orders.jsonl, or nothing if any of them exists.
+For Python and Node it adds a test, and a copy of the SDK, which is one file.";
+
+const PYTHON_SDK: &str = include_str!("../../sdk/python/feedmill/__init__.py");
+const NODE_SDK: &str = include_str!("../../sdk/node/feedmill.mjs");
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The kind of feed to start with
     #[arg(default_value = "local")]
     kind: Kind,
+    /// The language of the handler
+    #[arg(long, default_value = "shell")]
+    lang: Language,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Language {
+    #[value(alias = "sh")]
+    Shell,
+    #[value(alias = "py")]
+    Python,
+    #[value(alias = "js", alias = "javascript")]
+    Node,
+}
+
+impl Language {
+    fn handler(self) -> &'static str {
+        match self {
+            Self::Shell => include_str!("init/shell.toml"),
+            Self::Python => include_str!("init/python.toml"),
+            Self::Node => include_str!("init/node.toml"),
+        }
+    }
+
+    /// The name and the text of each. The SDK is copied, so that nothing has to be installed.
+    fn files(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Shell => &[("handler.sh", include_str!("init/handler.sh"))],
+            Self::Python => &[
+                ("handler.py", include_str!("init/handler.py")),
+                ("test_handler.py", include_str!("init/test_handler.py")),
+                ("feedmill.py", PYTHON_SDK),
+            ],
+            Self::Node => &[
+                ("handler.mjs", include_str!("init/handler.mjs")),
+                ("orders.mjs", include_str!("init/orders.mjs")),
+                ("orders.test.mjs", include_str!("init/orders.test.mjs")),
+                ("feedmill.mjs", NODE_SDK),
+            ],
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -55,19 +101,17 @@ impl Args {
     pub fn run(self, global: &Global) -> Result<Exit, Failure> {
         let config = global.config.clone().unwrap_or("feedmill.toml".into());
         let input = config.with_file_name("orders.jsonl");
-        let toml = format!(
-            "{}\n{}",
+        let toml = [
+            include_str!("init/state.toml"),
             self.kind.feeds(),
-            include_str!("init/pipeline.toml")
-        );
-        let files = [
-            (config.clone(), toml.as_str()),
-            (
-                config.with_file_name("handler.sh"),
-                include_str!("init/handler.sh"),
-            ),
-            (input.clone(), include_str!("init/orders.jsonl")),
-        ];
+            include_str!("init/pipeline.toml"),
+            self.lang.handler(),
+        ]
+        .join("\n");
+        let code = self.lang.files().iter();
+        let mut files = vec![(config.clone(), toml.as_str())];
+        files.extend(code.map(|&(name, text)| (config.with_file_name(name), text)));
+        files.push((input.clone(), include_str!("init/orders.jsonl")));
         let paths = || files.iter().map(|(path, _)| path);
         let taken: Vec<_> = paths()
             .filter(|path| path.symlink_metadata().is_ok())

@@ -28,6 +28,16 @@ async fn the_command_that_init_prints_runs_its_job_and_runs_it_again() {
 }
 
 #[tokio::test]
+async fn each_starter_keeps_its_state_beside_its_own_config() {
+    let project = Project::empty();
+    project.run(&["init", "-c", "a/q.toml"]).await.exited(0);
+    let job = ["run", "-c", "a/q.toml", "--input", "a/orders.jsonl"];
+    project.run(&job).await.exited(0);
+    assert!(project.path("a/.feedmill/orders.feed").is_dir());
+    assert_eq!(files(&project), 1);
+}
+
+#[tokio::test]
 async fn init_writes_nothing_if_any_of_its_files_exists() {
     for name in ["feedmill.toml", "handler.sh", "orders.jsonl"] {
         let project = Project::empty();
