@@ -55,8 +55,13 @@ def _measure(options: Namespace, runs: list[Run]) -> None:
     chosen = {feed: some for feed, some in chosen.items() if some}
     if not chosen:
         sys.exit("benches/run: those scenarios have no such feed or contender")
-    versions = install.peers()
-    programs = install.programs(build=not options.no_build)
+    contenders = {trial.contender for some in chosen.values() for trial in some}
+    tools = {name: it for name, it in trials.TOOLS.items() if name in contenders}
+    versions = install.peers() | install.tools(tools)
+    ready = {"feedmill": options.binary}
+    if set(chosen) != {"local"}:
+        ready["bare"] = options.bare
+    programs = install.programs(ready, build=not options.no_build)
     # A hundred pipelines, and their brokers, need more files than the usual limit.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from . import units, worker
@@ -24,16 +25,24 @@ def bare(site: Site, count: int) -> Figures:
         usage, seen = _measure(site, feed, site.bare("drain", feed.name, str(count)))
         expect("bytes received", int(usage.output), count * units.SIZE)
         site.expect_drained(feed)
-    return _figures(count, usage) | seen
+    return figures(count, usage) | seen
 
 
-def feedmill(site: Site, count: int, settings: Table) -> Figures:
+def feedmill(
+    site: Site,
+    count: int,
+    settings: Table,
+    filtered: int = 0,
+    inspect: Callable[[Feed], Figures] = lambda _: {},
+) -> Figures:
+    """`inspect` checks or measures what the job left in its folder."""
     with site.backlog(count) as feed:
         [job] = worker.jobs(site, feed, settings)
         usage, seen = _measure(site, feed, job, subprocess.DEVNULL)
-        worker.expect_completed(site, feed)
+        worker.expect_completed(site, feed, filtered)
+        seen |= inspect(feed)
     seconds = usage.seconds - worker.WINDOWS.get(site.kind, 0)
-    return _figures(count, replace(usage, seconds=seconds)) | seen
+    return figures(count, replace(usage, seconds=seconds)) | seen
 
 
 def peer(site: Site, count: int, name: str) -> Figures:
@@ -44,9 +53,7 @@ def peer(site: Site, count: int, name: str) -> Figures:
         if own["handled"] is not None:
             expect("units handled", own["handled"], count)
         site.expect_drained(feed)
-    return (
-        _figures(count, replace(usage, seconds=own["seconds"], cpu=own["cpu"])) | seen
-    )
+    return figures(count, replace(usage, seconds=own["seconds"], cpu=own["cpu"])) | seen
 
 
 def _measure(
@@ -69,7 +76,7 @@ def _measure(
     return usage, seen
 
 
-def _figures(count: int, usage: Usage) -> Figures:
+def figures(count: int, usage: Usage) -> Figures:
     return {
         "units": count,
         "rate": count / usage.seconds,

@@ -1,17 +1,21 @@
 """Installs the peers, and builds our two programs."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from .places import BENCHES, OUT, PEERS, PYTHON, ROOT
+from .process import call
 
 PYPI = ["mq-bridge~=1.2", "faststream[rabbit,nats]~=0.7.8", "uvloop"]
 NPM = ["sqs-consumer@14", "@aws-sdk/client-sqs@3", "fauxqs@~1.9.2"]
+TARGETS = {"feedmill": "--bin=feedmill", "bare": "--bench=bare"}
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,30 @@ def peers() -> dict[str, str]:
     return versions
 
 
-def programs(build: bool) -> Programs:
-    """Copies them out of cargo's way, so that a build cannot change one during a run."""
-    ours = Programs(OUT / "feedmill", OUT / "bare")
-    if build:
-        cargo = ["cargo", "build", "--release", "--bin", "feedmill", "--bench", "bare"]
+def tools(packages: Mapping[str, str]) -> dict[str, str]:
+    """Returns the version of each of these programs, which their Debian packages must supply."""
+    if missing := [packages[name] for name in packages if not shutil.which(name)]:
+        sys.exit(f"benches/run: install the packages {', '.join(missing)}")
+    printed = {name: call(name, "--version") for name in packages}
+    return {name: re.findall(r"\d[\d.]+", text)[0] for name, text in printed.items()}
+
+
+def programs(ready: Mapping[str, Path | None], build: bool) -> Programs:
+    """`ready` has each program that is needed, with its path if there is no need to build it.
+
+    They are copied out of cargo's way, so that a build cannot change one during a run.
+    """
+    for name, path in ready.items():
+        if path and path != (OUT / name).resolve():
+            shutil.copy(path, OUT / name)
+    wanted = [name for name, path in ready.items() if not path]
+    if build and wanted:
+        cargo = ["cargo", "build", "--release", *(TARGETS[name] for name in wanted)]
         cargo.append("--message-format=json-render-diagnostics")
         built = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE)
         for message in map(json.loads, built.stdout.splitlines()):
-            if message.get("executable"):
+            if message.get("executable") and message["target"]["name"] in wanted:
                 shutil.copy(message["executable"], OUT / message["target"]["name"])
-    if not (ours.feedmill.exists() and ours.bare.exists()):
-        sys.exit("benches/run: nothing is built yet; run once without --no-build")
-    return ours
+    if missing := [name for name in wanted if not (OUT / name).exists()]:
+        sys.exit(f"benches/run: {missing[0]} is not built yet; run without --no-build")
+    return Programs(OUT / "feedmill", OUT / "bare")

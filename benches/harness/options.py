@@ -1,5 +1,6 @@
 """The command line."""
 
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from functools import partial
@@ -36,6 +37,13 @@ def parse() -> Namespace:
     )
     add("--stop", action="store_true", help="only stop the brokers that were kept")
     add("--no-build", action="store_true", help="use the programs of the last build")
+    add("--binary", type=_program, help="measure this feedmill, and do not build it")
+    add(
+        "--bare",
+        type=_program,
+        metavar="BINARY",
+        help="use this build of benches/bare, which every broker feed needs",
+    )
     add(
         "--perf",
         action="store_true",
@@ -43,9 +51,9 @@ def parse() -> Namespace:
     )
     add(
         "--baseline",
-        type=Path,
+        type=_program,
         metavar="BINARY",
-        help="the absolute path of another build, which drains too",
+        help="another build of feedmill, which does the plain drains too",
     )
     add("--report", action="store_true", help="only show the last run again")
     add(
@@ -58,8 +66,17 @@ def parse() -> Namespace:
         parser.error("--rounds and --size must be above zero")
     is_whole = all(getattr(options, name) == known for name, known in lists.items())
     is_sound = options.rounds >= 3 and options.size >= 1 and not options.perf
-    options.is_full = is_whole and is_sound and not (options.report or options.baseline)
+    is_other = options.report or options.baseline or options.binary
+    options.is_full = is_whole and is_sound and not is_other
     return options
+
+
+def _program(text: str) -> Path:
+    # benches/run has left the caller's directory.
+    path = Path(os.environ.get("OLDPWD", ""), text).resolve()
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        raise ArgumentTypeError(f"{path} is not a program")
+    return path
 
 
 def _some_of(known: Iterable[str], text: str) -> list[str]:

@@ -44,6 +44,10 @@ DETAILS = {
         "memory_mb": "Peak MB",
         "units": "Units",
     },
+    "The store of `dedupe`": {"store_mb": "Size, MB", "units": "Units"},
+    "Tiny tasks": {"tasks_s": "Seconds", "cpu_us": "CPU, µs a task", "units": "Tasks"},
+    "Starting `each`": {"first_ms": "To the first task, ms", "units": "Tasks"},
+    "Resuming": {"resume_s": "Seconds", "memory_mb": "Peak MB", "units": "Lines"},
 }
 
 

@@ -86,6 +86,22 @@ def idle(m: Medians) -> Finding:
     return f"{percent:.2f}%, {links:.0f} connections", percent < 1
 
 
+def rate_against(bound: float, trial: str, other: str) -> Callable[[Medians], Finding]:
+    return lambda m: at_least(bound, m.ratio("rate", trial, other))
+
+
+def ratio_at_most(
+    bound: float, figure: str, trial: str, other: str
+) -> Callable[[Medians], Finding]:
+    return lambda m: at_most(bound, m.ratio(figure, trial, other), "×")
+
+
+def unfiltered(m: Medians) -> Finding:
+    if m.feed != "jetstream":
+        raise LookupError(m.feed)
+    return at_least(0.8, m.ratio("rate", trials.FILTERED, "feedmill"))
+
+
 def of_store(store: str, drain: float) -> dict[str, Callable[[Medians], Finding]]:
     """`drain` is the least share of the stream's rate at which a key leaves this store."""
     parking, up, down, key = (
@@ -157,6 +173,52 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
     f"{PIPELINES} idle pipelines: under 1% of a core": idle,
     **of_store(SQLITE, drain=0.5),
     **of_store(POSTGRES, drain=0.25),
+    "No steps or output: at least 0.95 of the baseline's rate": rate_against(
+        0.95, "feedmill", trials.BASELINE
+    ),
+    "No steps or output: at most 1.05 of the baseline's CPU": ratio_at_most(
+        1.05, "cpu_us", "feedmill", trials.BASELINE
+    ),
+    "`filter` on a file, from `--input` to the verdict: faster than jq": rate_against(
+        1, trials.FILTERED_FILE, "jq"
+    ),
+    "`filter` on that file once it is published: faster than jq": rate_against(
+        1, trials.FILTERED, "jq"
+    ),
+    "`filter`: at least 0.8 of the unfiltered rate": unfiltered,
+    "An ordered output file: at least 0.7 of the rate with no output": rate_against(
+        0.7, trials.INTO_FILE, trials.NO_OUTPUT
+    ),
+    "`dedupe` on SQLite: at least half of the plain rate": rate_against(
+        0.5, trials.DEDUPE, "feedmill"
+    ),
+    "`dedupe`: four times the units, at most 1.5 times the store": ratio_at_most(
+        1.5, "store_mb", trials.EXPIRING_LONGER, trials.EXPIRING
+    ),
+    "`each`: at most 1.25 times the time of `xargs -P`": ratio_at_most(
+        1.25, "tasks_s", trials.EACH, "xargs"
+    ),
+    "`each`: at most a third of the time of GNU parallel": ratio_at_most(
+        1 / 3, "tasks_s", trials.EACH, "parallel"
+    ),
+    "`each`: its first task starts within 50 ms": lambda m: at_most(
+        50, m.of("first_ms", trials.FIRST_TASK), " ms"
+    ),
+    "`--resume` over finished lines: at most 10 s": lambda m: at_most(
+        10, m.of("resume_s", trials.RESUME), " s"
+    ),
+    "`--resume`: ten times the lines, at most ten times the time": ratio_at_most(
+        10, "resume_s", trials.RESUME, trials.RESUME_TENTH
+    ),
+    "`--resume`: ten times the lines, at most ten times the memory": ratio_at_most(
+        10, "memory_mb", trials.RESUME, trials.RESUME_TENTH
+    ),
+    "Python SDK, each unit: at least 5 times FastStream": rate_against(
+        5, trials.SDK_UNIT, "faststream"
+    ),
+    "Python SDK, batches: at least 8 times FastStream": rate_against(
+        8, trials.SDK_BATCH, "faststream"
+    ),
 }
 
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
-from . import distance, drain, fleet, latency, parking, resting, worker
+from . import distance, drain, fleet, latency, parking, resting, stages, tasks, worker
 from .config import Table
 from .places import BENCHES, PYTHON
 from .results import Figures
@@ -29,7 +29,9 @@ PEERS = {
     "faststream": {"amqp-stream": 0.05, "amqp-queue": 0.05, "jetstream": 0.1},
     "sqs-consumer": {"sqs": 0.2},
 }
-CONTENDERS = ["bare", "feedmill", *PEERS]
+# The programs that feedmill is measured against on a file, and their Debian packages.
+TOOLS = {"jq": "jq", "xargs": "findutils", "parallel": "parallel"}
+CONTENDERS = ["bare", "feedmill", *PEERS, *TOOLS]
 
 # The feeds of each scenario.
 SCENARIOS = {
@@ -46,6 +48,13 @@ SCENARIOS = {
     "requests": ["sqs"],
     "idle": FEEDS,
     "parking": ["jetstream"],
+    "plain": ["jetstream", "local"],
+    "filter": ["jetstream", "local"],
+    "output": ["jetstream", "local"],
+    "dedupe": ["jetstream", "local"],
+    "each": ["local"],
+    "resume": ["local"],
+    "sdk": list(PEERS["faststream"]),
 }
 
 # The names of trials beyond the plain drains, which are named after their contenders.
@@ -64,6 +73,19 @@ STUCK = "feedmill, stuck"
 IDLE = "feedmill, idle"
 NO_STORE = "feedmill, no store"
 KEY_FROM_FEED = "feedmill, from the stream"
+FILTERED = "feedmill, filter"
+FILTERED_FILE = "feedmill, filter with --input"
+NO_OUTPUT = "feedmill, no output"
+INTO_FILE = "feedmill, ordered output file"
+DEDUPE = "feedmill, dedupe"
+EXPIRING = "feedmill, dedupe, paced"
+EXPIRING_LONGER = "feedmill, dedupe, paced, four times the units"
+EACH = "feedmill, each"
+FIRST_TASK = "feedmill, first task"
+RESUME = "feedmill, resume"
+RESUME_TENTH = "feedmill, resume, a tenth of the lines"
+SDK_UNIT = "feedmill, Python SDK, each unit"
+SDK_BATCH = "feedmill, Python SDK, batches"
 # These take the name of a store.
 PARKING = "feedmill, into {}"
 ALL_UP = "feedmill, {}, all up"
@@ -113,6 +135,11 @@ def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
         count = scaled(BACKLOGS[feed] * share)
         return Trial(name, partial(drain.feedmill, count=count, settings=settings))
 
+    def sized(
+        name: str, measure: Callable[..., Figures], count: float, **more: object
+    ) -> Trial:
+        return Trial(name, partial(measure, count=scaled(count), **more))
+
     def peer(name: str) -> Trial:
         count = scaled(BACKLOGS[feed] * PEERS[name][feed])
         return Trial(name, partial(drain.peer, count=count, name=name))
@@ -158,6 +185,34 @@ def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
             yield idle
         case "parking":
             yield from _parking(size, rounds)
+        case "plain":
+            yield standard
+        case "filter" if feed == "local":
+            yield sized(FILTERED, stages.filtered, 300_000)
+            yield sized(FILTERED_FILE, stages.filter_file, 300_000)
+            yield sized("jq", stages.jq, 300_000)
+        case "filter":
+            yield from (standard, sized(FILTERED, stages.filtered, BACKLOGS[feed]))
+        case "output":
+            yield sized(NO_OUTPUT, drain.feedmill, 250_000, settings=stages.ECHO)
+            yield sized(INTO_FILE, stages.into_file, 250_000)
+        case "dedupe" if feed == "local":
+            yield sized(EXPIRING, stages.deduplicated, 30_000, is_paced=True)
+            yield sized(EXPIRING_LONGER, stages.deduplicated, 120_000, is_paced=True)
+        case "dedupe":
+            yield from (standard, sized(DEDUPE, stages.deduplicated, BACKLOGS[feed]))
+        case "each":
+            yield sized(EACH, tasks.tiny, 10_000, runner="feedmill")
+            yield sized("xargs", tasks.tiny, 10_000, runner="xargs")
+            yield sized("parallel", tasks.tiny, 10_000, runner="parallel")
+            yield sized(FIRST_TASK, tasks.first_task, 10_000)
+        case "resume":
+            yield sized(RESUME_TENTH, tasks.resume, 100_000)
+            yield sized(RESUME, tasks.resume, 1_000_000)
+        case "sdk":
+            yield job(SDK_UNIT, worker.on_sdk("unit"), 0.5)
+            yield job(SDK_BATCH, worker.on_sdk("batch"), 0.5)
+            yield peer("faststream")
 
 
 def _parking(size: float, rounds: int) -> Iterator[Trial]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .brokers import get_json
 from .config import Table
+from .places import BENCHES, PYTHON, ROOT
 from .process import Command, Failure, Process, expect
 from .site import Feed, Site
 
@@ -23,6 +24,16 @@ def coprocess(*command: str | Path) -> Table:
     return {"handler": {"kind": "coprocess", "command": list(map(str, command))}}
 
 
+def on_sdk(form: str) -> Table:
+    handler = {
+        "kind": "coprocess",
+        "command": [str(PYTHON), str(BENCHES / "handlers/with_sdk.py"), form],
+        "body": "json",
+        "env": {"PYTHONPATH": str(ROOT / "sdk/python")},
+    }
+    return {**STANDARD, "handler": handler}
+
+
 def jobs(site: Site, feed: Feed, settings: Table, count: int = 1) -> list[Command]:
     """Workers that share the feed until it is drained."""
     end = {"when": "sealed"}
@@ -35,11 +46,11 @@ def jobs(site: Site, feed: Feed, settings: Table, count: int = 1) -> list[Comman
     ]
 
 
-def expect_completed(site: Site, feed: Feed) -> None:
+def expect_completed(site: Site, feed: Feed, filtered: int = 0) -> None:
     reports = [json.loads(path.read_text()) for path in feed.folder.glob("report-*")]
     expect("outcomes", {report["outcome"] for report in reports}, {"completed"})
     handled = sum(report["pipelines"][0]["handled"] for report in reports)
-    expect("units handled", handled, feed.units)
+    expect("units handled", handled, feed.units - filtered)
     site.expect_drained(feed)
 
 
@@ -78,4 +89,6 @@ def _document(site: Site, feeds: Sequence[Feed], settings: Table) -> Table:
             "dead_letters": dead,
             **settings,
         }
-    return {"feeds": tables, "pipelines": pipelines}
+    # A broker's feed implies no store.
+    store = {"store": {"kind": "local"}} if "dedupe" in settings else {}
+    return {"feeds": tables, "pipelines": pipelines, **store}
