@@ -3,20 +3,30 @@
 //! Each sink has a thread of its own rather than Tokio's blocking pool, which
 //! a runtime waits for: a reader that stops reading must not hold up our exit.
 
+mod archive;
+mod archiver;
+mod folder;
+mod names;
+mod open;
+mod rotator;
 mod target;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{LazyLock, Mutex};
 
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::handler::file::options::Rotation;
+use crate::mutex::lock;
+use archiver::Done;
 pub(super) use target::Content;
 use target::Target;
 pub(crate) use target::before_stdout;
 
-static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None));
+static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None, None));
 static STDOUT_CLOSED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
 /// The one sink on stdout, which all pipelines share.
@@ -44,19 +54,26 @@ pub(super) fn check_stdout() -> Result<(), &'static str> {
     }
 }
 
-type Job = (Content, oneshot::Sender<io::Result<()>>);
+enum Task {
+    Write(Content),
+    Drain { with_live: bool },
+}
+
+type Job = (Task, Done);
 
 pub(super) struct Sink {
     /// `None` is stdout.
     path: Option<PathBuf>,
+    rotation: Option<Rotation>,
     /// The queue of the thread, once it runs. It holds one piece for each running batch.
     jobs: Mutex<Option<mpsc::Sender<Job>>>,
 }
 
 impl Sink {
-    pub fn new(path: Option<PathBuf>) -> Self {
+    pub fn new(path: Option<PathBuf>, rotation: Option<Rotation>) -> Self {
         Self {
             path,
+            rotation,
             jobs: Mutex::default(),
         }
     }
@@ -64,8 +81,20 @@ impl Sink {
     /// Returns once this piece and all before it are written. If the future is
     /// dropped, the piece is still written whole or not begun.
     pub async fn write(&self, content: Content) -> io::Result<()> {
+        self.call(Task::Write(content)).await
+    }
+
+    /// Returns once the files that were rotated have their final names. `with_live` first finishes the live file.
+    pub async fn drain(&self, with_live: bool) -> io::Result<()> {
+        match self.rotation {
+            Some(_) => self.call(Task::Drain { with_live }).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn call(&self, task: Task) -> io::Result<()> {
         let (done, result) = oneshot::channel();
-        let written = match self.send((content, done)) {
+        let written = match self.send((task, done)) {
             Ok(()) => result
                 .await
                 .unwrap_or_else(|gone| Err(io::Error::other(gone))),
@@ -90,17 +119,14 @@ impl Sink {
 
     /// Lets the thread finish and close the file. A later write opens it again.
     pub fn close(&self) {
-        self.jobs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        lock(&self.jobs).take();
     }
 
     fn send(&self, job: Job) -> io::Result<()> {
-        let mut jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut jobs = lock(&self.jobs);
         let queue = match &*jobs {
             Some(queue) => queue,
-            None => jobs.insert(start(Target::new(self.path.clone()))?),
+            None => jobs.insert(start(self.path.clone(), self.rotation)?),
         };
         queue
             .send(job)
@@ -108,14 +134,19 @@ impl Sink {
     }
 }
 
-fn start(mut target: Target) -> io::Result<mpsc::Sender<Job>> {
+fn start(path: Option<PathBuf>, rotation: Option<Rotation>) -> io::Result<mpsc::Sender<Job>> {
     let (queue, jobs) = mpsc::channel::<Job>();
     std::thread::Builder::new()
         .name("feedmill-write".into())
         .spawn(move || {
-            for (content, done) in jobs {
-                if !done.is_closed() {
-                    let _ = done.send(target.write(content));
+            let mut target = Target::new(path, rotation);
+            loop {
+                match jobs.recv_timeout(target.wait()) {
+                    Ok((_, done)) if done.is_closed() => {}
+                    Ok((Task::Write(content), done)) => drop(done.send(target.write(content))),
+                    Ok((Task::Drain { with_live }, done)) => target.drain(with_live, done),
+                    Err(RecvTimeoutError::Timeout) => target.finish_if_due(),
+                    Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
         })?;

@@ -1,14 +1,15 @@
-//! The blocking side of a sink: opens, appends and syncs.
+//! The blocking side of a sink: opens, locks, appends and rotates.
 
-use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fs::OFlags;
+use super::archiver::Done;
+use super::open::Open;
+use super::rotator::{self, Rotator};
+use crate::handler::file::options::Rotation;
 
 static BEFORE_STDOUT: OnceLock<fn()> = OnceLock::new();
 
@@ -30,41 +31,41 @@ pub enum Content {
 pub(super) struct Target {
     /// `None` is stdout.
     path: Option<PathBuf>,
+    rotation: Option<Rotation>,
+    /// Made before the file is first opened.
+    rotator: Option<Rotator>,
+    /// After an error the file is closed, which also unlocks it, and the next piece opens it again.
     open: Option<Open>,
 }
 
-struct Open {
-    file: File,
-    opened_as: Metadata,
-    /// The bytes of the current piece that have gone out.
-    written: u64,
-}
-
 impl Target {
-    pub fn new(path: Option<PathBuf>) -> Self {
-        Self { path, open: None }
+    pub fn new(path: Option<PathBuf>, rotation: Option<Rotation>) -> Self {
+        if let (Some(path), None) = (&path, rotation) {
+            rotator::finish_leftovers(path);
+        }
+        Self {
+            path,
+            rotation,
+            rotator: None,
+            open: None,
+        }
     }
 
-    /// After an error the file is closed, which also unlocks it, and the next piece opens it again.
     pub fn write(&mut self, content: Content) -> io::Result<()> {
-        let path = self.path.as_deref();
-        let current = self
-            .open
-            .take()
-            .filter(|open| path.is_none_or(|path| open.is_at(path)));
-        let mut open = current.map_or_else(|| Open::new(path), Ok)?;
+        let mut open = self.open()?;
         if matches!(&content, Content::Output(bytes) if bytes.is_empty()) {
             self.open = Some(open);
-            return Ok(());
+            // An earlier worker may have left a file that is due. This also tries the lock.
+            return self.finish_live(false);
         }
-        if let (None, Some(hook)) = (path, BEFORE_STDOUT.get()) {
+        if let (None, Some(hook)) = (&self.path, BEFORE_STDOUT.get()) {
             hook();
         }
-        match (content, path) {
-            (Content::Lines(lines), Some(path)) if open.opened_as.is_file() => {
-                open.append_locked(path, &lines)?;
+        match (content, self.path.clone()) {
+            (Content::Lines(lines), Some(path)) if open.is_regular() => {
+                return self.append(open, &path, &lines);
             }
-            (Content::Lines(lines), None) if open.opened_as.is_file() => {
+            (Content::Lines(lines), None) if open.is_regular() => {
                 open.append(Path::new("/dev/stdout"), &lines)?;
             }
             (Content::Lines(bytes) | Content::Output(bytes), _) => open.put(&bytes)?,
@@ -73,111 +74,123 @@ impl Target {
         self.open = Some(open);
         Ok(())
     }
-}
 
-impl Open {
-    fn new(path: Option<&Path>) -> io::Result<Self> {
-        let file = match path {
-            Some(path) => create(path)?,
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-        };
-        Ok(Self {
-            opened_as: file.metadata()?,
-            file,
-            written: 0,
-        })
+    /// How long until [`Self::finish_if_due`] should be called, if no piece comes.
+    pub fn wait(&self) -> Duration {
+        self.rotator.as_ref().map_or(Duration::MAX, Rotator::wait)
     }
 
-    /// False once the file has been rotated away or deleted.
-    fn is_at(&self, path: &Path) -> bool {
-        let identity = |file: &Metadata| (file.dev(), file.ino());
-        path.metadata()
-            .is_ok_and(|now| identity(&now) == identity(&self.opened_as))
-    }
-
-    /// Appends in turn with other workers, and takes back what a full disk cut short.
-    fn append_locked(&mut self, path: &Path, lines: &[u8]) -> io::Result<()> {
-        // Some network file systems have no locks, and one worker needs none.
-        let _ = self.file.lock();
-        let before = self.file.metadata()?.len();
-        self.written = 0;
-        self.append(path, lines).inspect_err(|_| {
-            let only_ours = self
-                .file
-                .metadata()
-                .is_ok_and(|now| now.len() == before + self.written);
-            if only_ours {
-                let _ = self.file.set_len(before);
-            }
-        })?;
-        let _ = self.file.unlock();
-        Ok(())
-    }
-
-    fn append(&mut self, path: &Path, lines: &[u8]) -> io::Result<()> {
-        if last_byte(path).is_some_and(|last| last != b'\n') {
-            self.put(b"\n")?;
+    /// No batch waits for this, so a failure is only logged. The next batch meets it too.
+    pub fn finish_if_due(&mut self) {
+        if let (Err(error), Some(path)) = (self.finish_live(false), &self.path) {
+            tracing::warn!(
+                event = "file_not_finished",
+                path = &*path.to_string_lossy(),
+                "{error}; its lines are kept, and it is tried again"
+            );
         }
-        self.put(lines)?;
-        self.file.sync_data()
     }
 
-    fn copy(&mut self, mut from: File) -> io::Result<()> {
-        from.rewind()?;
-        let mut chunk = vec![0; 64 << 10];
+    /// Tells `done` once the files that were rotated have their final names, and the live one too if `with_live`.
+    pub fn drain(&mut self, with_live: bool, done: Done) {
+        match (self.finish_live(with_live), &self.rotator) {
+            (Ok(()), Some(rotator)) => rotator.when_archived(done),
+            (result, _) => drop(done.send(result)),
+        }
+    }
+
+    fn open(&mut self) -> io::Result<Open> {
+        let path = self.path.as_deref();
+        if let (Some(path), Some(rotation), None) = (path, self.rotation, &self.rotator) {
+            self.rotator = Some(Rotator::start(path, rotation)?);
+        }
+        let current = self.open.take();
+        let current = current.filter(|open| path.is_none_or(|path| open.is_at(path)));
+        current.map_or_else(|| Open::new(path), Ok)
+    }
+
+    /// Locks the file that is at the path, which another worker may rotate while we wait for it.
+    fn lock(&mut self, mut open: Open, path: &Path) -> io::Result<Open> {
         loop {
-            match from.read(&mut chunk)? {
-                0 => return Ok(()),
-                read => self.put(&chunk[..read])?,
+            match open.file().lock() {
+                Ok(()) if open.is_at(path) => return Ok(open),
+                Ok(()) => open = self.open()?,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // Some network file systems have no locks, and one worker that only appends needs none.
+                Err(_) if self.rotation.is_none() => return Ok(open),
+                Err(error) => {
+                    let cause = format!("`rotate` and `compress` need file locks: {error}");
+                    return Err(io::Error::new(ErrorKind::Unsupported, cause));
+                }
             }
         }
     }
 
-    /// `write_all`, but it also waits on a descriptor that does not block:
-    /// a named pipe of ours, or a stdout shared with a program such as Node.
-    fn put(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            match self.file.write(bytes) {
-                Ok(0) => return Err(ErrorKind::WriteZero.into()),
-                Ok(written) => {
-                    self.written += written as u64;
-                    bytes = &bytes[written..];
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
-                }
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
+    fn unlock(&mut self, open: Open) {
+        let _ = open.file().unlock();
+        self.open = Some(open);
+    }
+
+    /// Appends in turn with other workers. A batch goes into one file, so it is written whole or taken back.
+    fn append(&mut self, mut open: Open, path: &Path, lines: &[u8]) -> io::Result<()> {
+        let now = loop {
+            open = self.lock(open, path)?;
+            let now = SystemTime::now();
+            if !self.is_due(&open, lines.len(), now)? {
+                break now;
             }
+            self.finish(open, path)?;
+            open = self.open()?;
+        };
+        open.append_whole(path, lines)?;
+        if self.rotation.is_some() {
+            // The kernel's own time could lie in the next period, and the file would then span two.
+            let _ = open.file().set_modified(now);
+        }
+        let is_full = self.is_due(&open, 0, now);
+        self.unlock(open);
+        if matches!(is_full, Ok(true)) {
+            self.finish_if_due();
         }
         Ok(())
     }
-}
 
-fn create(path: &Path) -> io::Result<File> {
-    // Opening a named pipe with no reader then fails, rather than blocks.
-    let flags = OFlags::NONBLOCK.bits().cast_signed();
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .custom_flags(flags)
-        .open(path)?;
-    if file.metadata()?.is_file() {
-        // A new file survives a power cut only if its folder is synced too,
-        // which not every file system can do.
-        let real = path.canonicalize().ok();
-        if let Some(folder) = real.as_deref().and_then(Path::parent) {
-            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    fn is_due(&self, open: &Open, more: usize, now: SystemTime) -> io::Result<bool> {
+        let Some(rotator) = &self.rotator else {
+            return Ok(false);
+        };
+        Ok(rotator.is_due(&open.file().metadata()?, more, now))
+    }
+
+    /// Finishes the live file if it is due, or `at_once`. One that is empty is then removed.
+    fn finish_live(&mut self, at_once: bool) -> io::Result<()> {
+        let path = self.path.clone();
+        let Some(path) = path.filter(|path| self.rotation.is_some() && path.exists()) else {
+            // Do not keep open what another worker has rotated, or its room would not be freed.
+            self.open.take_if(|_| self.rotation.is_some());
+            return Ok(());
+        };
+        let open = self.open()?;
+        let open = self.lock(open, &path)?;
+        if at_once && open.file().metadata()?.len() == 0 {
+            fs::remove_file(&path)
+        } else if at_once || self.is_due(&open, 0, SystemTime::now())? {
+            self.finish(open, &path)
+        } else {
+            self.unlock(open);
+            Ok(())
         }
     }
-    Ok(file)
-}
 
-/// Opens the file again, since ours is open for writing only.
-fn last_byte(path: &Path) -> Option<u8> {
-    let file = File::open(path).ok()?;
-    let mut last = [0];
-    file.read_exact_at(&mut last, file.metadata().ok()?.len().checked_sub(1)?)
-        .ok()?;
-    Some(last[0])
+    /// Takes a file that is locked.
+    fn finish(&mut self, mut open: Open, path: &Path) -> io::Result<()> {
+        let mut finish = |rotator: &mut Rotator| {
+            let last_written = open.file().metadata()?.modified()?;
+            // A worker that was killed may have left a torn line, and lines that are not synced.
+            open.append_whole(path, b"")?;
+            rotator.finish(last_written)
+        };
+        let finished = self.rotator.as_mut().map_or(Ok(()), &mut finish);
+        finished.map_err(|error| io::Error::new(error.kind(), format!("cannot rotate it: {error}")))
+    }
 }

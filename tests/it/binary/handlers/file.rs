@@ -1,5 +1,7 @@
 //! `file`: what is written, and what happens when it cannot be.
 
+mod rotation;
+
 use std::fs;
 use std::process::Command;
 
