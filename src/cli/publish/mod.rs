@@ -32,7 +32,7 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill publish orders orders.jsonl --seal
   feedmill publish orders --seal --run 2026-01-05 -- ./export-orders.sh
-  feedmill publish orders jan.csv feb.csv.gz --format csv --min-units 1000 --seal
+  feedmill publish orders a.csv b.csv.gz --format csv --min-units 100 --seal
   feedmill publish images a.jpg --format raw --header content-type=image/jpeg
   feedmill peek orders-dead | feedmill publish archive --format jsonl";
 

@@ -24,7 +24,7 @@ use crate::mutex::lock;
 use archiver::Done;
 pub(super) use target::Content;
 use target::Target;
-pub(crate) use target::before_stdout;
+pub(crate) use target::{after_stdout, before_stdout};
 
 static STDOUT: LazyLock<Sink> = LazyLock::new(|| Sink::new(None, None));
 static STDOUT_CLOSED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);

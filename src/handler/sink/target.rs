@@ -12,10 +12,16 @@ use super::rotator::{self, Rotator};
 use crate::handler::file::options::Rotation;
 
 static BEFORE_STDOUT: OnceLock<fn()> = OnceLock::new();
+static AFTER_STDOUT: OnceLock<fn(bool)> = OnceLock::new();
 
 /// Has `hook` called before each piece that goes to stdout, so that a progress bar can make way.
 pub(crate) fn before_stdout(hook: fn()) {
     let _ = BEFORE_STDOUT.set(hook);
+}
+
+/// Has `hook` called after each such piece, with whether it is known to have ended a line.
+pub(crate) fn after_stdout(hook: fn(bool)) {
+    let _ = AFTER_STDOUT.set(hook);
 }
 
 /// One piece to write.
@@ -52,15 +58,30 @@ impl Target {
     }
 
     pub fn write(&mut self, content: Content) -> io::Result<()> {
-        let mut open = self.open()?;
+        let open = self.open()?;
         if matches!(&content, Content::Output(bytes) if bytes.is_empty()) {
             self.open = Some(open);
             // An earlier worker may have left a file that is due. This also tries the lock.
             return self.finish_live(false);
         }
-        if let (None, Some(hook)) = (&self.path, BEFORE_STDOUT.get()) {
+        if self.path.is_some() {
+            return self.put(open, content);
+        }
+        let ends_line = match &content {
+            Content::Lines(bytes) | Content::Output(bytes) => bytes.ends_with(b"\n"),
+            Content::Spilled(_) => false,
+        };
+        if let Some(hook) = BEFORE_STDOUT.get() {
             hook();
         }
+        let result = self.put(open, content);
+        if let Some(hook) = AFTER_STDOUT.get() {
+            hook(ends_line && result.is_ok());
+        }
+        result
+    }
+
+    fn put(&mut self, mut open: Open, content: Content) -> io::Result<()> {
         match (content, self.path.clone()) {
             (Content::Lines(lines), Some(path)) if open.is_regular() => {
                 return self.append(open, &path, &lines);
