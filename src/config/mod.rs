@@ -38,6 +38,7 @@ pub(crate) use build::{Feeds, Handlers, build_pipeline};
 pub use error::ConfigError;
 use error::{KeyPlaces, suggest};
 pub(crate) use feeds::FeedConfig;
+pub(crate) use handlers::HandlerConfig;
 pub(crate) use machine::{check_machine, check_runnable};
 pub(crate) use output::{FileOutputConfig, OutputConfig};
 pub(crate) use pipelines::PipelineConfig;
