@@ -14,6 +14,7 @@ use super::keep::KeepConfig;
 use super::pipelines::{self, PipelineConfig};
 use super::reader::{DAY, KeyTables, Shape, duration_in, path, string, table, words};
 use super::store::StoreConfig;
+use crate::engine::LogUnits;
 
 /// All that a file says.
 pub(super) struct Root {
@@ -54,6 +55,11 @@ const LOG_LEVELS: &[(&str, LevelFilter)] = &[
     ("debug", LevelFilter::DEBUG),
     ("trace", LevelFilter::TRACE),
 ];
+const LOG_UNITS: &[(&str, LogUnits)] = &[
+    ("failed", LogUnits::Failed),
+    ("all", LogUnits::All),
+    ("none", LogUnits::None),
+];
 
 pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
     table(move |root| {
@@ -65,11 +71,17 @@ pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
             "The folder of local feeds, checkpoints and the local store.",
         )
         .set(&mut state_dir, path());
+        let mut log_units = LogUnits::Failed;
         root.key("log", "The logs on stderr.").section(|log| {
             log.key("format", "auto is text on a terminal, else JSON.")
                 .set(&mut format, words(LOG_FORMATS));
             log.key("level", "Default: info. RUST_LOG overrides it.")
                 .set(&mut level, words(LOG_LEVELS));
+            log.key(
+                "units",
+                "Which tries of single units get a line. Default: failed.",
+            )
+            .set(&mut log_units, words(LOG_UNITS));
         });
         root.key("admin", "Health, readiness and metrics over HTTP.")
             .section(|table| {
@@ -95,9 +107,11 @@ pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
         if let Some(all) = root.get("pipelines") {
             pipelines::declare_default_dead_letters(&all, &mut feeds);
         }
-        let pipelines = root
+        let mut pipelines = root
             .key("pipelines", "Each reads one feed into one handler.")
-            .optional(pipelines::shape(&feeds, store.as_ref(), &state_dir, grace));
+            .optional(pipelines::shape(&feeds, store.as_ref(), &state_dir, grace))
+            .unwrap_or_default();
+        (pipelines.iter_mut()).for_each(|it| it.settings.rules.log_units = log_units);
         Some(Root {
             state_dir,
             log: Log { format, level },
@@ -105,7 +119,7 @@ pub(super) fn shape(default_state_dir: &Path) -> Shape<'_, Root> {
             grace,
             feeds: feeds.into_valid(),
             store,
-            pipelines: pipelines.unwrap_or_default(),
+            pipelines,
         })
     })
 }

@@ -10,8 +10,14 @@ use super::reader::{
 use crate::engine::Rules;
 use crate::pipeline::{Breaker, OrderBy, Park, Retry};
 
-/// Reads `rate`, `order_by`, `retry` and `breaker`.
+/// Reads `suspended`, `rate`, `order_by`, `retry` and `breaker`.
 pub(super) fn read_rules(table: &mut Table<'_>, rules: &mut Rules, feed: Option<&FeedConfig>) {
+    table
+        .key(
+            "suspended",
+            "It takes nothing, and stays ready. Default: false.",
+        )
+        .set(&mut rules.is_suspended, boolean());
     rules.rate = table
         .key("rate", "The most units a second.")
         .optional(number(0.000_01..=1e9));

@@ -109,7 +109,7 @@ impl Entry {
 
 impl View {
     pub fn settled(&self) -> u64 {
-        self.status.totals.handled + self.status.totals.dead_lettered
+        self.status.totals.finished()
     }
 
     pub fn is_wedged(&self) -> bool {
@@ -120,7 +120,10 @@ impl View {
 
     /// It is consuming, or would be if it had to. A job that has its verdict counts as ready.
     pub fn is_ready(&self) -> bool {
-        let working = matches!(self.status.state, State::Active | State::Standby);
+        let working = matches!(
+            self.status.state,
+            State::Active | State::Standby | State::Suspended
+        );
         let done = matches!(
             self.details.outcome,
             Some(Outcome::Completed | Outcome::Stalled)
@@ -138,6 +141,7 @@ impl View {
             (None, State::Starting) => "starting",
             (None, State::Active) => "active",
             (None, State::Standby) => "standby",
+            (None, State::Suspended) => "suspended",
             (None, State::Reconnecting) => "reconnecting",
             (None, State::Paused) => "paused",
             (None, State::Blocked) => "blocked",
@@ -149,7 +153,7 @@ impl View {
     /// Why it is not working.
     pub fn trouble(&self) -> Option<&str> {
         match self.status.state {
-            State::Active | State::Standby => None,
+            State::Active | State::Standby | State::Suspended => None,
             _ => self
                 .status
                 .trouble
@@ -160,10 +164,11 @@ impl View {
 }
 
 /// Every value of [`View::state`].
-pub(super) const STATES: [&str; 12] = [
+pub(super) const STATES: [&str; 13] = [
     "starting",
     "active",
     "standby",
+    "suspended",
     "reconnecting",
     "paused",
     "blocked",

@@ -51,16 +51,17 @@ impl Runner {
 
     async fn run_with_restarts(&self) -> Report {
         let name = &*self.entry.name;
-        let mut total = blank(name);
+        let mut total = Report::blank(name);
         let mut backoff = Backoff::between(FIRST_RESTART, LONGEST_RESTART);
         loop {
             let began = Instant::now();
-            total = sum(&total, self.run_once().await);
+            total = self.run_once().await.after(&total);
             let at_start_up = !self.reloaded && !self.entry.monitor.status.borrow().started;
             let failed = total.outcome == Outcome::Failed;
             self.entry.details().failure.clone_from(&total.error);
-            if !failed || at_start_up || self.pipeline.settings.is_job() || self.stop.is_cancelled()
-            {
+            let settings = &self.pipeline.settings;
+            let is_bounded = settings.is_job() || settings.end.max_dead.is_some();
+            if !failed || at_start_up || is_bounded || self.stop.is_cancelled() {
                 return total;
             }
             if began.elapsed() >= LONGEST_RESTART {
@@ -92,36 +93,9 @@ impl Runner {
             error: Some(
                 "the pipeline panicked, which is a bug in feedmill or in a custom feed".into(),
             ),
-            ..blank(&self.entry.name)
+            ..Report::blank(&self.entry.name)
         });
         status.send_modify(|status| (status.state, status.turned) = (State::Ended, None));
         report
-    }
-}
-
-/// The report of a pipeline that has not run.
-pub(super) fn blank(name: &str) -> Report {
-    Report {
-        name: name.into(),
-        outcome: Outcome::Stopped,
-        handled: 0,
-        retried: 0,
-        dead_lettered: 0,
-        skipped: 0,
-        seconds: 0.0,
-        error: None,
-        reason: None,
-    }
-}
-
-/// The later run's ending, with the counts of both.
-pub(super) fn sum(earlier: &Report, later: Report) -> Report {
-    Report {
-        handled: earlier.handled + later.handled,
-        retried: earlier.retried + later.retried,
-        dead_lettered: earlier.dead_lettered + later.dead_lettered,
-        skipped: earlier.skipped + later.skipped,
-        seconds: earlier.seconds + later.seconds,
-        ..later
     }
 }

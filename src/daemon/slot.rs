@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::plan::Planned;
 use super::registry::Entry;
-use super::runner::{self, Runner};
+use super::runner::Runner;
 use crate::pipeline::{Outcome, Pipeline, Report};
 
 pub(super) struct Slot {
@@ -31,7 +31,7 @@ impl Slot {
             running: None,
             outdated: false,
             outcome: watch::Sender::default(),
-            report: runner::blank(name),
+            report: Report::blank(name),
         }
     }
 
@@ -90,7 +90,7 @@ impl Slot {
     /// Takes its runner's report, and says whether a reload had stopped that runner.
     pub fn ended(&mut self, report: Report) -> bool {
         self.running = None;
-        self.report = runner::sum(&self.report, report);
+        self.report = report.after(&self.report);
         std::mem::take(&mut self.outdated)
     }
 

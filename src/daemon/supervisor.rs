@@ -105,6 +105,13 @@ impl Supervisor {
         Ok(changes)
     }
 
+    /// Takes other settings for the same pipelines, before [`launch`](Self::launch).
+    pub fn amend(&mut self, config: &Config) -> Result<(), StartError> {
+        let plan = Plan::new(config, self.feeds.clone(), &self.handlers)?;
+        self.assign(plan.pipelines);
+        Ok(())
+    }
+
     async fn adopt(&mut self, config: &Config) -> Result<Changes, StartError> {
         if config.pipelines.is_empty() {
             return Err(StartError::NoPipelines);

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::notes::Notes;
 use super::notice::{Cause, Notice};
-use crate::feed::{Marker, Receipt};
-use crate::store::Request;
+use crate::feed::{Credit, Marker, Receipt};
+use crate::output::Parcel;
+use crate::step::StepInput;
+use crate::store::{Request, Sightings};
 use crate::unit::{Batch, Unit};
 
 /// Something to do. A call is answered by the [`Event`](super::Event) that is named here.
@@ -14,13 +16,17 @@ use crate::unit::{Batch, Unit};
 pub(crate) enum Action {
     /// Open the dead-letter feed, waiting at most this long; `DeadLettersChecked`.
     CheckDeadLetters(Duration),
-    /// `HandlerStarted`.
+    /// Start the output and the handler; `HandlerStarted`.
     StartHandler,
     /// `Subscribed`.
     Subscribe,
     /// Drop the subscription, with every call that is out on it.
     Unsubscribe,
 
+    /// Take the first of these through the steps, until this much has come of them; `Stepped`.
+    Step(Vec<StepInput>, Credit),
+    /// `Sighted`.
+    Sight(Sightings),
     /// Give the batch to the handler; `Answered`.
     Run(Arc<Batch>),
     /// The same, once no other pipeline has a batch on trial, and these notes are written.
@@ -29,8 +35,8 @@ pub(crate) enum Action {
     Note(Notes),
     /// `Exchanged`.
     Exchange(Box<Request>),
-    /// Publish these units, and wait for the confirm; `Written`.
-    Write(Destination, Vec<(Unit, Cause)>),
+    /// Make the write, and wait for the confirm; `Written`.
+    Write(Write),
     /// `Settled`.
     Settle(Settle, Vec<Receipt>),
     /// `Renewed`.
@@ -59,10 +65,14 @@ pub(crate) enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
     DeadLetters,
+    Output,
 }
 
-impl Destination {
-    pub const ALL: [Self; 1] = [Self::DeadLetters];
+/// What goes there in one call.
+#[derive(Debug)]
+pub(crate) enum Write {
+    DeadLetters(Vec<(Unit, Cause)>),
+    Results(Vec<Arc<Parcel>>),
 }
 
 /// How the units of one call are settled.
@@ -77,6 +87,8 @@ pub(crate) enum Settle {
 /// What the end check needs to know.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Read {
+    /// Where the log ends.
+    End,
     Marker,
     Depth,
     DeadLetters,

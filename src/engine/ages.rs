@@ -32,7 +32,10 @@ impl Ages {
     /// The limit, if it is time to look.
     pub fn take_due(&mut self, now: Instant, ledger: &Ledger) -> Option<Duration> {
         self.next_look.take_if(|due| *due <= now)?;
-        let is_over = |stage| matches!(stage, Stage::Writing | Stage::Settling | Stage::Left);
+        let is_over = |stage| {
+            use Stage::{Left, Recording, Settling, Storing, Writing};
+            matches!(stage, Writing | Storing | Recording | Settling | Left)
+        };
         let waiting = ledger.iter().filter(|(_, entry)| !is_over(entry.stage));
         self.watch(waiting.filter_map(|(_, it)| it.waiting_since()).min());
         self.next_look = self.next_look.map(|next| next.max(now + LEAST_INTERVAL));

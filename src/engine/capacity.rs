@@ -36,6 +36,10 @@ impl Capacity {
         }
     }
 
+    pub fn hold(&self) -> Credit {
+        self.hold
+    }
+
     pub fn batch_size(&self) -> usize {
         self.wanted_batch.min(self.most_units()).max(1)
     }
@@ -49,13 +53,13 @@ impl Capacity {
         self.limits.is_some()
     }
 
-    /// What the feed has room for beside `held`, of which `stored` is from the store.
-    pub fn room(&self, held: Credit, stored: Credit) -> Credit {
+    /// What the feed has room for beside `held`. The broker's limit does not count the units that are `not_from_feed`.
+    pub fn room(&self, held: Credit, not_from_feed: usize) -> Credit {
         let bytes = self.hold.bytes.saturating_sub(held.bytes);
         if self.limits.is_none() || bytes == 0 {
             return Credit::default();
         }
-        let most = (self.max_out().saturating_add(stored.units)).min(self.hold.units);
+        let most = (self.max_out().saturating_add(not_from_feed)).min(self.hold.units);
         let units = most.saturating_sub(held.units);
         Credit { units, bytes }
     }
@@ -75,8 +79,8 @@ impl Capacity {
     }
 
     /// A handler is idle for want of room. Says once if the broker's limit is the cause.
-    pub fn starved(&mut self, held: Credit, out: &mut Effects) {
-        if held.units >= self.max_out() && !self.has_logged_broker_full {
+    pub fn starved(&mut self, from_feed: usize, out: &mut Effects) {
+        if from_feed >= self.max_out() && !self.has_logged_broker_full {
             self.has_logged_broker_full = true;
             out.log(Notice::BrokerFull(self.max_out()));
         }

@@ -25,6 +25,8 @@ pub(crate) enum Conclusion {
     Completed,
     Stalled(String),
     Stopped,
+    /// It has taken and finished as many units as it was allowed.
+    AtLimit(u64),
     Failed(String),
 }
 
@@ -37,7 +39,7 @@ impl Conclusion {
         match self {
             Self::Completed => Outcome::Completed,
             Self::Stalled(_) => Outcome::Stalled,
-            Self::Stopped => Outcome::Stopped,
+            Self::Stopped | Self::AtLimit(_) => Outcome::Stopped,
             Self::Failed(_) => Outcome::Failed,
         }
     }

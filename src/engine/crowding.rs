@@ -132,6 +132,8 @@ pub(super) fn describe(ledger: &Ledger, rules: &Rules) -> String {
         (Stage::Delayed, "waiting for a retry"),
         (Stage::Parking, "waiting for room in the store"),
         (Stage::Writing, "waiting for the dead letters"),
+        (Stage::Storing, "whose results wait to be written"),
+        (Stage::BehindTwin, "waiting for a twin under `dedupe`"),
         (Stage::Settling, "waiting to be settled"),
         (Stage::Left, "that cannot be handled or dead-lettered"),
     ] {

@@ -1,19 +1,22 @@
 //! When a batch starts, and with which units.
 
+use std::mem;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::action::Action;
+use super::action::{Action, Destination};
 use super::adaptive::Adaptive;
 use super::deaths::Deaths;
 use super::effects::Effects;
 use super::evidence::Evidence;
 use super::held::Held;
-use super::ledger::{Entry, Slot};
+use super::ledger::{Entry, Slot, Stage};
 use super::pace::{RateLimit, Recent};
 use super::rules::Rules;
 use super::running::{Probe, Running, RunningBatch};
-use crate::unit::Batch;
+use super::twins::Twins;
+use crate::unit::{Batch, KeyHashes, Unit};
 
 /// The parts that the scheduler lends, and what it knows of the units to come.
 pub(super) struct Supply<'a> {
@@ -24,6 +27,8 @@ pub(super) struct Supply<'a> {
     pub out: &'a mut Effects,
     /// Only the open batch may still start.
     pub is_stopping: bool,
+    /// But so may the few units that a stop has left waiting, to finish what has begun.
+    pub is_finishing: bool,
     /// The feed is sealed and has nothing more, so a batch need not wait.
     pub is_drained: bool,
     /// There is no room, and nothing but a running batch can make any.
@@ -66,11 +71,15 @@ impl Dispatcher {
                     .any(|slot| supply.deaths.needs_trial(unit(slot)));
             // What is finished is settled first, so that a death does not repeat it.
             let outgoing = supply.held.outgoing();
-            let waits_for_letter = supply.deaths.has_killers() && !outgoing.has_failed_writes();
-            let is_quiet = self.running.is_empty() && !outgoing.is_settling() && !waits_for_letter;
+            let waits_for_letter =
+                supply.deaths.has_killers() && !outgoing.is_failing(Destination::DeadLetters);
+            let is_settling = outgoing.is_settling()
+                || outgoing.is_storing()
+                || supply.held.twins().is_some_and(Twins::is_recording);
+            let is_quiet = self.running.is_empty() && !is_settling && !waits_for_letter;
             if needs_trial && !is_quiet && !probe.of_pipeline && probe.of_key.is_none() {
                 self.is_exclusive = true;
-                return supply.held.rerun_first(slots);
+                return supply.held.waiting_mut().0.rerun_first(slots);
             }
             self.is_exclusive = needs_trial && self.running.is_empty();
             self.start(slots, probe, supply);
@@ -79,6 +88,10 @@ impl Dispatcher {
 
     pub fn end(&mut self, number: u64) -> Option<RunningBatch> {
         self.running.end(number)
+    }
+
+    pub fn pipeline(&self) -> &Arc<str> {
+        &self.pipeline
     }
 
     /// So many units of a batch have succeeded.
@@ -92,7 +105,9 @@ impl Dispatcher {
 
     /// So many units have passed through without a handler.
     pub fn passed_through(&mut self, now: Instant, units: usize) {
-        self.recent.add(now, units);
+        if units > 0 {
+            self.recent.add(now, units);
+        }
     }
 
     pub fn overloaded(&mut self) {
@@ -136,7 +151,7 @@ impl Dispatcher {
     }
 
     fn start(&mut self, slots: Vec<Slot>, probe: Probe, supply: &mut Supply<'_>) {
-        let (units, keys) = supply.held.lend(&slots);
+        let (units, keys) = lend(&slots, supply.held);
         self.rate.spend(supply.now, slots.len());
         let batch = Arc::new(Batch {
             number: self.running.next_number(),
@@ -177,7 +192,13 @@ impl Dispatcher {
                 .or_else(|| self.gather(supply).map(plain))
                 .or_else(|| key_probe(supply)),
             (false, true) => pipeline_probe(supply),
-            (true, false) => supply.held.take_batch(supply.now, supply.out).map(plain),
+            (true, false) if supply.is_finishing => self.gather(supply).map(plain),
+            (true, false) => {
+                let (waiting, ledger) = supply.held.waiting_mut();
+                waiting
+                    .take_batch(supply.now, ledger, supply.out)
+                    .map(plain)
+            }
             (true, true) => None,
         }
     }
@@ -185,23 +206,44 @@ impl Dispatcher {
     /// Takes a batch that runs again, or fills the open batch and takes it if it closes.
     fn gather(&self, supply: &mut Supply<'_>) -> Option<Vec<Slot>> {
         let barrier = |entry: &Entry| supply.evidence.barrier(supply.now, entry);
-        if let Some(slots) = supply.held.take_rerun(barrier) {
+        let (waiting, ledger) = supply.held.waiting_mut();
+        if let Some(slots) = waiting.take_rerun(ledger, barrier) {
             return Some(slots);
         }
-        supply.held.fill_batch(barrier);
-        if supply.is_drained || (supply.is_full && self.running.is_empty()) {
-            supply.held.close_batch();
+        waiting.fill_batch(ledger, barrier);
+        if supply.is_drained || supply.is_finishing || (supply.is_full && self.running.is_empty()) {
+            waiting.close_batch();
         }
-        supply.held.take_batch(supply.now, supply.out)
+        waiting.take_batch(supply.now, ledger, supply.out)
     }
 }
 
+/// Takes the units of a batch from the ledger, and under order their keys too.
+fn lend(slots: &[Slot], held: &mut Held) -> (Vec<Unit>, Vec<u64>) {
+    let ((waiting, ledger), mut keys) = (held.waiting_mut(), Vec::new());
+    if waiting.ready().is_ordered() {
+        keys.extend(slots.iter().map(|slot| ledger[*slot].keys.order));
+    }
+    let lend = |slot: &Slot| {
+        let entry = &mut ledger[*slot];
+        entry.stage = Stage::Running;
+        entry.unit.attempt = entry.attempts().saturating_add(1);
+        entry.unit.key_hashes = KeyHashes {
+            order: NonZeroU64::new(entry.keys.order),
+            breaker: NonZeroU64::new(entry.keys.breaker),
+        };
+        mem::take(&mut entry.unit)
+    };
+    (slots.iter().map(lend).collect(), keys)
+}
+
 fn key_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
+    let (waiting, ledger) = supply.held.waiting_mut();
     let keys = supply.evidence.keys_mut();
-    (supply.held.take_newly_paused_keys().into_iter()).for_each(|key| keys.schedule(key));
+    (waiting.take_newly_paused_keys().into_iter()).for_each(|key| keys.schedule(key));
     loop {
         let key = keys.take_due(supply.now)?;
-        if let Some(slot) = supply.held.take_paused(key) {
+        if let Some(slot) = waiting.take_paused(key, ledger) {
             keys.probe_started(key);
             let of_key = Some(key);
             return Some((
@@ -217,15 +259,16 @@ fn key_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
 
 /// A unit that has not been in trouble is the better evidence, so it is tried first.
 fn pipeline_probe(supply: &mut Supply<'_>) -> Option<(Vec<Slot>, Probe)> {
-    let (breaker, held) = (supply.evidence.pipeline(), &mut *supply.held);
+    let (breaker, (waiting, ledger)) = (supply.evidence.pipeline(), supply.held.waiting_mut());
     let is_due = breaker.next_probe().is_some_and(|due| due <= supply.now);
     if !is_due && !breaker.is_eager() {
         return None;
     }
     let barrier = |entry: &Entry| supply.evidence.barrier(supply.now, entry);
     let is_fresh = |entry: &Entry| !entry.was_tried();
-    let slot = (held.take_probe(breaker.reach(), is_fresh, barrier))
-        .or_else(|| is_due.then(|| held.take_probe(breaker.reach(), |_| true, barrier))?);
+    let slot = (waiting.take_probe((ledger, breaker.reach()), is_fresh, barrier)).or_else(|| {
+        is_due.then(|| waiting.take_probe((ledger, breaker.reach()), |_| true, barrier))?
+    });
     let (slots, probe) = match slot {
         Some(slot) => (vec![slot], Probe::default()),
         None => is_due.then(|| key_probe(supply))??,

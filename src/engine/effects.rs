@@ -29,6 +29,13 @@ pub(crate) struct Totals {
     pub batches_closed: [u64; CloseReason::ALL.len()],
 }
 
+impl Totals {
+    /// The units that need nothing more.
+    pub fn finished(&self) -> u64 {
+        self.handled + self.dead_lettered + self.filtered + self.duplicate
+    }
+}
+
 impl std::ops::Add for Totals {
     type Output = Self;
 

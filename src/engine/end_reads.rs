@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::action::{Action, Read};
 use super::effects::Effects;
 use super::end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
@@ -27,6 +29,8 @@ pub(super) struct Sources {
     pub is_ordered: bool,
     pub has_letters: bool,
     pub letters_lag: Option<Lag>,
+    /// A marker from before this time does not count.
+    pub oldest_marker: Option<Timestamp>,
 }
 
 /// What the reads should find out.
@@ -36,12 +40,19 @@ pub(super) enum Question {
     IsDrained { held: u64 },
     /// Is everything settled, but for the units that this worker has `left`?
     /// Only a job that `may_complete` waits for dead letters whose count lags.
-    IsFinished { left: u64, may_complete: bool },
+    /// One that `has_taken_all` gets no more units, whatever the feed has.
+    IsFinished {
+        left: u64,
+        may_complete: bool,
+        has_taken_all: bool,
+    },
 }
 
-/// The answer, once it is yes.
+/// What the reads have shown.
 pub(super) enum Finding {
     Drained,
+    /// Not yet. The reads go on.
+    Unfinished,
     Finished {
         letters: Option<Depth>,
         shortfall: Option<Shortfall>,
@@ -76,6 +87,8 @@ pub(super) struct EndReads {
     sources: Sources,
     check: EndCheck,
     marker: Option<Marker>,
+    /// For a job that ends when it has caught up: the first offset that is not its own.
+    end: Option<u64>,
     /// The run whose marker has yet to be seen.
     awaited: Option<String>,
     question: Option<Question>,
@@ -94,6 +107,7 @@ impl EndReads {
             sources,
             check: new_check(now, sources.lag),
             marker: None,
+            end: None,
             awaited,
             question: None,
             step: Step::Check,
@@ -103,6 +117,15 @@ impl EndReads {
             finding: None,
             log_at: now,
         }
+    }
+
+    pub fn set_end(&mut self, end: u64) {
+        self.end = Some(end);
+    }
+
+    /// The last marker that was read and counted.
+    pub fn marker(&self) -> Option<&Marker> {
+        self.marker.as_ref()
     }
 
     /// Forgets what has been read, and turns to another question or to none.
@@ -135,7 +158,9 @@ impl EndReads {
                 Read::DeadLetters if !self.sources.has_letters => {
                     Reading::Depth(Depth::new("", false))
                 }
-                Read::Receive if !has_reader => Reading::Receive { took: false },
+                Read::Receive if !has_reader || self.end.is_some() => {
+                    Reading::Receive { took: false }
+                }
                 read => {
                     out.ask(Action::Read(read));
                     break;
@@ -170,7 +195,9 @@ impl EndReads {
                 self.due = if took { now + POLL } else { now };
             }
             (_, Ok(Reading::Audit(shortfall))) => self.audited(shortfall),
-            (Read::Receive | Read::Audit(_), Err(_)) => self.start_another_pass(now),
+            (Read::End | Read::Receive | Read::Audit(_), Err(_)) | (_, Ok(Reading::End(_))) => {
+                self.start_another_pass(now)
+            }
         }
     }
 
@@ -207,10 +234,17 @@ impl EndReads {
         if !self.sources.needs_marker {
             return MarkerRead::Present(String::new());
         }
+        let oldest = self.sources.oldest_marker;
+        let is_too_old = marker
+            .as_ref()
+            .is_some_and(|it| it.sealed.or(it.started) < oldest);
         let run = marker.as_ref().map(|marker| marker.run.clone());
-        self.marker = marker;
         self.awaited.take_if(|it| Some(&*it) == run.as_ref());
+        self.marker = marker.filter(|_| !is_too_old && self.awaited.is_none());
         let why = match (&self.awaited, run) {
+            (None, Some(run)) if is_too_old => {
+                format!("the end marker of run {run:?} is older than `sealed_within` allows")
+            }
             (None, Some(run)) => return MarkerRead::Present(run),
             (None, None) => "the feed has no end marker".to_owned(),
             (Some(run), _) => format!("the feed has no end marker of run {run:?}"),
@@ -240,7 +274,19 @@ impl EndReads {
             {
                 return self.found(Finding::Drained);
             }
-            (Some(Question::IsFinished { left, .. }), Ok(depth)) => {
+            (
+                Some(Question::IsFinished {
+                    left,
+                    has_taken_all,
+                    ..
+                }),
+                Ok(depth),
+            ) => {
+                let is_past =
+                    |end| end == 0 || depth.position >= Some(end) || (left > 0 && has_taken_all);
+                if self.end.is_some_and(is_past) {
+                    (depth.visible, depth.delayed, depth.in_flight) = (0, 0, 0);
+                }
                 // With units left the job cannot Complete, so erring toward empty is safe.
                 if left > 0 && self.sources.is_ordered {
                     depth.parked = 0;
@@ -322,6 +368,7 @@ impl EndReads {
 
     fn still_waiting(&mut self, now: Instant, why: String, out: &mut Effects) {
         self.forget_letters();
+        self.finding = Some(Finding::Unfinished);
         if now >= self.log_at {
             self.log_at = now + REMINDER;
             out.log(Notice::JobWaiting(why));

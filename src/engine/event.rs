@@ -4,8 +4,10 @@ use super::action::Destination;
 use super::conclusion::Outcome;
 use crate::feed::{Depth, Failures, FeedError, Limits, Marker, Received, Shortfall};
 use crate::handler::HandlerError;
+use crate::output::Unstored;
+use crate::step::Stepped;
 use crate::store::{Reply, StoreError};
-use crate::unit::Answer;
+use crate::unit::{Answer, Results};
 
 /// The answer to an [`Action`](super::Action), or news from outside.
 #[derive(Debug)]
@@ -17,9 +19,11 @@ pub(crate) enum Event {
 
     Received(Result<Received, FeedError>),
     /// For the batch of this number. With no answer, a stop cut it short.
-    Answered(u64, Option<Answer>),
+    Answered(u64, Option<Answer>, Results),
+    Stepped(Vec<Stepped>),
+    Sighted(Result<Vec<bool>, StoreError>),
     Exchanged(Result<Reply, StoreError>),
-    Written(Destination, Failures),
+    Written(Destination, Unstored),
     Settled(Failures),
     Renewed(Failures),
     Trimmed(Result<(), FeedError>),
@@ -42,6 +46,8 @@ pub(crate) enum Event {
 /// The answer to a [`Read`](super::Read).
 #[derive(Debug)]
 pub(crate) enum Reading {
+    /// The offset after its last entry.
+    End(u64),
     Marker(Option<Marker>),
     /// Of the feed or of its dead letters, whichever was asked for.
     Depth(Depth),

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use super::breaker::{CircuitBreaker, Outage, SUSPECTS};
 use super::failure::FailureRecord;
 use super::failure_share::FailureShare;
-use super::held::Barrier;
 use super::key_breakers::{KeyBreakers, KeyPause};
 use super::ledger::Entry;
 use super::rules::Rules;
 use super::running::Probe;
+use super::waiting::Barrier;
 use crate::backoff::after;
 
 /// While most units fail, those that have failed wait as if they shared this key.
@@ -87,6 +87,9 @@ impl Evidence {
     }
 
     pub fn barrier(&self, now: Instant, entry: &Entry) -> Option<Barrier> {
+        if entry.follows_twin {
+            return Some(Barrier::Twin);
+        }
         if let Some(record) = &entry.failure {
             if let Some(due) = record.due_after(now) {
                 return Some(Barrier::Delay(due));

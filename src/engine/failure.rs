@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::store::History;
+use crate::unit::letter;
 
 /// A reason becomes a header, and brokers limit those.
 const LONGEST_REASON: usize = 1000;
@@ -58,8 +59,12 @@ impl FailureRecord {
         self.attempts
     }
 
-    /// Why it last failed.
+    /// Why it last failed, as far as that may be logged.
     pub fn reason(&self) -> &str {
+        letter::without_detail(&self.reason)
+    }
+
+    pub fn full_reason(&self) -> &str {
         &self.reason
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::action::Destination;
 use super::capacity::Capacity;
 use super::crowding::Load;
 use super::dispatcher::Dispatcher;
@@ -9,10 +10,13 @@ use super::evidence::Evidence;
 use super::held::Held;
 use super::job::Activity;
 use super::parked::{Demand, Parked, Pressure};
+use super::stepping::Stepping;
+use super::twins::Twins;
 use crate::feed::Credit;
 
 pub(super) struct Gauge<'a> {
     pub capacity: &'a Capacity,
+    pub stepping: Option<&'a Stepping>,
     pub held: &'a Held,
     pub dispatcher: &'a Dispatcher,
     pub evidence: &'a Evidence,
@@ -29,7 +33,12 @@ impl Gauge<'_> {
         let is_starved = self.may_start() && !self.is_held_back(now);
         // Those from the store do not count, so that a key which drains shares the handlers with the feed.
         let stored = self.held.ledger().stored().units;
-        let in_lanes = self.held.ready().in_lanes().saturating_sub(stored);
+        let in_lanes = self
+            .held
+            .waiting()
+            .ready()
+            .in_lanes()
+            .saturating_sub(stored);
         let waiting = self.gathered() + if is_starved { 0 } else { in_lanes };
         let wanted = (soon.max(self.evidence.pipeline().reach())).saturating_sub(waiting);
         let room = self.room();
@@ -58,6 +67,7 @@ impl Gauge<'_> {
         let is_full = self.room().units == 0
             && self.capacity.is_subscribed()
             && !self.evidence.is_outage()
+            && !self.held.outgoing().is_failing(Destination::Output)
             && !self.is_held_back(now);
         Load {
             is_full,
@@ -70,13 +80,17 @@ impl Gauge<'_> {
 
     /// `has_work` says whether some unit is in the handler, or will be.
     pub fn activity(&self, has_work: bool) -> Activity {
-        let held = self.held.ledger().len();
-        let is_parking = (self.parked).is_some_and(|it| it.is_busy(self.held.left() > 0));
+        // These are counted as the feed counts them, and without those that the run does not want.
+        let exits = self.held.exits();
+        let held = self.held.ledger().len() - exits.splits().parts() - exits.beyond();
+        let is_parking = (self.parked).is_some_and(|it| it.is_busy(exits.left() > 0));
+        let is_stepping = self.stepping.is_some_and(|it| it.moving() > 0);
         let has_no_room = self.room().units == 0 || self.room_for_stored().units == 0;
-        let is_gathering = self.held.ready().in_batch() > 0 || (is_parking && self.arriving() > 0);
+        let is_gathering =
+            self.held.waiting().ready().in_batch() > 0 || (is_parking && self.screening() > 0);
         if is_gathering && self.may_start() && !self.is_drained {
             Activity::Gathering(held)
-        } else if self.held.outgoing().is_sending() || is_parking || has_work {
+        } else if self.held.is_sending() || is_stepping || is_parking || has_work {
             Activity::Busy
         } else if has_no_room && held > 0 {
             Activity::Blocked(held)
@@ -87,7 +101,18 @@ impl Gauge<'_> {
 
     /// There is no room, and only a batch can make any.
     pub fn is_full(&self) -> bool {
-        self.room().units == 0 && !self.held.outgoing().is_settling() && self.arriving() == 0
+        let outgoing = self.held.outgoing();
+        let is_leaving = outgoing.is_settling()
+            || outgoing.is_storing()
+            || self.held.twins().is_some_and(Twins::is_recording);
+        self.room().units == 0 && !is_leaving && self.arriving() == 0
+    }
+
+    /// Results fill `hold`, and no batch that could start now would let any of them go.
+    pub fn has_too_many_results(&self) -> bool {
+        let (outgoing, exits) = (self.held.outgoing(), self.held.exits());
+        outgoing.bytes_of_results() >= self.capacity.hold().bytes
+            && (outgoing.is_storing() || exits.waits_for_a_busy_unit(self.held.ledger()))
     }
 
     /// Whether nothing runs, although it could.
@@ -97,12 +122,13 @@ impl Gauge<'_> {
 
     /// Whether some unit may soon show that the handler works.
     pub fn expects_answers(&self) -> bool {
-        self.running() > 0 || self.arriving() > 0
+        self.running() > 0 || self.arriving() > 0 || self.held.outgoing().is_storing()
     }
 
     fn room(&self) -> Credit {
         let ledger = self.held.ledger();
-        self.capacity.room(ledger.size(), ledger.stored())
+        let not_from_feed = ledger.stored().units + self.held.exits().splits().parts();
+        self.capacity.room(ledger.size(), not_from_feed)
     }
 
     fn room_for_stored(&self) -> Credit {
@@ -111,13 +137,18 @@ impl Gauge<'_> {
             .room_for_stored(ledger.size(), ledger.stored())
     }
 
-    /// How many units wait for the store's word.
+    /// How many units wait for the steps, or for the store's word.
     fn arriving(&self) -> usize {
+        let checking = self.held.twins().map_or(0, Twins::checking);
+        self.stepping.map_or(0, Stepping::moving) + self.screening() + checking
+    }
+
+    fn screening(&self) -> usize {
         self.parked.map_or(0, Parked::arrivals)
     }
 
     fn gathered(&self) -> usize {
-        self.arriving() + self.held.ready().in_batch()
+        self.arriving() + self.held.waiting().ready().in_batch()
     }
 
     fn running(&self) -> usize {

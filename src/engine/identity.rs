@@ -16,7 +16,7 @@ pub(super) fn fingerprint(unit: &Unit) -> u64 {
     FixedState::default().hash_one((id, unit.offset, &unit.key, &unit.body[..]))
 }
 
-/// Names the units of one subscription for the store.
+/// Names the units of one subscription for the store and the output.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Origins {
     terms: Terms,
@@ -36,6 +36,9 @@ impl Origins {
 
     /// The number of a unit's origin, if its feed lets it be known again.
     pub fn number(&self, unit: &Unit) -> Option<u64> {
+        if let Some(lineage) = &unit.lineage {
+            return Some(lineage.origin.number);
+        }
         if self.terms.log {
             return unit.offset;
         }
@@ -44,8 +47,11 @@ impl Origins {
         Some(published.unsigned_abs())
     }
 
-    /// Tombstones hold this, so the way that it is made must never change.
+    /// Tombstones and output files hold this, so the way that it is made must never change.
     pub fn of(&self, unit: &Unit, sequence: u64) -> Origin {
+        if let Some(lineage) = &unit.lineage {
+            return lineage.origin;
+        }
         let Some(number) = self.number(unit) else {
             let (number, print) = (self.nonce + sequence, self.nonce);
             return Origin { number, print };
@@ -59,6 +65,15 @@ impl Origins {
         }
         let print = u128::from_be_bytes(digest.finalize().into()) as u64;
         Origin { number, print }
+    }
+}
+
+/// The origin of the unit at this place among those that the steps made of one. It must never change either.
+pub(super) fn origin_of_part(source: Origin, place: usize) -> Origin {
+    let step = (place as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    Origin {
+        print: source.print.wrapping_add(step),
+        ..source
     }
 }
 

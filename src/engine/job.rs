@@ -4,20 +4,26 @@
 use std::time::{Duration, Instant};
 
 use humantime::format_duration;
+use jiff::Timestamp;
 
+use super::action::{Action, Read};
 use super::breaker::Outage;
 use super::conclusion::{Conclusion, Outcome};
-use super::effects::Effects;
+use super::effects::{Effects, Totals};
 use super::end_reads::{EndReads, Finding, Question, Sources, describe};
 use super::event::Reading;
+use super::notice::Notice;
 use super::rules::Rules;
-use super::settings::{End, Until};
+use super::settings::{End, MaxDead, Until};
 use super::troubles::Trouble;
 use crate::backoff::after;
-use crate::feed::{Depth, FeedError, Lag, Shortfall, Terms};
+use crate::feed::{Depth, FeedError, Lag, Marker, Shortfall, Terms};
 
 /// A handler that has never shown a sign of life is more likely broken than waiting for something.
 const NEVER_WORKED: Duration = Duration::from_secs(60);
+const READ_AGAIN: Duration = Duration::from_secs(1);
+/// A share of dead letters is judged from this many units on.
+const FEWEST_FOR_A_SHARE: u64 = 100;
 
 /// How near a worker may be to its job's end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +48,10 @@ pub(crate) struct IdleSnapshot {
     pub received: u64,
     /// Units that this run has dead-lettered or discarded.
     pub dead_lettered: u64,
+    /// It has taken as many units as it may.
+    pub is_at_limit: bool,
+    /// That, or it has come to the end of its part of a log.
+    pub has_taken_all: bool,
 }
 
 /// The feeds that a verdict is about.
@@ -51,16 +61,34 @@ pub(crate) struct JobFeeds {
     pub dead_letters: Option<Terms>,
     /// How many pipelines of this process feed it. They stand in for the end marker.
     pub upstream: usize,
+    /// When the job began, on the clock that markers go by.
+    pub began: Timestamp,
+}
+
+/// What a job knows of where its part of a log ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LogEnd {
+    /// It has no such part.
+    None,
+    /// It must read that first, and no earlier than this.
+    Unread(Instant),
+    Reading,
+    /// The first offset that is not its own.
+    At(u64),
 }
 
 pub(crate) struct JobEnd {
     end: End,
     feed: String,
+    began: Timestamp,
+    log_end: LogEnd,
     reads: EndReads,
     snapshot: IdleSnapshot,
     running_upstream: usize,
     /// Why a job that would have Completed is Stalled.
     upstream_fault: Option<String>,
+    /// A pipeline that feeds this one was stopped, so this one has no verdict either.
+    is_upstream_stopped: bool,
     /// Why a job that drains its feed has still Failed.
     dropped: Option<String>,
     /// When the count of finished units last changed, and to what.
@@ -78,21 +106,37 @@ impl JobEnd {
                 interval: end.interval.unwrap_or(lag.interval),
             })
         };
+        let letters = (feeds.dead_letters).filter(|_| end.letters_from != Some(u64::MAX));
         let sources = Sources {
-            needs_marker: end.when != Until::Empty && feeds.upstream == 0,
+            needs_marker: matches!(end.when, Until::Never | Until::Sealed) && feeds.upstream == 0,
+            oldest_marker: (end.sealed_within)
+                .map(|age| feeds.began.checked_sub(age).unwrap_or(Timestamp::MIN)),
             lag: lag_of(feeds.terms),
             locks_keys: feeds.terms.locks_keys,
             is_ordered,
-            has_letters: feeds.dead_letters.is_some(),
-            letters_lag: feeds.dead_letters.and_then(lag_of),
+            has_letters: letters.is_some(),
+            letters_lag: letters.and_then(lag_of),
         };
+        let mut reads = EndReads::new(now, sources, end.run.clone());
+        // A job that others feed has caught up only once it has all that they write.
+        let log_end = match (end.when, end.last) {
+            (Until::CaughtUp, Some(last)) => LogEnd::At(last.saturating_add(1)),
+            (Until::CaughtUp, None) if feeds.upstream == 0 => LogEnd::Unread(now),
+            _ => LogEnd::None,
+        };
+        if let LogEnd::At(offset) = log_end {
+            reads.set_end(offset);
+        }
         Self {
-            reads: EndReads::new(now, sources, end.run.clone()),
+            reads,
+            log_end,
+            began: feeds.began,
             end,
             feed: feeds.name,
             snapshot: IdleSnapshot::default(),
             running_upstream: feeds.upstream,
             upstream_fault: None,
+            is_upstream_stopped: false,
             dropped: None,
             progressed: (now, 0),
             gives_up_at: None,
@@ -101,7 +145,25 @@ impl JobEnd {
     }
 
     pub fn is_job(&self) -> bool {
-        self.end.when != Until::Never
+        self.end.when != Until::Never || self.end.limit.is_some()
+    }
+
+    /// Whether units may be taken: a job that ends when it has caught up must first know where that is.
+    pub fn may_start(&self) -> bool {
+        matches!(self.log_end, LogEnd::None | LogEnd::At(_))
+    }
+
+    /// The first offset that is not this job's.
+    pub fn log_end(&self) -> Option<u64> {
+        match self.log_end {
+            LogEnd::At(offset) => Some(offset),
+            _ => None,
+        }
+    }
+
+    /// The marker that the verdict rests on.
+    pub fn marker(&self) -> Option<&Marker> {
+        self.reads.marker()
     }
 
     /// The verdict so far. It is final once the pipeline has ended.
@@ -136,7 +198,9 @@ impl JobEnd {
 
     pub fn upstream_ended(&mut self, name: &str, outcome: Option<Outcome>) {
         self.running_upstream = self.running_upstream.saturating_sub(1);
-        if outcome != Some(Outcome::Completed) {
+        if outcome == Some(Outcome::Stopped) {
+            self.is_upstream_stopped = true;
+        } else if outcome != Some(Outcome::Completed) {
             let why = format!("pipeline `{name}`, which feeds this one, did not Complete");
             self.upstream_fault = Some(why);
         }
@@ -145,6 +209,13 @@ impl JobEnd {
     pub fn read(&mut self, now: Instant, result: Result<Reading, FeedError>, out: &mut Effects) {
         match result {
             Err(error) if error.is_fatal() => self.conclude(Conclusion::failed(error)),
+            Ok(Reading::End(offset)) => {
+                self.log_end = LogEnd::At(offset);
+                self.reads.set_end(offset);
+            }
+            Err(_) if self.log_end == LogEnd::Reading => {
+                self.log_end = LogEnd::Unread(now + READ_AGAIN)
+            }
             result => self.reads.read(now, result, out),
         }
     }
@@ -160,10 +231,16 @@ impl JobEnd {
         }
         let question = match snapshot.activity {
             Activity::Busy => None,
+            Activity::Idle(_) if snapshot.is_at_limit && !self.may_have_verdict() => {
+                self.stop_at_limit();
+                None
+            }
+            Activity::Gathering(_) | Activity::Idle(_) if self.end.when == Until::Never => None,
             Activity::Gathering(held) => Some(Question::IsDrained { held: held as u64 }),
             Activity::Idle(left) => Some(Question::IsFinished {
                 left: left as u64,
                 may_complete: left == 0 && snapshot.dead_lettered == 0,
+                has_taken_all: snapshot.has_taken_all,
             }),
             Activity::Blocked(left) => {
                 self.conclude(self.left_behind(left));
@@ -176,7 +253,11 @@ impl JobEnd {
 
     /// Asks for the read that is due. Returns whether the feed has just been found drained.
     pub fn poll(&mut self, now: Instant, out: &mut Effects) -> bool {
-        if self.running_upstream > 0 || self.conclusion.is_some() {
+        if matches!(self.log_end, LogEnd::Unread(due) if due <= now) && self.conclusion.is_none() {
+            self.log_end = LogEnd::Reading;
+            out.ask(Action::Read(Read::End));
+        }
+        if self.running_upstream > 0 || self.conclusion.is_some() || !self.may_start() {
             return false;
         }
         match self.reads.poll(now, self.snapshot.has_reader, out) {
@@ -184,9 +265,50 @@ impl JobEnd {
             Some(Finding::Finished { letters, shortfall }) => {
                 self.conclude(self.verdict(letters, shortfall));
             }
-            None => {}
+            Some(Finding::Unfinished) if self.is_idle() && self.snapshot.is_at_limit => {
+                self.stop_at_limit()
+            }
+            Some(Finding::Unfinished) | None => {}
         }
         false
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.snapshot.activity, Activity::Idle(_))
+    }
+
+    /// Fails a run that has dead-lettered more than it may.
+    pub fn check_dead(&mut self, totals: Totals) {
+        let (dead, all) = (totals.dead_lettered, totals.finished());
+        let most = match self.end.max_dead {
+            Some(MaxDead::Units(most)) if dead > most => most.to_string(),
+            Some(MaxDead::PerMillion(most))
+                if all >= FEWEST_FOR_A_SHARE
+                    && u128::from(dead) * 1_000_000 > u128::from(all) * u128::from(most) =>
+            {
+                format!("{}%", f64::from(most) / 10_000.0)
+            }
+            _ => return,
+        };
+        let why = format!(
+            "it dead-lettered {dead} of {}, and `--max-dead` allows {most}",
+            units(all)
+        );
+        self.conclude(Conclusion::Failed(why));
+    }
+
+    /// Warns of a job that has Completed on a run which was over before it began.
+    pub fn check_not_stale(&self, totals: Totals, out: &mut Effects) {
+        let is_old = |marker: &&Marker| {
+            let is_old = marker.sealed.or(marker.started) < Some(self.began);
+            let was_asked_for = self.end.run.is_some() || self.end.sealed_within.is_some();
+            self.end.resumed.unwrap_or(is_old && !was_asked_for)
+        };
+        if let (Some(Conclusion::Completed), 0) = (&self.conclusion, totals.finished())
+            && let Some(marker) = self.marker().filter(is_old)
+        {
+            out.log(Notice::NothingToDo(marker.run.clone()));
+        }
     }
 
     /// Fails a job that has not reached a broker or its handler for too long.
@@ -202,7 +324,7 @@ impl JobEnd {
         }
     }
 
-    /// `finished` counts the units that this run has handled or dead-lettered.
+    /// `finished` counts the units that this run has finished with.
     pub fn check_progress(&mut self, now: Instant, finished: u64) {
         if finished != self.progressed.1 {
             self.progressed = (now, finished);
@@ -216,16 +338,19 @@ impl JobEnd {
     }
 
     pub fn check_handler(&mut self, now: Instant, outage: Outage<'_>, rules: &Rules) {
-        let Some(fail_after) = rules.fail_after() else {
-            return;
-        };
-        let patience = match outage.has_answered || rules.give_up_after.is_some() {
-            true => fail_after,
-            false => fail_after.min(NEVER_WORKED),
-        };
-        if self.has_run_out(now, outage.since, patience) {
+        if let Some(due) = self.gives_up_on(outage, rules)
+            && self.has_run_out(now, due, Duration::ZERO)
+        {
             self.handler_never_recovered(outage.reason);
         }
+    }
+
+    /// When a job fails, if this outage goes on.
+    pub fn gives_up_on(&self, outage: Outage<'_>, rules: &Rules) -> Option<Instant> {
+        let has_worked = outage.has_answered || rules.give_up_after.is_some();
+        let limits = [rules.fail_after(), (!has_worked).then_some(NEVER_WORKED)];
+        let patience = limits.into_iter().flatten().min();
+        Some(after(outage.since, patience.filter(|_| self.is_job())?))
     }
 
     pub fn handler_never_recovered(&mut self, reason: &str) {
@@ -234,7 +359,19 @@ impl JobEnd {
     }
 
     pub fn deadlines(&self, now: Instant) -> [Option<Instant>; 2] {
-        [self.gives_up_at, self.reads.deadline()].map(|due| due.filter(|due| *due > now))
+        let read = match self.log_end {
+            LogEnd::Unread(due) => Some(due),
+            _ => self.reads.deadline(),
+        };
+        [self.gives_up_at, read].map(|due| due.filter(|due| *due > now))
+    }
+
+    fn may_have_verdict(&self) -> bool {
+        self.end.when != Until::Never && self.running_upstream == 0
+    }
+
+    fn stop_at_limit(&mut self) {
+        self.conclude(Conclusion::AtLimit(self.end.limit.unwrap_or(0)));
     }
 
     fn has_run_out(&mut self, now: Instant, since: Instant, patience: Duration) -> bool {
@@ -257,6 +394,7 @@ impl JobEnd {
             (_, Some(Shortfall::SetAside(why)), _) => Conclusion::Stalled(why),
             (.., Activity::Idle(left @ 1..)) => self.left_behind(left),
             _ if dead > 0 => Conclusion::Stalled(format!("{} could not be handled", units(dead))),
+            _ if self.is_upstream_stopped && self.upstream_fault.is_none() => Conclusion::Stopped,
             _ => (self.upstream_fault.clone()).map_or(Conclusion::Completed, Conclusion::Stalled),
         }
     }

@@ -10,13 +10,16 @@ use super::effects::Effects;
 use super::evidence::{Call, Evidence, FAILED_UNITS, Fault};
 use super::failure::FailureRecord;
 use super::failure_memory::FailureMemory;
-use super::held::{Barrier, Held};
+use super::held::Held;
 use super::ledger::{Entry, Slot, Stage};
 use super::notice::Notice;
-use super::outcome::{Failed, NextSteps, Pause, PauseKind};
-use super::rules::{Breaker, OnFailure, Rules};
+use super::outcome::{Failed, Made, NextSteps, Pause, PauseKind};
+use super::rules::{Breaker, LogUnits, OnFailure, Rules};
+use super::tries::Try;
+use super::waiting::Barrier;
 use crate::backoff::{self, after};
 use crate::store::Key;
+use crate::unit::letter;
 
 /// A unit that has been put off this often runs alone, so that it takes no other with it.
 const PUT_OFF_IN_COMPANY: u32 = 3;
@@ -36,6 +39,8 @@ pub(super) struct Judge<'a> {
     pub out: &'a mut Effects,
     /// The keys whose breakers have closed.
     pub resumed: Vec<Key>,
+    /// The delay that a unit was last given, for the log.
+    pub last_delay: Option<Duration>,
 }
 
 impl Judge<'_> {
@@ -80,9 +85,10 @@ impl Judge<'_> {
             false => entries.map(|it| (it.keys.breaker, it.sequence)).collect(),
         };
         if !steps.done.is_empty() {
-            self.succeeded(&steps.done);
+            self.succeeded(&steps.done, mem::take(&mut steps.made));
         }
         for (slot, reason) in mem::take(&mut steps.rejected) {
+            self.log_failed(self.describe_try(slot, &reason));
             self.held.failure(slot).rejected(reason, 1);
             self.held.fail_permanently(slot, self.out);
         }
@@ -90,14 +96,20 @@ impl Judge<'_> {
         for failed in steps.failed {
             let entry = self.entry(failed.slot);
             let precedes_success = last_done.get(&entry.keys.breaker) > Some(&entry.sequence);
+            let tried = self.describe_try(failed.slot, &failed.reason);
             first_failures += usize::from(self.failed(failed, precedes_success));
+            self.log_failed(tried);
         }
         let (counts, why) = ((first_failures, steps.done.len()), why.unwrap_or_default());
         if let Some(from) = self.evidence.count_share(call, counts, why) {
             self.most_units_fail(from, why.to_owned());
         }
         for pause in steps.pauses {
+            // The trouble of a whole batch is the breaker's to tell.
+            let is_alone = pause.slots.len() == 1 && pause.kind == PauseKind::Unavailable;
+            let tried = self.describe_try(pause.slots[0], &pause.reason);
             self.put_off(pause);
+            self.log_failed(tried.filter(|_| is_alone));
         }
     }
 
@@ -105,11 +117,25 @@ impl Judge<'_> {
         &self.held.ledger()[slot]
     }
 
+    /// Call it before the unit moves on, since its content may then be gone.
+    fn describe_try(&self, slot: Slot, reason: &str) -> Option<(Try, String)> {
+        let reason = || letter::without_detail(reason).to_owned();
+        let describe = || (Try::of(&self.entry(slot).unit, self.rules), reason());
+        (self.rules.log_units >= LogUnits::Failed).then(describe)
+    }
+
+    fn log_failed(&mut self, tried: Option<(Try, String)>) {
+        let next = self.last_delay.take();
+        if let Some((tried, reason)) = tried {
+            self.out.log(Notice::TryFailed(tried, reason, next));
+        }
+    }
+
     fn wants_evidence(&self) -> bool {
         self.rules.breaker != Breaker::Off && self.on_failure != OnFailure::StayDead
     }
 
-    fn succeeded(&mut self, done: &[Slot]) {
+    fn succeeded(&mut self, done: &[Slot], made: Made) {
         if self.evidence.batch_succeeded(self.call, done.len()) {
             self.out.log(Notice::BreakerClosed);
         }
@@ -122,8 +148,14 @@ impl Judge<'_> {
                 self.resume(key, *slot);
             }
         }
-        self.held.acknowledge(done);
-        self.out.count().handled += done.len() as u64;
+        for slot in done
+            .iter()
+            .take_while(|_| self.rules.log_units == LogUnits::All)
+        {
+            let unit = &self.held.ledger()[*slot].unit;
+            self.out.log(Notice::TryDone(Try::of(unit, self.rules)));
+        }
+        self.held.succeeded(done, made, self.out);
     }
 
     /// The breaker of this key, which is that of the unit in `slot`, has closed.
@@ -213,14 +245,15 @@ impl Judge<'_> {
     fn delay(&mut self, slot: Slot, delay: Duration) {
         let (now, due) = (self.call.now, after(self.call.now, delay));
         self.held.failure(slot).delay(due);
+        self.last_delay = Some(delay);
         let may_go_back = delay > self.rules.retry.max_backoff
-            && self.rules.order_by.is_none()
-            && self.rules.max_age.is_none()
+            && self.rules.may_wait_in_feed()
             && self.entry(slot).stored.is_none()
+            && self.entry(slot).source.is_none()
             && self.memory.has_room();
         match self.max_delay.filter(|_| may_go_back) {
             Some(most) => {
-                if let Some(record) = self.held.take_record(slot) {
+                if let Some(record) = self.held.ledger_mut()[slot].failure.take() {
                     (self.memory).remember(now, &self.held.ledger()[slot].unit, record);
                 }
                 self.held.give_back(&[slot], delay.min(most), self.out);
@@ -232,7 +265,7 @@ impl Judge<'_> {
     /// With no other unit to probe there is no evidence, so the user's setting decides.
     fn gives_up_probe(&mut self, slot: Slot) -> bool {
         let is_untried = |slot| !self.entry(slot).has(FailureRecord::has_failed);
-        if !self.call.probe.of_pipeline || self.held.ready().heads().any(is_untried) {
+        if !self.call.probe.of_pipeline || self.held.waiting().ready().heads().any(is_untried) {
             return false;
         }
         if self.evidence.pipeline_mut().name_unit() {
@@ -288,6 +321,7 @@ impl Judge<'_> {
             let (first, times) = (probe_interval(retry.backoff, 0), record.times_put_off());
             let delay = backoff::delay(first, retry.max_backoff.max(first), times - 1, self.rng);
             record.delay(after(call.now, delay));
+            self.last_delay = Some(delay);
             if times >= PUT_OFF_IN_COMPANY {
                 record.limit_batch(1);
             }

@@ -11,7 +11,7 @@ use super::failure::FailureRecord;
 use super::notice::Cause;
 use super::selectors::Keys;
 use crate::feed::{Credit, Receipt};
-use crate::store::Place;
+use crate::store::{Digest, Place};
 use crate::unit::Unit;
 
 /// A held unit's place in the ledger. It is reused once the unit is settled.
@@ -19,13 +19,23 @@ pub(super) type Slot = usize;
 
 /// The feed's units are numbered from here, since a key's parked units come before its others.
 const FIRST_FROM_FEED: u64 = 1 << 62;
+/// Those that have not passed the steps come after all that have, and are numbered again when they do.
+const FIRST_RAW: u64 = 1 << 63;
 
 /// Which part has a unit's slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
+    /// It has yet to go through the steps.
+    Stepping,
+    /// The steps have made several units of it. It keeps the lease until those are settled.
+    Split,
     /// The store has yet to say whether its key is parked.
     Screening,
+    /// The store has yet to say whether it is a duplicate.
+    Checking,
     Ready,
+    /// It waits for a unit with the same value under `dedupe`.
+    BehindTwin,
     Running,
     /// It waits for its next try.
     Delayed,
@@ -37,6 +47,10 @@ pub(super) enum Stage {
     Parking,
     /// It is on its way to the dead letters.
     Writing,
+    /// It is done, and its results are on their way to the output.
+    Storing,
+    /// It is done, and the store has yet to record its value under `dedupe`.
+    Recording,
     Settling,
     /// It will not be handled. It stays under lease, so that it does not come round again.
     Left,
@@ -45,7 +59,10 @@ pub(super) enum Stage {
 impl Stage {
     /// Whether it only waits to run, and so can be taken away.
     pub fn is_waiting(self) -> bool {
-        matches!(self, Self::Ready | Self::Delayed | Self::Paused)
+        matches!(
+            self,
+            Self::Checking | Self::Ready | Self::BehindTwin | Self::Delayed | Self::Paused
+        )
     }
 }
 
@@ -60,9 +77,14 @@ pub(super) struct Stored {
 pub(super) struct Entry {
     /// Empty while a handler has it, and once it is no longer needed.
     pub unit: Unit,
-    /// It means nothing if the unit is `stored`.
+    /// It means nothing if the unit is `stored`, or has a `source`.
     pub receipt: Receipt,
     pub stored: Option<Stored>,
+    /// The unit that the steps have split into this one and others.
+    pub source: Option<Slot>,
+    /// Its value under `dedupe`, for as long as that concerns its twins.
+    pub digest: Option<Digest>,
+    pub follows_twin: bool,
     pub stage: Stage,
     /// Feed order. Never reused.
     pub sequence: u64,
@@ -82,6 +104,11 @@ impl Entry {
             0 => self.keys.breaker,
             key => key,
         }
+    }
+
+    /// Whether it is as it arrived, in a pipeline that has steps or does not want it.
+    pub fn is_raw(&self) -> bool {
+        self.sequence >= FIRST_RAW
     }
 
     /// Whether it has a failure record, and this is true of that.
@@ -107,6 +134,7 @@ impl Entry {
         self.failure.as_ref().map_or(0, |record| record.attempts())
     }
 
+    /// Why it last failed, as far as that may be logged.
     pub fn reason(&self) -> &str {
         self.failure.as_ref().map_or("", |record| record.reason())
     }
@@ -114,8 +142,9 @@ impl Entry {
     pub fn cause(&self) -> Cause {
         Cause {
             id: self.unit.id.clone(),
-            reason: self.reason().to_owned(),
+            reason: (self.failure.as_ref().map_or("", |it| it.full_reason())).to_owned(),
             attempts: self.attempts(),
+            stage: None,
         }
     }
 }
@@ -138,6 +167,9 @@ impl Ledger {
             unit,
             receipt,
             stored: None,
+            source: None,
+            digest: None,
+            follows_twin: false,
             stage: Stage::Ready,
             sequence: FIRST_FROM_FEED + self.arrivals,
             keys,
@@ -146,6 +178,30 @@ impl Ledger {
             leased: Some(now),
             failure: None,
         })
+    }
+
+    /// Puts a unit that has just been entered after all that will pass the steps before it.
+    pub fn set_raw(&mut self, slot: Slot, stage: Stage) {
+        let entry = &mut self.entries[slot];
+        (entry.sequence, entry.stage) = (FIRST_RAW + self.arrivals, stage);
+    }
+
+    /// A unit has passed the steps, and they may have put another in its place.
+    pub fn set_passed(&mut self, slot: Slot, replacement: Option<Unit>) {
+        self.arrivals += 1;
+        self.entries[slot].sequence = FIRST_FROM_FEED + self.arrivals;
+        if let Some(unit) = replacement {
+            self.resize(slot, unit.size());
+            self.entries[slot].unit = unit;
+        }
+    }
+
+    /// Enters one of the units that `source` was split into. The source has the lease.
+    pub fn insert_part(&mut self, source: Slot, unit: Unit) -> Slot {
+        let arrived = self.entries[source].arrived;
+        let slot = self.insert(unit, Receipt::default(), Keys::default(), arrived);
+        (self.entries[slot].source, self.entries[slot].leased) = (Some(source), None);
+        slot
     }
 
     /// Makes a unit the store's, after all that are already. Returns its feed's receipt.
@@ -166,11 +222,18 @@ impl Ledger {
 
     /// Frees a unit's content, and keeps its lease.
     pub fn free_content(&mut self, slot: Slot) {
+        self.entries[slot].unit = Unit::default();
+        self.resize(slot, 0);
+    }
+
+    /// Sets how many bytes a unit counts for.
+    pub fn resize(&mut self, slot: Slot, bytes: usize) {
         let entry = &mut self.entries[slot];
-        entry.unit = Unit::default();
-        let bytes = mem::take(&mut entry.bytes);
-        self.bytes -= bytes;
-        self.stored.bytes -= if entry.stored.is_some() { bytes } else { 0 };
+        let before = mem::replace(&mut entry.bytes, bytes);
+        self.bytes = self.bytes + bytes - before;
+        if entry.stored.is_some() {
+            self.stored.bytes = self.stored.bytes + bytes - before;
+        }
     }
 
     pub fn remove(&mut self, slot: Slot) -> Entry {
@@ -185,8 +248,13 @@ impl Ledger {
 
     /// Whether the unit that arrived as `sequence` is still in `slot`, and not finished.
     pub fn is_unfinished(&self, slot: Slot, sequence: u64) -> bool {
-        let entry = self.entries.get(slot);
-        entry.is_some_and(|it| it.sequence == sequence && it.stage != Stage::Settling)
+        (self.stage_of(slot, sequence)).is_some_and(|stage| stage != Stage::Settling)
+    }
+
+    /// The stage of the unit that arrived as `sequence`, if it is still in `slot`.
+    pub fn stage_of(&self, slot: Slot, sequence: u64) -> Option<Stage> {
+        let entry = self.entries.get(slot)?;
+        (entry.sequence == sequence).then_some(entry.stage)
     }
 
     /// The unit that arrived as `sequence`, if it is still in `slot`.

@@ -11,6 +11,7 @@ use super::conclusion::{Conclusion, Outcome};
 use super::connection::{Connection, Link};
 use super::effects::Effects;
 use super::notice::Notice;
+use super::settings::Settings;
 use super::shutdown::{LAST_CALL, Shutdown, Step};
 use super::troubles::{CallKind, Trouble, Troubles};
 use crate::backoff::Backoff;
@@ -31,6 +32,8 @@ pub(crate) enum State {
     Active,
     /// Another worker is the active one.
     Standby,
+    /// Its settings say that it takes nothing.
+    Suspended,
     /// A broker or the handler cannot be reached, and is being retried.
     Reconnecting,
     /// The breaker is open.
@@ -43,6 +46,9 @@ pub(crate) enum State {
 
 pub(super) struct Lifecycle {
     grace: Duration,
+    /// The first call, until it is made.
+    first_call: Option<Action>,
+    is_suspended: bool,
     connection: Connection,
     troubles: Troubles,
     backoff: Backoff,
@@ -52,9 +58,16 @@ pub(super) struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub fn new(grace: Duration, seed: u64) -> Self {
+    /// It looks for the dead-letter feed first, so that a wrong name fails at once.
+    pub fn new(settings: &Settings, has_dead_letters: bool, seed: u64) -> Self {
         Self {
-            grace,
+            grace: settings.grace,
+            first_call: Some(match has_dead_letters {
+                _ if settings.rules.is_suspended => Action::Log(Notice::Suspended),
+                true => Action::CheckDeadLetters(LAST_CALL),
+                false => Action::StartHandler,
+            }),
+            is_suspended: settings.rules.is_suspended,
             connection: Connection::default(),
             troubles: Troubles::default(),
             backoff: Backoff::new(seed),
@@ -63,12 +76,16 @@ impl Lifecycle {
         }
     }
 
-    /// Looks for the dead-letter feed first, so that a wrong name fails at once.
-    pub fn start(&mut self, has_dead_letters: bool, out: &mut Effects) {
-        out.ask(match has_dead_letters {
-            true => Action::CheckDeadLetters(LAST_CALL),
-            false => Action::StartHandler,
-        });
+    /// Only the first call does anything.
+    pub fn start(&mut self, out: &mut Effects) {
+        self.first_call
+            .take()
+            .into_iter()
+            .for_each(|it| out.ask(it));
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.is_suspended
     }
 
     /// A dead-letter feed that is merely down does not keep the pipeline from starting.
@@ -143,7 +160,8 @@ impl Lifecycle {
         if self.connection.lost(now) {
             self.backoff.reset();
         }
-        for kind in [CallKind::Renewing, CallKind::Settling, CallKind::Writing] {
+        use CallKind::{Dedupe, Output, Renewing, Settling, Writing};
+        for kind in [Renewing, Settling, Writing, Output, Dedupe] {
             self.troubles.forget(kind);
         }
     }
@@ -167,13 +185,13 @@ impl Lifecycle {
     pub fn store_failed(
         &mut self,
         now: Instant,
-        error: &StoreError,
+        (kind, error): (CallKind, &StoreError),
         out: &mut Effects,
     ) -> Option<Conclusion> {
         if error.is_fatal() {
             return Some(Conclusion::failed(error));
         }
-        (self.troubles).failed(now, CallKind::Store, error.to_string(), out);
+        (self.troubles).failed(now, kind, error.to_string(), out);
         None
     }
 
@@ -278,6 +296,7 @@ impl Lifecycle {
     pub fn state(&self, is_paused: bool, is_blocked: bool) -> State {
         match self.link() {
             _ if self.shutdown.is_some() => State::Stopping,
+            _ if self.is_suspended => State::Suspended,
             _ if self.trouble().is_some() => State::Reconnecting,
             _ if is_paused => State::Paused,
             _ if is_blocked => State::Blocked,

@@ -9,6 +9,7 @@ mod adaptive;
 mod ages;
 mod arrivals;
 mod batcher;
+mod bounds;
 mod breaker;
 mod capacity;
 mod conclusion;
@@ -28,6 +29,8 @@ mod failure_share;
 mod gauge;
 mod held;
 mod identity;
+mod input_order;
+mod inventory;
 mod job;
 mod judge;
 mod key;
@@ -36,14 +39,18 @@ mod lanes;
 mod leases;
 mod ledger;
 mod lifecycle;
+mod lineages;
 mod notes;
 mod notice;
 mod outbox;
 mod outcome;
 mod outgoing;
 mod pace;
+mod parcels;
 mod parked;
 mod paused;
+mod phase;
+mod policy;
 mod ready;
 mod redrive;
 mod retries;
@@ -53,42 +60,50 @@ mod scheduler;
 mod selectors;
 mod settings;
 mod shutdown;
+mod splits;
+mod stepping;
 #[cfg(test)]
 mod tests;
+mod tries;
 mod trims;
 mod troubles;
+mod twins;
+mod waiting;
 mod watcher;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use action::{Action, Destination, Read, Settle};
+pub(crate) use action::{Action, Destination, Read, Settle, Write};
 pub use batcher::{Batcher, CloseReason};
 pub(crate) use conclusion::Conclusion;
 pub use conclusion::Outcome;
 pub(crate) use effects::Totals;
 pub use end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
 pub(crate) use event::{Event, Reading};
+pub(crate) use inventory::Inventory;
 pub(crate) use job::JobFeeds;
 pub(crate) use lifecycle::State;
 pub(crate) use notes::Notes;
 pub(crate) use notice::{BatchFailure, Cause, Notice};
 pub(crate) use redrive::Redrive;
 pub use rules::{BatchLimits, Breaker, Concurrency, OrderBy, Park, Retry};
-pub(crate) use rules::{Dedupe, OnFailure, Rules};
+pub(crate) use rules::{Dedupe, LogUnits, OnFailure, Rules};
 pub(crate) use settings::Settings;
 pub use settings::{End, MaxDead, Until};
 pub(crate) use shutdown::CLEAN_UP;
+pub(crate) use tries::Try;
 pub(crate) use watcher::Watcher;
 
-use crate::feed::{Credit, Failures, FeedError, Received, Remedy};
+use crate::feed::{Credit, Failures, FeedError, Marker, Received, Remedy};
 use crate::store::Counts;
+use bounds::Bounds;
 use connection::Link;
 use effects::Effects;
 use job::{Activity, IdleSnapshot, JobEnd};
 use lifecycle::Lifecycle;
-use scheduler::{Memories, Scheduler};
+use scheduler::{Aside, Memories, Scheduler};
 use shutdown::Step;
 use trims::TrimSchedule;
 use troubles::CallKind;
@@ -100,7 +115,9 @@ pub(crate) struct Setup {
     pub feeds: JobFeeds,
     pub on_failure: OnFailure,
     pub redrive: Option<Redrive>,
+    /// There is a store to park units in, and one for `dedupe`. A redrive has only the second.
     pub has_store: bool,
+    pub can_dedupe: bool,
     /// What the last run left. `None` if there is nowhere to keep notes.
     pub notes: Option<Notes>,
     /// Decides all jitter.
@@ -114,6 +131,8 @@ pub(crate) struct Snapshot<'a> {
     pub trouble: Option<&'a str>,
     /// Why the breaker holds units up.
     pub outage: Option<&'a str>,
+    /// When a job will fail, if that goes on.
+    pub gives_up_at: Option<Instant>,
     /// What fills `hold`, while that blocks the pipeline.
     pub blocked: Option<&'a str>,
     pub is_connected: bool,
@@ -132,6 +151,7 @@ pub(crate) struct Engine {
     lifecycle: Lifecycle,
     scheduler: Scheduler,
     job: JobEnd,
+    bounds: Bounds,
     trims: TrimSchedule,
     redrive: Option<Redrive>,
     rules: Arc<Rules>,
@@ -141,15 +161,17 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(now: Instant, setup: Setup) -> Self {
         let (settings, seed) = (setup.settings, setup.seed);
-        let rules = Arc::new(settings.rules_on(setup.feeds.terms));
+        let terms = setup.feeds.terms;
+        let rules = Arc::new(settings.rules_on(terms));
         let memories = Memories {
-            store: (setup.has_store).then_some((setup.feeds.terms, settings.durable.lease)),
+            store: (setup.has_store).then_some(settings.durable.lease),
             notes: setup.notes,
         };
-        let policy = (Arc::clone(&rules), setup.on_failure);
+        let policy = (Arc::clone(&rules), setup.on_failure, terms);
         let mut engine = Self {
-            lifecycle: Lifecycle::new(settings.grace, !seed),
+            lifecycle: Lifecycle::new(&settings, setup.on_failure == OnFailure::DeadLetter, !seed),
             scheduler: Scheduler::new(setup.pipeline, policy, memories, seed),
+            bounds: Bounds::new(settings.end.limit),
             job: JobEnd::new(
                 now,
                 settings.end.clone(),
@@ -161,10 +183,8 @@ impl Engine {
             redrive: setup.redrive,
             out: Effects::default(),
         };
-        let has_dead_letters = setup.on_failure == OnFailure::DeadLetter;
-        match settings.check() {
-            Ok(()) => engine.lifecycle.start(has_dead_letters, &mut engine.out),
-            Err(error) => engine.job.conclude(Conclusion::Failed(error)),
+        if let Err(error) = settings.check(terms, setup.can_dedupe) {
+            engine.job.conclude(Conclusion::Failed(error));
         }
         engine
     }
@@ -199,14 +219,27 @@ impl Engine {
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let parts = self.lifecycle.deadlines().chain(self.scheduler.deadlines());
         let all = parts.chain(self.job.deadlines(now));
-        let all = all.chain([self.trims.deadline(self.out.totals())]);
+        let all = all.chain([
+            self.trims.deadline(self.out.totals()),
+            self.bounds.deadline(),
+        ]);
         // What is due and still undone waits for an event, such as a free handler.
         all.flatten().filter(|due| *due > now).min()
     }
 
     /// How much more the reader should take.
     pub fn credit(&self, now: Instant) -> Credit {
-        self.scheduler.credit(now)
+        (self.bounds).cap(now, self.scheduler.credit(now), self.job.is_idle())
+    }
+
+    /// The marker that the verdict rests on.
+    pub fn marker(&self) -> Option<&Marker> {
+        self.job.marker()
+    }
+
+    /// What is held: with an `id`, only that unit.
+    pub fn inventory(&self, now: Instant, id: Option<&str>) -> Inventory {
+        self.scheduler.inventory(now, id)
     }
 
     /// The verdict, once nothing is left to do.
@@ -216,13 +249,17 @@ impl Engine {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
+        let gives_up_at =
+            (self.scheduler.outage()).and_then(|it| self.job.gives_up_on(it, &self.rules));
         let outage = self.scheduler.outage().map(|outage| outage.reason);
         Snapshot {
             state: (self.lifecycle).state(outage.is_some(), self.scheduler.blocked().is_some()),
             trouble: self.lifecycle.trouble().map(|it| it.error.as_str()),
             outage,
+            gives_up_at,
             blocked: self.scheduler.blocked(),
-            is_connected: self.lifecycle.link() != Link::Down && self.scheduler.has_reached_store(),
+            is_connected: self.lifecycle.is_suspended()
+                || (self.lifecycle.link() != Link::Down && self.scheduler.has_reached_store()),
             parked: self.scheduler.parked_counts(),
             totals: self.out.totals(),
             held: self.scheduler.held(),
@@ -253,7 +290,18 @@ impl Engine {
             Event::Received(Err(error)) => {
                 return self.returned(now, CallKind::Reading, Some(&error));
             }
-            Event::Answered(batch, answer) => scheduler.answered(now, batch, answer, out),
+            Event::Stepped(outcomes) => scheduler.stepped(now, outcomes, out),
+            Event::Sighted(Ok(seen)) => {
+                scheduler.sighted(now, Some(&seen), out);
+                lifecycle.call_worked(now, CallKind::Dedupe, out);
+            }
+            Event::Sighted(Err(error)) => {
+                scheduler.sighted(now, None, out);
+                return lifecycle.store_failed(now, (CallKind::Dedupe, &error), out);
+            }
+            Event::Answered(batch, answer, results) => {
+                scheduler.answered(now, batch, (answer, results), out)
+            }
             Event::Exchanged(Ok(reply)) => {
                 scheduler.exchanged(now, Some(reply), out);
                 if !scheduler.are_appends_failing() {
@@ -262,11 +310,15 @@ impl Engine {
             }
             Event::Exchanged(Err(error)) => {
                 scheduler.exchanged(now, None, out);
-                return lifecycle.store_failed(now, &error, out);
+                return lifecycle.store_failed(now, (CallKind::Store, &error), out);
             }
-            Event::Written(to, failures) => {
-                scheduler.written(now, to, &failures, out);
-                return self.returned(now, CallKind::Writing, worst(&failures));
+            Event::Written(to, unstored) => {
+                scheduler.written(now, to, &unstored, out);
+                let kind = match to {
+                    Destination::DeadLetters => CallKind::Writing,
+                    Destination::Output => CallKind::Output,
+                };
+                return self.returned(now, kind, worst(&unstored.failed));
             }
             Event::Settled(failures) => {
                 scheduler.settled(now, &failures, out);
@@ -327,14 +379,21 @@ impl Engine {
             out.count().skipped += count(&offsets);
             out.log(Notice::Skipped(offsets));
         }
+        let beyond = self.bounds.select(now, self.job.log_end(), &mut deliveries);
+        self.scheduler.set_aside(now, beyond, Aside::Beyond);
         out.count().received += deliveries.len() as u64;
+        self.scheduler.identify(&mut deliveries);
         if let Some(redrive) = &mut self.redrive {
-            (self.scheduler).passed_over(now, redrive.select(&mut deliveries));
+            (self.scheduler).set_aside(now, redrive.select(&mut deliveries), Aside::Left);
             if redrive.purges {
-                return self.scheduler.remove(now, deliveries, out);
+                out.count().handled += deliveries.len() as u64;
+                return self.scheduler.set_aside(now, deliveries, Aside::Removed);
             }
         }
         self.scheduler.received(now, deliveries, out);
+        if self.bounds.has_taken_all() {
+            self.scheduler.feed_drained();
+        }
     }
 
     /// A call on a feed has returned, with its worst error if it had one.
@@ -344,13 +403,17 @@ impl Engine {
         kind: CallKind,
         error: Option<&FeedError>,
     ) -> Option<Conclusion> {
-        let is_on_subscription = !matches!(kind, CallKind::Writing | CallKind::EndCheck);
+        let is_on_subscription = !matches!(
+            kind,
+            CallKind::Writing | CallKind::Output | CallKind::EndCheck
+        );
         match error {
             None => {
                 self.lifecycle.call_worked(now, kind, &mut self.out);
                 None
             }
             Some(error) if is_on_subscription && error.remedy() != Remedy::Retry => {
+                self.bounds.subscription_ended(self.scheduler.unfinished());
                 self.scheduler.set_subscription(now, None, &mut self.out);
                 self.lifecycle.disconnected(now, error, &mut self.out)
             }
@@ -359,15 +422,20 @@ impl Engine {
     }
 
     fn poll_working(&mut self, now: Instant) {
+        self.job.check_dead(self.out.totals());
         if self.job.conclusion().is_some() {
             return;
+        }
+        if self.job.may_start() || self.lifecycle.is_suspended() {
+            self.lifecycle.start(&mut self.out);
         }
         self.lifecycle.poll(now, &mut self.out);
         self.scheduler.poll(now, &mut self.out);
         if self.lifecycle.is_subscribed() {
             self.trims.poll(now, &mut self.out);
         }
-        if !self.job.is_job() {
+        self.job.check_dead(self.out.totals());
+        if !self.job.is_job() || self.lifecycle.is_suspended() {
             return;
         }
         let snapshot = self.idle_snapshot();
@@ -378,9 +446,8 @@ impl Engine {
             self.scheduler.feed_drained();
             return self.poll_working(now);
         }
-        let totals = self.out.totals();
         self.job.check_reachable(now, self.lifecycle.failing());
-        (self.job).check_progress(now, totals.handled + totals.dead_lettered);
+        self.job.check_progress(now, self.out.totals().finished());
         if let Some(outage) = self.scheduler.outage() {
             self.job.check_handler(now, outage, &self.rules);
         }
@@ -401,6 +468,8 @@ impl Engine {
             has_reader: self.lifecycle.is_subscribed(),
             received: self.out.totals().received,
             dead_lettered: self.out.totals().dead_lettered,
+            is_at_limit: self.bounds.is_at_limit(),
+            has_taken_all: self.bounds.has_taken_all(),
         }
     }
 
@@ -415,6 +484,7 @@ impl Engine {
             if self.job.conclusion() == Some(Conclusion::Stopped) {
                 self.out.log(Notice::Stopping(self.scheduler.running()));
             }
+            self.job.check_not_stale(self.out.totals(), &mut self.out);
             self.lifecycle.begin_stop(now, &mut self.out);
             self.scheduler.stop(&mut self.out);
         }
@@ -424,6 +494,9 @@ impl Engine {
         self.begin_stop(now);
         if self.lifecycle.reader_is_gone(now) {
             self.scheduler.reader_stopped();
+        }
+        if self.lifecycle.step() > Some(Step::Grace) {
+            self.scheduler.grace_ended();
         }
         self.scheduler.poll(now, &mut self.out);
         let work = (self.scheduler.is_stopped(), self.scheduler.running());

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::rules::Park;
+use super::tries::Try;
 use crate::feed::FeedError;
 use crate::unit::UnitId;
 
@@ -11,8 +12,11 @@ use crate::unit::UnitId;
 #[derive(Clone, Debug)]
 pub(crate) struct Cause {
     pub id: Option<UnitId>,
+    /// It may end in a detail that is not for the log.
     pub reason: String,
     pub attempts: u32,
+    /// For a dead letter of a pipeline that has steps: where it failed.
+    pub stage: Option<&'static str>,
 }
 
 /// How a batch fell short.
@@ -28,6 +32,7 @@ pub(crate) enum BatchFailure {
 pub(crate) enum Notice {
     Subscribed,
     StandingBy,
+    Suspended,
     /// A stop begins, with so many batches running.
     Stopping(usize),
     /// Why units may come again after a stop.
@@ -35,11 +40,14 @@ pub(crate) enum Notice {
     HandlerUnavailable(String),
     FeedUnreachable(String),
     StoreUnreachable(String),
+    OutputUnreachable(String),
     /// Every call works again, after this long.
     Reconnected(Duration),
     TrimFailed(FeedError),
     /// Why a job has not ended.
     JobWaiting(String),
+    /// It Completes having handled nothing, on the marker of this run from before it started.
+    NothingToDo(String),
 
     BatchFailed {
         how: BatchFailure,
@@ -47,6 +55,9 @@ pub(crate) enum Notice {
         units: usize,
         reason: String,
     },
+    /// With the reason, and the delay until the next try if that is known.
+    TryFailed(Try, String, Option<Duration>),
+    TryDone(Try),
     DeadLettered(Cause),
     Discarded(Cause),
     /// The unit stays in its feed: there is nowhere to put it, or the dead letters refused it.

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::effects::Effects;
 use super::ledger::Slot;
 use super::notice::{BatchFailure, Notice};
-use crate::unit::{Answer, Verdict};
+use crate::unit::{Answer, Results, Unit, Verdict, letter};
 
 /// Each unit of a batch is in exactly one of these lists.
 #[derive(Debug, Default, PartialEq)]
@@ -24,6 +24,21 @@ pub(super) struct NextSteps {
     pub failure: Option<(BatchFailure, usize, String)>,
     /// Why some of the untried units were not done.
     pub pauses: Vec<Pause>,
+    pub made: Made,
+}
+
+/// The results of the units that are done.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Made {
+    /// In the order of the batch.
+    pub of_units: Vec<(Slot, Unit)>,
+    pub of_batch: Vec<Unit>,
+}
+
+impl Made {
+    pub fn is_empty(&self) -> bool {
+        self.of_units.is_empty() && self.of_batch.is_empty()
+    }
 }
 
 /// One unit's failed try.
@@ -56,13 +71,29 @@ pub(super) enum PauseKind {
 
 impl NextSteps {
     /// `keys` has the key of each slot, or is empty if there is no order.
-    pub fn new(answer: Option<Answer>, slots: Vec<Slot>, keys: &[u64]) -> Self {
+    pub fn new(answer: Option<Answer>, results: Results, slots: Vec<Slot>, keys: &[u64]) -> Self {
+        let (mut results, of_batch) = results.into_parts();
+        results.sort_by_key(|(index, _)| *index);
+        let highest = results.last().map(|(index, _)| *index);
+        let own = |(index, result)| Some((*slots.get::<usize>(index)?, result));
+        let mut of_units: Vec<_> = results.into_iter().filter_map(own).collect();
+        let count = slots.len();
+        let mut steps = Self::sort(answer.map(|it| checked(it, highest, count)), slots, keys);
+        if steps.done.len() < count && !of_units.is_empty() {
+            let done: HashSet<_> = steps.done.iter().collect();
+            of_units.retain(|(slot, _)| done.contains(slot));
+        }
+        steps.made = Made { of_units, of_batch };
+        steps
+    }
+
+    fn sort(answer: Option<Answer>, slots: Vec<Slot>, keys: &[u64]) -> Self {
         let mut steps = Self::default();
         let Some(answer) = answer else {
             steps.untried = slots;
             return steps;
         };
-        match (checked(answer, slots.len()), &slots[..]) {
+        match (answer, &slots[..]) {
             (Answer::Done, _) => steps.done = slots,
             (Answer::Each(named), _) => steps.sort_verdicts(named, &slots, keys),
             (Answer::Unfit(unfit), _) => {
@@ -72,7 +103,7 @@ impl NextSteps {
                 steps.untried = rest.into_iter().flatten().collect();
             }
             (Answer::Failed(reason), &[slot]) => {
-                steps.failure = Some((BatchFailure::Failed, 1, reason.clone()));
+                steps.failure = Some((BatchFailure::Failed, 1, loggable(&reason)));
                 steps.failed.push(Failed {
                     slot,
                     reason,
@@ -82,11 +113,11 @@ impl NextSteps {
             }
             (Answer::Rejected(reason), &[slot]) => steps.rejected.push((slot, reason)),
             (Answer::Failed(reason), _) => {
-                steps.failure = Some((BatchFailure::Failed, slots.len(), reason));
+                steps.failure = Some((BatchFailure::Failed, slots.len(), loggable(&reason)));
                 steps.split = slots;
             }
             (Answer::Rejected(reason), _) => {
-                steps.failure = Some((BatchFailure::Rejected, slots.len(), reason));
+                steps.failure = Some((BatchFailure::Rejected, slots.len(), loggable(&reason)));
                 steps.split = slots;
             }
             (Answer::Unavailable { reason, after }, _) => {
@@ -125,7 +156,7 @@ impl NextSteps {
         self.untried.extend(&slots);
         self.pauses.push(Pause {
             slots,
-            reason: why.0,
+            reason: loggable(&why.0),
             after: why.1,
             kind,
         });
@@ -159,12 +190,17 @@ impl NextSteps {
             failed_keys.extend(key);
         }
         let first = self.failed.first();
-        self.failure = first.map(|it| (BatchFailure::Units, self.failed.len(), it.reason.clone()));
+        self.failure =
+            first.map(|it| (BatchFailure::Units, self.failed.len(), loggable(&it.reason)));
     }
 }
 
+fn loggable(reason: &str) -> String {
+    letter::without_detail(reason).to_owned()
+}
+
 /// An answer that names a unit outside the batch acknowledges nothing.
-fn checked(answer: Answer, len: usize) -> Answer {
+fn checked(answer: Answer, highest_result: Option<usize>, len: usize) -> Answer {
     let highest = match &answer {
         Answer::Each(verdicts) => verdicts.iter().map(|(index, _)| *index).max(),
         Answer::Unfit(unfit) if unfit.is_empty() => {
@@ -173,7 +209,7 @@ fn checked(answer: Answer, len: usize) -> Answer {
         Answer::Unfit(unfit) => unfit.iter().map(|(index, _)| *index).max(),
         _ => None,
     };
-    match highest {
+    match highest.max(highest_result) {
         Some(index) if index >= len => Answer::failed(format!(
             "the handler named index {index} in a batch of {len}"
         )),

@@ -1,14 +1,21 @@
 //! How a unit leaves: it is written to a destination if it has one, and is settled
 //! only once that write is confirmed.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::action::{Action, Destination, Settle};
+use super::action::{Action, Destination, Settle, Write};
 use super::ledger::{Ledger, Slot, Stage};
+use super::notice::Cause;
 use super::outbox::Outbox;
+use super::outcome::Made;
+use super::parcels::{Parcels, Reading, Written};
+use super::policy::Policy;
 use crate::feed::{Failures, FeedError, Remedy};
+use crate::output::Unstored;
+use crate::unit::letter::{IN_HANDLER, IN_STEPS};
 
 /// A destination that is short of room should spend it on the oldest units. Only settling
 /// those lets a log be trimmed, and that may be what makes more room.
@@ -22,30 +29,51 @@ pub(super) enum How {
     Terminate,
 }
 
-/// What became of the units of a write. Those that are not named will be written again.
-#[derive(Default)]
-pub(super) struct Written {
-    /// These are stored, and may now be acknowledged.
-    pub confirmed: Vec<Slot>,
-    /// The destination will never take these.
-    pub refused: Vec<(Slot, FeedError)>,
-}
-
 pub(super) struct Outgoing {
-    writes: [Outbox<()>; Destination::ALL.len()],
+    letters: Outbox<()>,
+    results: Outbox<()>,
     settlements: Outbox<How>,
+    /// `None` with no output.
+    parcels: Option<Parcels>,
+    has_steps: bool,
 }
 
 impl Outgoing {
-    pub fn new(rng: &mut fastrand::Rng) -> Self {
+    pub fn new(policy: &Policy<'_>, rng: &mut fastrand::Rng) -> Self {
+        let output = policy.rules.output;
+        let parcels = |terms| Parcels::new(Arc::clone(policy.pipeline), terms, policy.origins);
+        let is_in_order = output.is_some_and(|terms| terms.in_input_order);
         Self {
-            writes: Destination::ALL.map(|_| Outbox::new(MOST_OVERTAKEN, rng)),
+            letters: Outbox::new(MOST_OVERTAKEN, rng),
+            results: Outbox::new(if is_in_order { 1 } else { MOST_OVERTAKEN }, rng),
             settlements: Outbox::new(usize::MAX, rng),
+            parcels: output.map(parcels),
+            has_steps: policy.rules.has_steps,
         }
     }
 
-    pub fn write(&mut self, to: Destination, slot: Slot) {
-        self.writes[to as usize].push((), &[slot]);
+    /// Keeps the results of units that are done. Returns the units to write, and those with nothing to write.
+    pub fn pack(&mut self, done: &[Slot], made: Made, ledger: &mut Ledger) -> [Vec<Slot>; 2] {
+        match &mut self.parcels {
+            Some(parcels) => parcels.pack(done, made, ledger),
+            None => [Vec::new(), done.to_vec()],
+        }
+    }
+
+    /// Drops the results that are kept under these units, and returns all the units that they belonged to.
+    pub fn unpack(&mut self, slots: Vec<Slot>, ledger: &mut Ledger) -> Vec<Slot> {
+        let Some(parcels) = &mut self.parcels else {
+            return slots;
+        };
+        let units = slots.into_iter().flat_map(|it| parcels.remove(it, ledger));
+        units.collect()
+    }
+
+    pub fn write(&mut self, to: Destination, slots: &[Slot]) {
+        match to {
+            Destination::DeadLetters => self.letters.push((), slots),
+            Destination::Output => self.results.push((), slots),
+        }
     }
 
     pub fn settle(&mut self, how: How, slots: &[Slot]) {
@@ -71,26 +99,56 @@ impl Outgoing {
             let receipts = entries().map(|entry| entry.receipt.clone());
             return Some(Action::Settle(settle, receipts.collect()));
         }
-        Destination::ALL.into_iter().find_map(|to| {
-            let ((), slots) = self.writes[to as usize].send(now, |()| true)?;
-            let record = |slot: &Slot| (ledger[*slot].unit.clone(), ledger[*slot].cause());
-            Some(Action::Write(to, slots.iter().map(record).collect()))
-        })
+        if let Some(((), slots)) = self.results.send(now, |()| true) {
+            let parcel = |slot: &Slot| self.parcels.as_ref()?.get(*slot);
+            let parcels = slots.iter().filter_map(parcel).collect();
+            return Some(Action::Write(Write::Results(parcels)));
+        }
+        let ((), slots) = self.letters.send(now, |()| true)?;
+        let letter = |slot: &Slot| {
+            let entry = &ledger[*slot];
+            let stage = if entry.is_raw() { IN_STEPS } else { IN_HANDLER };
+            let stage = self.has_steps.then_some(stage);
+            (
+                entry.unit.clone(),
+                Cause {
+                    stage,
+                    ..entry.cause()
+                },
+            )
+        };
+        let letters = slots.iter().map(letter).collect();
+        Some(Action::Write(Write::DeadLetters(letters)))
     }
 
-    pub fn written(&mut self, now: Instant, to: Destination, failures: &Failures) -> Written {
-        let (errors, mut written) = (by_index(failures), Written::default());
-        self.writes[to as usize].returned(now, |(), index, slot| {
-            match errors.get(&index) {
-                None => written.confirmed.push(slot),
+    pub fn written(
+        &mut self,
+        now: Instant,
+        (to, unstored): (Destination, &Unstored),
+        ledger: &mut Ledger,
+    ) -> Written {
+        let mut reading = Reading {
+            errors: by_index(&unstored.failed),
+            run_again: unstored.run_again.iter().copied().collect(),
+            ..Reading::default()
+        };
+        if let (Destination::Output, Some(parcels)) = (to, &mut self.parcels) {
+            (self.results).returned(now, |(), _, slot| {
+                parcels.written(slot, &mut reading, ledger)
+            });
+            return reading.written;
+        }
+        self.letters.returned(now, |(), index, slot| {
+            match reading.errors.get(&index) {
+                None => reading.written.confirmed.push(slot),
                 Some(&error) if error.remedy() == Remedy::Skip || error.is_fatal() => {
-                    written.refused.push((slot, error.clone()));
+                    reading.written.refused.push((slot, error.clone()));
                 }
                 Some(_) => return false,
             }
             true
         });
-        written
+        reading.written
     }
 
     /// Passes each unit that has now left to `gone`, and returns how many of them had lost their lease.
@@ -117,17 +175,30 @@ impl Outgoing {
     }
 
     /// Takes the units that wait for a destination which is down. A stop does not wait for those.
-    pub fn abandon_failing_writes(&mut self) -> Vec<Slot> {
-        let outboxes = self.writes.iter_mut();
-        outboxes.flat_map(Outbox::drain_if_failing).collect()
+    pub fn abandon_failing_writes(&mut self, ledger: &mut Ledger) -> Vec<Slot> {
+        let results = self.results.drain_if_failing();
+        let mut slots = self.unpack(results, ledger);
+        slots.extend(self.letters.drain_if_failing());
+        slots
     }
 
     pub fn is_writing(&self) -> bool {
-        self.writes.iter().any(|outbox| !outbox.is_empty())
+        !self.letters.is_empty() || self.is_storing()
     }
 
-    pub fn has_failed_writes(&self) -> bool {
-        self.writes.iter().any(Outbox::has_failed)
+    pub fn is_storing(&self) -> bool {
+        !self.results.is_empty()
+    }
+
+    pub fn is_failing(&self, to: Destination) -> bool {
+        match to {
+            Destination::DeadLetters => self.letters.has_failed(),
+            Destination::Output => self.results.has_failed(),
+        }
+    }
+
+    pub fn bytes_of_results(&self) -> usize {
+        self.parcels.as_ref().map_or(0, Parcels::bytes)
     }
 
     pub fn is_settling(&self) -> bool {
@@ -139,14 +210,14 @@ impl Outgoing {
     }
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
-        let writes = self.writes.iter().flat_map(Outbox::deadlines);
-        writes.chain(self.settlements.deadlines())
+        let writes = [&self.letters, &self.results].into_iter();
+        (writes.flat_map(Outbox::deadlines)).chain(self.settlements.deadlines())
     }
 
     pub fn slots(&self) -> impl Iterator<Item = (Slot, Stage)> {
-        let writes = self.writes.iter().flat_map(Outbox::slots);
-        let settlements = self.settlements.slots().map(|it| (it, Stage::Settling));
-        writes.map(|it| (it, Stage::Writing)).chain(settlements)
+        (self.letters.slots().map(|it| (it, Stage::Writing)))
+            .chain(self.parcels.iter().flat_map(Parcels::slots))
+            .chain(self.settlements.slots().map(|it| (it, Stage::Settling)))
     }
 }
 

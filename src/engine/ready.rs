@@ -107,7 +107,12 @@ impl Ready {
         {
             let entry = &ledger[slot];
             if must_wait(entry) {
-                aside.extend(self.lanes.set_aside(entry.keys.order).then_some(slot));
+                if self.lanes.set_aside(entry.keys.order) {
+                    aside.push(slot);
+                } else if entry.follows_twin {
+                    // Its twin may be in this batch, and its key gives no more until that has run.
+                    self.batcher.force();
+                }
                 continue;
             }
             let limit = entry.failure.as_ref().and_then(|it| it.batch_limit());

@@ -136,6 +136,14 @@ pub(crate) enum OnFailure {
     StayDead,
 }
 
+/// Which tries of single units are logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LogUnits {
+    None,
+    Failed,
+    All,
+}
+
 /// Drops a unit whose value has succeeded within the window.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dedupe {
@@ -166,6 +174,12 @@ pub(crate) struct Rules {
     /// It needs a store.
     pub dedupe: Option<Dedupe>,
     pub output: Option<OutputTerms>,
+    pub has_steps: bool,
+    /// It takes nothing, and stays ready.
+    pub is_suspended: bool,
+    /// Each unit that the run takes counts toward its limit, so none may come twice.
+    pub is_counted: bool,
+    pub log_units: LogUnits,
 }
 
 impl Default for Rules {
@@ -186,6 +200,10 @@ impl Default for Rules {
             park: Park::default(),
             dedupe: None,
             output: None,
+            has_steps: false,
+            is_suspended: false,
+            is_counted: false,
+            log_units: LogUnits::Failed,
         }
     }
 }
@@ -205,6 +223,16 @@ impl Rules {
             Breaker::FailAfter(patience) => Some(patience),
             Breaker::Off => None,
         }
+    }
+
+    pub(super) fn is_in_input_order(&self) -> bool {
+        self.output.is_some_and(|terms| terms.in_input_order)
+    }
+
+    /// Whether a unit with a long delay may go back to its broker for that time.
+    pub(super) fn may_wait_in_feed(&self) -> bool {
+        let is_ordered = self.order_by.is_some() || self.is_in_input_order();
+        !is_ordered && !self.is_counted && self.max_age.is_none()
     }
 
     pub(super) fn breaks_by_order_key(&self) -> bool {

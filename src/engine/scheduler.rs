@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::action::Destination;
-use super::arrivals::Arrivals;
+use super::arrivals::{Arrivals, Entrance};
 use super::breaker::Outage;
 use super::capacity::Capacity;
 use super::crowding::{self, Crowding, Load};
@@ -16,34 +16,43 @@ use super::evidence::{Call, Evidence, FAILED_UNITS};
 use super::gauge::Gauge;
 use super::held::Held;
 use super::identity::Origins;
+use super::inventory::Inventory;
 use super::job::Activity;
 use super::judge::Judge;
-use super::ledger::Stage;
+use super::ledger::{Entry, Stage};
 use super::notes::Notes;
 use super::notice::Notice;
 use super::outcome::NextSteps;
 use super::parked::{Parked, Parts, Pressure};
+use super::phase::Phase;
+use super::policy::Policy;
 use super::rules::{BatchLimits, OnFailure, Rules};
 use super::selectors::Keys;
+use super::stepping::Stepping;
 use crate::feed::{Credit, Delivery, Failures, Limits, Terms};
+use crate::output::Unstored;
+use crate::step::Stepped;
 use crate::store::{Counts, Reply};
-use crate::unit::Answer;
+use crate::unit::{Answer, Results};
 
 /// A debug build checks about this many units' stages at each poll, so that a test of a deep backlog stays quick.
 const CHECKED_PER_POLL: usize = 32;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    Working,
-    /// The reader may still take what is given back, so nothing is yet.
-    Stopping,
-    GivingBack,
+/// What becomes of a delivery that is not for the handler.
+#[derive(Clone, Copy)]
+pub(super) enum Aside {
+    /// It is kept until the stop gives it back, and a job cannot Complete.
+    Left,
+    /// It is kept likewise, but is no part of the job.
+    Beyond,
+    /// It is acknowledged.
+    Removed,
 }
 
 /// What outlasts a run.
 pub(super) struct Memories {
-    /// If there is a store: the feed's terms, and its lease.
-    pub store: Option<(Terms, Duration)>,
+    /// If there is a store, the feed's lease.
+    pub store: Option<Duration>,
     pub notes: Option<Notes>,
 }
 
@@ -69,31 +78,35 @@ pub(super) struct Scheduler {
 impl Scheduler {
     pub fn new(
         pipeline: Arc<str>,
-        (rules, on_failure): (Arc<Rules>, OnFailure),
+        (rules, on_failure, terms): (Arc<Rules>, OnFailure, Terms),
         Memories { store, notes }: Memories,
         seed: u64,
     ) -> Self {
-        let (mut rng, dispatcher) = (
-            fastrand::Rng::with_seed(seed),
-            Dispatcher::new(pipeline, &rules),
-        );
-        let (policy, limits) = (
-            (&*rules, on_failure, false),
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let policy = Policy {
+            pipeline: &pipeline,
+            rules: &rules,
+            on_failure,
+            has_store: store.is_some(),
+            origins: Origins::default(),
+        };
+        let (dispatcher, limits) = (
+            Dispatcher::new(Arc::clone(&pipeline), &rules),
             (rules.batch, Limits::default()),
         );
         Self {
             on_failure,
-            terms: store.unwrap_or_default().0,
-            phase: Phase::Working,
+            terms,
+            phase: Phase::default(),
             is_drained: false,
             capacity: Capacity::new(&rules, dispatcher.largest_batch()),
-            arrivals: Arrivals::new(&rules, on_failure),
-            held: Held::new(policy, limits, std::iter::empty(), &mut rng),
+            arrivals: Arrivals::new(&policy),
+            held: Held::new(&policy, limits, std::iter::empty(), &mut rng),
             dispatcher,
             evidence: Evidence::new(Arc::clone(&rules)),
             deaths: Deaths::new(notes),
             crowding: Crowding::default(),
-            parked: store.map(|(_, lease)| Parked::new(Arc::clone(&rules), lease, &mut rng)),
+            parked: store.map(|lease| Parked::new(Arc::clone(&rules), lease, &mut rng)),
             rng,
             polls: 0,
             rules,
@@ -106,51 +119,60 @@ impl Scheduler {
         self.capacity.set_limits(limits, out);
         (self.arrivals).remember(now, &mut self.held, self.dispatcher.running());
         let limits = limits.unwrap_or_default();
+        let policy = Policy {
+            pipeline: &Arc::clone(self.dispatcher.pipeline()),
+            rules: &self.rules,
+            on_failure: self.on_failure,
+            has_store: self.parked.is_some(),
+            origins: Origins::new(self.terms, limits.incarnation, &mut self.rng),
+        };
         if let Some(parked) = &mut self.parked {
-            let origins = Origins::new(self.terms, limits.incarnation, &mut self.rng);
-            parked.set_subscription(now, &self.held.take_finished(), origins);
+            parked.set_subscription(now, &self.held.take_finished(), policy.origins);
         }
         let batch = BatchLimits {
             size: self.capacity.batch_size(),
             ..self.rules.batch
         };
-        let policy = (&*self.rules, self.on_failure, self.parked.is_some());
-        self.held = Held::new(
-            policy,
-            (batch, limits),
-            self.dispatcher.make_stale(),
-            &mut self.rng,
-        );
+        let locked = self.dispatcher.make_stale();
+        self.held = Held::new(&policy, (batch, limits), locked, &mut self.rng);
+        self.arrivals.set_subscription(&policy);
         self.deaths.subscription_ended();
+    }
+
+    /// Call it on deliveries before anything else.
+    pub fn identify(&mut self, deliveries: &mut [Delivery]) {
+        self.arrivals.identify(deliveries);
     }
 
     pub fn received(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
         self.is_drained &= deliveries.is_empty();
-        for delivery in deliveries {
-            let slot =
-                (self.arrivals).enter(now, delivery, (&mut self.held, &mut self.deaths), out);
-            match (slot, &mut self.parked) {
-                (Some(slot), None) => self.held.admit(slot),
-                (Some(slot), Some(parked)) => parked.arrived(slot, &mut self.held),
-                (None, _) => {}
+        self.let_in(now, out, |arrivals, at| {
+            (deliveries.into_iter()).for_each(|delivery| arrivals.enter(delivery, at));
+        });
+    }
+
+    pub fn stepped(&mut self, now: Instant, outcomes: Vec<Stepped>, out: &mut Effects) {
+        let dropped = self.let_in(now, out, |arrivals, at| arrivals.stepped(outcomes, at));
+        self.dispatcher.passed_through(now, dropped);
+    }
+
+    /// The store has said which values it has seen, or with no answer the call has failed.
+    pub fn sighted(&mut self, now: Instant, seen: Option<&[bool]>, out: &mut Effects) {
+        let duplicates = self.held.sighted(now, seen);
+        out.count().duplicate += duplicates as u64;
+        self.dispatcher.passed_through(now, duplicates);
+    }
+
+    /// Deals with deliveries that are not for the handler.
+    pub fn set_aside(&mut self, now: Instant, deliveries: Vec<Delivery>, how: Aside) {
+        for Delivery { unit, receipt, .. } in deliveries {
+            let slot = (self.held.ledger_mut()).insert(unit, receipt, Keys::default(), now);
+            match how {
+                Aside::Left => self.held.leave(slot),
+                Aside::Beyond => self.held.leave_beyond(slot),
+                Aside::Removed => self.held.acknowledge_untaken(&[slot]),
             }
         }
-    }
-
-    /// Keeps deliveries that are not for the handler, until the stop gives them back.
-    pub fn passed_over(&mut self, now: Instant, deliveries: Vec<Delivery>) {
-        for Delivery { unit, receipt, .. } in deliveries {
-            let slot = self.held.insert(now, unit, receipt, Keys::default());
-            self.held.leave(slot);
-        }
-    }
-
-    /// Acknowledges deliveries that nothing has handled.
-    pub fn remove(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
-        out.count().handled += deliveries.len() as u64;
-        let insert = |it: Delivery| self.held.insert(now, it.unit, it.receipt, Keys::default());
-        let slots: Vec<_> = deliveries.into_iter().map(insert).collect();
-        self.held.acknowledge_untaken(&slots);
     }
 
     /// With no answer the batch was cut short, which says nothing about its units.
@@ -158,7 +180,7 @@ impl Scheduler {
         &mut self,
         now: Instant,
         number: u64,
-        answer: Option<Answer>,
+        (answer, results): (Option<Answer>, Results),
         out: &mut Effects,
     ) {
         let Some(ran) = self.dispatcher.end(number) else {
@@ -166,10 +188,15 @@ impl Scheduler {
         };
         self.deaths.batch_ended(number, answer.is_some());
         let (batch, probe) = (Arc::unwrap_or_clone(ran.batch), ran.probe);
-        if !ran.is_stale {
-            self.held.take_back(&ran.slots, batch.units);
+        for (slot, unit) in ran
+            .slots
+            .iter()
+            .zip(batch.units)
+            .take_while(|_| !ran.is_stale)
+        {
+            self.held.ledger_mut()[*slot].unit = unit;
         }
-        let steps = NextSteps::new(answer, ran.slots, &batch.keys);
+        let steps = NextSteps::new(answer, results, ran.slots, &batch.keys);
         steps.log_failure(number, out);
         if ran.is_stale {
             self.held.unlock(&batch.keys);
@@ -198,17 +225,15 @@ impl Scheduler {
     /// The store has answered, or with no reply the exchange has failed.
     pub fn exchanged(&mut self, now: Instant, reply: Option<Reply>, out: &mut Effects) {
         let passed = self.with_parked(now, out, |parked, parts| parked.returned(parts, reply));
-        if let Some(units @ 1..) = passed {
-            self.dispatcher.passed_through(now, units);
-        }
+        self.dispatcher.passed_through(now, passed.unwrap_or(0));
     }
 
-    pub fn written(&mut self, now: Instant, to: Destination, failed: &Failures, out: &mut Effects) {
-        self.held.written(now, to, failed, out);
+    pub fn written(&mut self, now: Instant, to: Destination, rest: &Unstored, out: &mut Effects) {
+        self.held.written(now, to, rest, out);
     }
 
     pub fn settled(&mut self, now: Instant, failures: &Failures, out: &mut Effects) {
-        let is_stopping = self.phase != Phase::Working;
+        let is_stopping = !self.phase.is_working();
         log_lapsed(self.held.settled(now, failures, is_stopping), out);
     }
 
@@ -223,14 +248,19 @@ impl Scheduler {
 
     /// Take no more. The open batch still runs if a handler is free for it now.
     pub fn stop(&mut self, out: &mut Effects) {
-        self.phase = self.phase.max(Phase::Stopping);
-        self.held.close_batch();
+        self.phase.stop();
+        self.held.waiting_mut().0.close_batch();
         self.deaths.stop(out);
     }
 
     /// The reader has stopped, so what has not started can go back.
     pub fn reader_stopped(&mut self) {
-        self.phase = Phase::GivingBack;
+        self.phase.reader_stopped();
+    }
+
+    /// The grace is over, so nothing more may start.
+    pub fn grace_ended(&mut self) {
+        self.phase.stop_finishing();
     }
 
     /// Starts every batch and every call that can start now.
@@ -240,21 +270,21 @@ impl Scheduler {
         }
         self.deaths.forget_killers(now, true);
         self.held.fail_expired(now, out);
-        self.held.wake_retries(now);
+        let (waiting, ledger) = self.held.waiting_mut();
+        waiting.wake_retries(now, ledger);
         self.start_batches(now, out);
-        let (size, breaker) = (self.held(), self.evidence.pipeline());
-        let has_others = self.gauge().expects_answers();
-        (self.held).fail_poison(
-            now,
-            has_others,
-            |it, quiet| breaker.is_poison(it, quiet),
-            out,
-        );
-        if self.held() != size {
-            // A discarded unit has unlocked its key.
+        let (size, has_others) = (self.held(), self.gauge().expects_answers());
+        let ((waiting, ledger), breaker) = (self.held.waiting_mut(), self.evidence.pipeline());
+        for slot in waiting.take_poison((now, ledger), has_others, |it, quiet| {
+            breaker.is_poison(it, quiet)
+        }) {
+            self.held.fail_permanently(slot, out);
+        }
+        if self.held() != size || self.held.twins().is_some() {
+            // A discarded unit has unlocked its key, or one that was given up has let its twin go.
             self.start_batches(now, out);
         }
-        if self.phase != Phase::Working {
+        if !self.phase.is_working() {
             self.wind_down(now, out);
         } else if self.evidence.pipeline().is_open() && !self.has_work() {
             self.evidence.pipeline_mut().nothing_to_probe();
@@ -263,10 +293,11 @@ impl Scheduler {
         if self.parked.is_some() {
             let demand = self
                 .gauge()
-                .demand(now, pressure, self.phase == Phase::GivingBack);
+                .demand(now, pressure, self.phase.is_giving_back());
             self.with_parked(now, out, |parked, parts| parked.poll(parts, demand));
         }
         self.held.make_calls(now, out);
+        self.arrivals.poll(&self.held, out);
         self.deaths
             .forget_killers(now, self.held.outgoing().is_sending());
         self.deaths.write_notes(out);
@@ -275,7 +306,13 @@ impl Scheduler {
         if cfg!(debug_assertions) && self.polls.is_multiple_of(size.units / CHECKED_PER_POLL + 1) {
             let running =
                 (self.dispatcher.running().units()).map(|(slot, _)| (slot, Stage::Running));
-            (self.held).assert_stages(running.chain(self.parked.iter().flat_map(Parked::slots)));
+            let stepping = self
+                .arrivals
+                .stepping()
+                .into_iter()
+                .flat_map(Stepping::slots);
+            let parked = self.parked.iter().flat_map(Parked::slots);
+            (self.held).assert_stages(running.chain(stepping).chain(parked));
         }
     }
 
@@ -291,9 +328,9 @@ impl Scheduler {
     }
 
     pub fn credit(&self, now: Instant) -> Credit {
-        match self.phase {
-            Phase::Working => self.gauge().credit(now),
-            _ => Credit::default(),
+        match self.phase.is_working() {
+            true => self.gauge().credit(now),
+            false => Credit::default(),
         }
     }
 
@@ -306,11 +343,24 @@ impl Scheduler {
     /// Whether a stop has nothing more to wait for.
     pub fn is_stopped(&self) -> bool {
         let is_empty = self.running() == 0 && self.held().units == 0;
-        self.phase == Phase::GivingBack && is_empty && self.parked.iter().all(Parked::is_stopped)
+        self.phase.is_giving_back() && is_empty && self.parked.iter().all(Parked::is_stopped)
     }
 
     pub fn held(&self) -> Credit {
         self.held.ledger().size()
+    }
+
+    /// How many of the feed's units would come again, if the subscription were lost now.
+    pub fn unfinished(&self) -> usize {
+        let is_feeds = |it: &Entry| it.stored.is_none() && it.source.is_none();
+        let entries = self.held.ledger().iter().map(|(_, entry)| entry);
+        let unsettled = entries.filter(|it| is_feeds(it) && it.stage != Stage::Settling);
+        unsettled.count() - self.held.exits().beyond()
+    }
+
+    pub fn inventory(&self, now: Instant, id: Option<&str>) -> Inventory {
+        let units = (self.held.ledger(), self.dispatcher.running());
+        Inventory::new(now, id, units, (&self.evidence, &self.rules))
     }
 
     pub fn running(&self) -> usize {
@@ -322,7 +372,7 @@ impl Scheduler {
     }
 
     pub fn outage(&self) -> Option<Outage<'_>> {
-        (self.evidence).outage(self.held.paused().has(FAILED_UNITS) || self.running() > 0)
+        (self.evidence).outage(self.held.waiting().is_paused(FAILED_UNITS) || self.running() > 0)
     }
 
     /// Why a job should stop waiting for the units or keys that are put off.
@@ -350,6 +400,7 @@ impl Scheduler {
     fn gauge(&self) -> Gauge<'_> {
         Gauge {
             capacity: &self.capacity,
+            stepping: self.arrivals.stepping(),
             held: &self.held,
             dispatcher: &self.dispatcher,
             evidence: &self.evidence,
@@ -363,6 +414,9 @@ impl Scheduler {
     }
 
     fn start_batches(&mut self, now: Instant, out: &mut Effects) {
+        if self.gauge().has_too_many_results() {
+            return;
+        }
         let is_full = self.gauge().is_full();
         self.dispatcher.start_batches(&mut Supply {
             now,
@@ -370,12 +424,13 @@ impl Scheduler {
             evidence: &mut self.evidence,
             deaths: &mut self.deaths,
             out,
-            is_stopping: self.phase != Phase::Working,
+            is_stopping: !self.phase.is_working(),
+            is_finishing: self.phase.is_finishing(),
             is_drained: self.is_drained,
             is_full,
         });
-        if is_full && self.phase == Phase::Working && self.gauge().is_idle(now) {
-            self.capacity.starved(self.held(), out);
+        if is_full && self.phase.is_working() && self.gauge().is_idle(now) {
+            (self.capacity).starved(self.held().units - self.held.exits().splits().parts(), out);
         }
     }
 
@@ -393,6 +448,7 @@ impl Scheduler {
             rng: &mut self.rng,
             out,
             resumed: Vec::new(),
+            last_delay: None,
         };
         if judge.apply(steps) {
             self.dispatcher.overloaded();
@@ -403,14 +459,29 @@ impl Scheduler {
     }
 
     fn wind_down(&mut self, now: Instant, out: &mut Effects) {
-        let unsent = self
-            .parked
-            .as_mut()
-            .map(|it| it.wind_down(self.held.ledger()));
-        self.held.wind_down(unsent.unwrap_or_default());
+        let mut others: Vec<_> = self.arrivals.wind_down().collect();
+        others.extend(
+            self.parked
+                .iter_mut()
+                .flat_map(|it| it.wind_down(self.held.ledger())),
+        );
+        let through = self.phase.through(&self.held);
+        self.held.wind_down(others, through);
+        if through > 0 {
+            self.start_batches(now, out);
+            let breaker = self.evidence.pipeline();
+            let may_start = !breaker.is_open() && breaker.not_before() <= Some(now);
+            let has_more = may_start && self.held.waiting_mut().0.has_runnable();
+            if !has_more && self.running() == 0 && !self.held.is_sending() {
+                self.phase.stop_finishing();
+                self.held.wind_down(Vec::new(), 0);
+            }
+        }
         // JetStream redelivers in the order of giving back, and a running batch may yet come back.
-        let would_overtake = self.rules.order_by.is_some() && self.running() > 0;
-        if self.phase != Phase::GivingBack
+        let is_ordered = self.rules.order_by.is_some() || self.rules.is_in_input_order();
+        let would_overtake =
+            is_ordered && (self.running() > 0 || self.held.outgoing().is_storing());
+        if !self.phase.is_giving_back()
             || would_overtake
             || self.parked.iter().any(Parked::is_appending)
         {
@@ -424,8 +495,8 @@ impl Scheduler {
     }
 
     fn watch_crowding(&mut self, now: Instant, out: &mut Effects) -> Pressure {
-        let (has_runnable, mut load) = (self.held.has_runnable(), Load::default());
-        if self.phase == Phase::Working {
+        let (has_runnable, mut load) = (self.held.waiting_mut().0.has_runnable(), Load::default());
+        if self.phase.is_working() {
             load = self.gauge().load(now, has_runnable, out.totals().handled);
         }
         self.crowding.observe(
@@ -436,9 +507,33 @@ impl Scheduler {
         );
         match self.crowding.take_hot_keys() {
             true => Pressure::Hot,
-            false if load.has_idle_handler && self.held.has_waits() => Pressure::Waiting,
+            false if load.has_idle_handler && self.held.waiting().has_waits() => Pressure::Waiting,
             false => Pressure::None,
         }
+    }
+
+    /// Lets `Arrivals` enter units, and moves those on that come through.
+    fn let_in<T>(
+        &mut self,
+        now: Instant,
+        out: &mut Effects,
+        call: impl FnOnce(&mut Arrivals, &mut Entrance<'_>) -> T,
+    ) -> T {
+        let mut entrance = Entrance {
+            now,
+            held: &mut self.held,
+            deaths: &mut self.deaths,
+            out,
+            entered: Vec::new(),
+        };
+        let result = call(&mut self.arrivals, &mut entrance);
+        for slot in entrance.entered {
+            match &mut self.parked {
+                Some(parked) => parked.arrived(slot, &mut self.held),
+                None => self.held.admit(slot),
+            }
+        }
+        result
     }
 
     fn with_parked<T>(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::rules::{OrderBy, Rules};
+use super::rules::{OrderBy, Park, Rules};
 use crate::feed::{Durable, Subscribe, Terms};
 
 /// A redrive ends Stalled once it has left this many letters where they were.
@@ -58,6 +58,7 @@ pub struct End {
     /// Under [`Until::CaughtUp`], the last offset to handle, in place of the log's last.
     pub(crate) last: Option<u64>,
     /// Letters before this offset of the dead-letter log are an earlier run's, and do not count.
+    /// With `u64::MAX` none does, in a feed of any kind, and only this run's own count stands.
     pub(crate) letters_from: Option<u64>,
     /// This process has just published the run, or has found it published: whether it resumes.
     pub(crate) resumed: Option<bool>,
@@ -107,7 +108,7 @@ impl Settings {
     }
 
     pub fn is_job(&self) -> bool {
-        self.end.when != Until::Never
+        self.end.when != Until::Never || self.end.limit.is_some()
     }
 
     pub fn for_redrive(mut self) -> Self {
@@ -115,8 +116,9 @@ impl Settings {
             lease: self.durable.lease,
             ..Durable::new(Durable::REDRIVE)
         };
-        self.end.when = Until::Empty;
-        self.end.run = None;
+        (self.end.when, self.end.run, self.rules.is_suspended) = (Until::Empty, None, false);
+        // What is mended goes at the end of an output.
+        (self.rules.output.iter_mut()).for_each(|terms| terms.in_input_order = false);
         self.rules.retry.attempts = 1;
         self.rules.schedule.clear();
         (self.rules.max_age, self.rules.breaker_by) = (None, None);
@@ -134,7 +136,7 @@ impl Settings {
             prefetch: rules.batch.size.saturating_mul(batches).min(hold.units),
             hold,
             job: self.is_job(),
-            in_order: rules.output.is_some_and(|it| it.in_input_order),
+            in_order: rules.is_in_input_order(),
         }
     }
 
@@ -143,6 +145,10 @@ impl Settings {
         let mut rules = self.rules.clone();
         if !rules.schedule.is_empty() {
             rules.retry.attempts = u32::try_from(rules.schedule.len() + 1).unwrap_or(u32::MAX);
+        }
+        rules.is_counted = self.end.limit.is_some();
+        if rules.is_in_input_order() {
+            rules.park = Park::OFF;
         }
         if terms.locks_keys {
             rules.order_by.get_or_insert(OrderBy::Key);
@@ -153,7 +159,7 @@ impl Settings {
     }
 
     /// Refuses what a program can set and no pipeline can run with.
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(super) fn check(&self, terms: Terms, can_dedupe: bool) -> Result<(), String> {
         let (rules, hold) = (&self.rules, self.rules.hold());
         let above_zero = [
             ("batch.size", rules.batch.size > 0),
@@ -168,6 +174,17 @@ impl Settings {
         ];
         if let Some((name, _)) = above_zero.iter().find(|(_, holds)| !holds) {
             return Err(format!("`{name}` must be above zero"));
+        }
+        if self.end.when == Until::CaughtUp && !terms.log {
+            return Err(
+                "only a log can be caught up with; on a queue, run until it is empty".into(),
+            );
+        }
+        if rules.is_in_input_order() && !terms.log {
+            return Err("only a log has an input order for the output to keep".into());
+        }
+        if rules.dedupe.is_some() && !can_dedupe {
+            return Err("`dedupe` needs a store".into());
         }
         if rules.concurrency.min > rules.concurrency.max {
             return Err("`concurrency.min` must not be above `concurrency.max`".into());

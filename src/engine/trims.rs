@@ -36,5 +36,5 @@ impl TrimSchedule {
 
 /// Grows whenever a unit comes or goes.
 fn flow(totals: Totals) -> u64 {
-    totals.received + totals.handled + totals.dead_lettered
+    totals.received + totals.finished()
 }

@@ -17,7 +17,9 @@ pub(crate) enum CallKind {
     Renewing,
     Settling,
     Writing,
+    Output,
     Store,
+    Dedupe,
     EndCheck,
 }
 
@@ -48,7 +50,8 @@ impl Troubles {
         }
         out.log(match kind {
             CallKind::Handler => Notice::HandlerUnavailable(error.clone()),
-            CallKind::Store => Notice::StoreUnreachable(error.clone()),
+            CallKind::Store | CallKind::Dedupe => Notice::StoreUnreachable(error.clone()),
+            CallKind::Output => Notice::OutputUnreachable(error.clone()),
             _ => Notice::FeedUnreachable(error.clone()),
         });
         let trouble = Trouble {

@@ -9,7 +9,7 @@ use super::event::Reading;
 use super::job::{Activity, IdleSnapshot, JobEnd, JobFeeds};
 use super::settings::End;
 use super::troubles::{CallKind, Troubles};
-use crate::feed::FeedError;
+use crate::feed::{FeedError, Marker};
 
 /// It judges as a worker would that holds nothing. Its only actions are reads and log lines.
 pub(crate) struct Watcher {
@@ -48,6 +48,10 @@ impl Watcher {
 
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         self.job.deadlines(now).into_iter().flatten().min()
+    }
+
+    pub fn marker(&self) -> Option<&Marker> {
+        self.job.marker()
     }
 
     pub fn ended(&self) -> Option<Conclusion> {

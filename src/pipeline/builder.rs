@@ -13,11 +13,12 @@ use super::job::Job;
 use super::monitor::Monitor;
 use super::notes::NotesFile;
 use super::report::Report;
+use super::work::Work;
 use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome, Park, Retry};
 use crate::engine::{Dedupe, Engine, Event, OnFailure, Redrive, Settings, Setup};
 use crate::feed::{Credit, Durable, Feed};
 use crate::handler::Handler;
-use crate::output::Output;
+use crate::output::{Output, Writing};
 use crate::step::Steps;
 use crate::store::{Scope, ScopedStore, Store};
 
@@ -57,6 +58,8 @@ pub struct Pipeline {
     /// Ends the grace of a stop early.
     pub(crate) abort: CancellationToken,
     redrive: Option<Redrive>,
+    /// The store of the pipeline that a redrive is made of, for `dedupe`.
+    redrive_store: Option<ScopedStore>,
 }
 
 impl Pipeline {
@@ -83,6 +86,7 @@ impl Pipeline {
             upstream: Vec::new(),
             abort: CancellationToken::new(),
             redrive: None,
+            redrive_store: None,
         }
     }
 
@@ -256,6 +260,7 @@ impl Pipeline {
     /// Turns this into a job that gives the letters of `dead` to the handler,
     /// once each. What still fails, or is not selected, stays where it is.
     pub(crate) fn redriving(mut self, dead: Arc<dyn Feed>, redrive: Redrive) -> Self {
+        self.redrive_store = self.job().store;
         self.feed = dead;
         self.dead_letters = DeadLetters::Stay;
         (self.store, self.state_dir) = (None, None);
@@ -275,8 +280,21 @@ impl Pipeline {
     /// Runs until the job has a verdict, an error is fatal, or `stop` is cancelled.
     ///
     /// Dropping the future is like a crash: nothing is lost, but units may be handled again.
-    pub async fn run(self, stop: CancellationToken) -> Report {
+    pub async fn run(mut self, stop: CancellationToken) -> Report {
+        self.settings.rules.has_steps = !self.steps.is_empty();
         let job = self.job();
+        let writing = || Writing {
+            pipeline: Arc::clone(&self.name),
+            scope: Scope::new(self.feed.name(), self.feed.terms(), &job.durable),
+            is_job: self.settings.is_job(),
+            run: job.end.run.clone(),
+        };
+        let work = Work {
+            output: self.output.as_ref().map(|output| output.writer(writing())),
+            steps: self.steps,
+            seen: self.redrive_store.or_else(|| job.store.clone()),
+            handler: Some(self.handler),
+        };
         let notes = (self.state_dir.as_ref()).and_then(|it| NotesFile::open(it, &self.name).ok());
         let (notes_file, notes) = notes.unzip();
         let setup = Setup {
@@ -291,6 +309,7 @@ impl Pipeline {
             },
             redrive: self.redrive,
             has_store: self.store.is_some(),
+            can_dedupe: work.seen.is_some(),
             notes,
             seed: fastrand::u64(..),
         };
@@ -301,7 +320,7 @@ impl Pipeline {
                 Event::UpstreamEnded(name, ended.ok().and_then(|outcome| *outcome))
             });
         }
-        let driver = Driver::new(job, Some(self.handler), &self.settings, self.monitor);
+        let driver = Driver::new(job, work, &self.settings, self.monitor);
         let driver = driver.with_notes(notes_file);
         driver.run(Engine::new(now(), setup), outside).await
     }

@@ -12,7 +12,7 @@ use crate::engine::CLEAN_UP;
 use crate::feed::FeedError;
 use crate::handler::{Handler, HandlerError};
 use crate::store::StoreError;
-use crate::unit::{Answer, Batch};
+use crate::unit::{Answer, Batch, Results};
 
 /// The built-in feeds and handlers have shorter deadlines. This is for a custom one that has none.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -46,14 +46,20 @@ pub(super) async fn on_handler(
     timeout(DEADLINE, call).await.map_err(silent)?
 }
 
-/// The handler's answer, or `None` if `interrupt` cut it short.
+/// The handler's answer, or `None` if `interrupt` cut it short. It is asked for `results` if there is a place for them.
 pub(super) async fn handle(
     handler: &dyn Handler,
-    batch: &Batch,
+    (batch, results): (&Batch, Option<&mut Results>),
     limit: Duration,
     interrupt: &CancellationToken,
 ) -> Option<Answer> {
-    let call = AssertUnwindSafe(async { handler.handle(batch).await }).catch_unwind();
+    let call = async {
+        match results {
+            Some(results) => handler.handle_with_results(batch, results).await,
+            None => handler.handle(batch).await,
+        }
+    };
+    let call = AssertUnwindSafe(call).catch_unwind();
     let timed_out = tokio::select! {
         biased;
         answer = call => return Some(answer.unwrap_or_else(|panic| panicked(&*panic))),

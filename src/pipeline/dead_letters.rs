@@ -43,6 +43,7 @@ impl DeadLetterPublisher {
                 pipeline: &self.pipeline,
                 feed: &self.source,
                 at: Timestamp::now(),
+                stage: cause.stage,
             };
             letter::mark(&mut unit, &info);
             unit

@@ -13,7 +13,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{self, now, on_feed, on_handler};
+use super::calls::{self, now, on_feed};
 use super::dead_letters::DeadLetterPublisher;
 use super::job::Job;
 use super::log::Log;
@@ -22,16 +22,20 @@ use super::notes::NotesFile;
 use super::report::Report;
 use super::session::Session;
 use super::task::Task;
-use crate::engine::{Action, Destination, Engine, Event, Notes, Read, Settings};
+use super::work::Work;
+use crate::engine::{Action, Engine, Event, Notes, Read, Settings, Write};
 use crate::feed::{FeedError, Subscribe, Subscription};
-use crate::handler::Handler;
-use crate::unit::Batch;
+use crate::unit::{Batch, Results};
+
+/// A sweep reads the feed's position, which costs some brokers more than a trim does.
+const SWEEP: Duration = Duration::from_secs(10);
 
 pub(super) struct Driver {
     job: Arc<Job>,
     request: Subscribe,
-    /// A purge has none.
-    handler: Option<Arc<dyn Handler>>,
+    work: Arc<Work>,
+    /// When the commits of an output that keeps them are next swept.
+    next_sweep: Option<Instant>,
     timeout: Duration,
     dead_letters: Option<Arc<DeadLetterPublisher>>,
     notes: Option<Arc<NotesFile>>,
@@ -57,16 +61,13 @@ pub(super) fn signals(stop: CancellationToken, abort: CancellationToken) -> Join
 }
 
 impl Driver {
-    pub fn new(
-        job: Job,
-        handler: Option<Arc<dyn Handler>>,
-        settings: &Settings,
-        monitor: Arc<Monitor>,
-    ) -> Self {
+    pub fn new(job: Job, work: Work, settings: &Settings, monitor: Arc<Monitor>) -> Self {
         let publisher = |dead| Arc::new(DeadLetterPublisher::new(&job.name, job.feed.name(), dead));
         Self {
             request: settings.subscription(),
-            handler,
+            work: Arc::new(work),
+            next_sweep: (settings.rules.output)
+                .and_then(|it| it.exactly_once.then(|| now() + SWEEP)),
             timeout: settings.timeout,
             dead_letters: job.dead_letters.as_ref().map(publisher),
             notes: None,
@@ -93,6 +94,7 @@ impl Driver {
     pub async fn run(mut self, mut engine: Engine, mut outside: JoinSet<Event>) -> Report {
         let began = now();
         self.log.started(self.request.job);
+        let mut questions = self.status.take_questions();
         let mut timer = pin!(sleep(HEARTBEAT));
         let conclusion = loop {
             let turn = now();
@@ -120,6 +122,10 @@ impl Driver {
             let joined = tokio::select! {
                 biased;
                 Some(joined) = outside.join_next() => joined,
+                Some((id, answer)) = questions.recv() => {
+                    answer.send(engine.inventory(now(), id.as_deref())).ok();
+                    continue;
+                }
                 Some(joined) = self.next() => joined,
                 () = &mut timer => continue,
             };
@@ -129,7 +135,8 @@ impl Driver {
             }
         };
         let totals = engine.snapshot().totals;
-        let report = Report::new(&self.job.name, conclusion, totals, now() - began);
+        let report = Report::new(&self.job.name, conclusion, totals, now() - began)
+            .of_run(engine.marker(), &self.job.end);
         self.log.ended(&report);
         self.status.ended(totals, report.error.clone());
         report
@@ -160,7 +167,7 @@ impl Driver {
     }
 
     fn perform(&mut self, now: Instant, action: Action) {
-        let (job, handler) = (Arc::clone(&self.job), self.handler.clone());
+        let (job, work) = (Arc::clone(&self.job), Arc::clone(&self.work));
         match (action, &mut self.session) {
             (Action::Run(batch), _) => self.run_batch(batch, None),
             (Action::RunOnTrial(batch, notes), _) => self.run_batch(batch, Some(notes)),
@@ -174,20 +181,38 @@ impl Driver {
             (Action::Log(notice), _) => self.log.notice(now, notice),
             (Action::Settle(how, receipts), Some(session)) => session.settle(how, receipts),
             (Action::Renew(receipts), Some(session)) => session.renew(receipts),
-            (Action::Write(Destination::DeadLetters, letters), Some(session)) => {
+            (Action::Write(Write::DeadLetters(letters)), Some(session)) => {
                 if let Some(publisher) = self.dead_letters.clone() {
                     session.dead_letter(publisher, letters);
                 }
             }
+            (Action::Write(Write::Results(parcels)), Some(session)) => {
+                if let Some(output) = work.output.clone() {
+                    session.store(output, parcels);
+                }
+            }
+            (Action::Step(units, room), Some(session)) => {
+                session.call(async move { work.step(&job.name, units, room).await });
+            }
+            (Action::Sight(request), Some(session)) => {
+                session.call(async move { work.sight(request).await });
+            }
             // With no subscription the engine holds nothing, and asks for none of these.
-            (Action::Settle(..) | Action::Renew(_) | Action::Write(..), None) => {}
+            (Action::Settle(..) | Action::Renew(_) | Action::Write(_), None) => {}
+            (Action::Step(..) | Action::Sight(_), None) => {}
 
             (Action::Read(Read::Receive), Some(session)) => self.read.start(session.receive_once()),
             (Action::Read(read), _) => {
                 (self.read).start(async move { Event::Read(job.read(read).await) });
             }
             (Action::CancelRead, _) => self.read.cancel(),
-            (Action::Trim, _) => (self.trim).start(async move { Event::Trimmed(job.trim().await) }),
+            (Action::Trim, session) => {
+                // With no subscription this is a job's last trim.
+                let sweep =
+                    (self.next_sweep.as_mut()).filter(|due| **due <= now || session.is_none());
+                let output = sweep.map(|due| *due = now + SWEEP).and(work.output.clone());
+                (self.trim).start(async move { Event::Trimmed(job.trim(output).await) });
+            }
 
             (Action::CheckDeadLetters(patience), _) => {
                 if let Some(dead) = self.dead_letters.clone() {
@@ -197,10 +222,7 @@ impl Driver {
             }
             (Action::StartHandler, _) => {
                 let is_job = self.request.job;
-                let start =
-                    async move { on_handler(handler.as_ref().map(|it| it.start(is_job))).await };
-                self.step
-                    .start(async { Event::HandlerStarted(start.await) });
+                self.step.start(async move { work.start(is_job).await });
             }
             (Action::Subscribe, _) => {
                 let request = self.request.clone();
@@ -228,22 +250,18 @@ impl Driver {
                     })
                 });
             }
-            (Action::CompleteHandler, _) => self.step.start(async move {
-                Event::HandlerCompleted(on_handler(handler.as_ref().map(|it| it.completed())).await)
-            }),
-            (Action::StopHandler, _) => self.step.start(async move {
-                OptionFuture::from(handler.as_ref().map(|it| it.stop())).await;
-                Event::HandlerStopped
-            }),
+            (Action::CompleteHandler, _) => self.step.start(async move { work.complete().await }),
+            (Action::StopHandler, _) => self.step.start(async move { work.stop().await }),
         }
     }
 
     fn run_batch(&mut self, batch: Arc<Batch>, trial: Option<Notes>) {
-        let Some(handler) = self.handler.clone() else {
+        let Some(handler) = self.work.handler.clone() else {
             return;
         };
         let monitor = self.status.batch_began(now(), &batch);
         let (limit, interrupt) = (self.timeout, self.interrupt.clone());
+        let mut results = self.work.output.is_some().then(Results::default);
         let trial = trial.and_then(|notes| Some((self.notes.clone()?, Box::new(notes))));
         self.batches.spawn(async move {
             let (file, notes) = trial.unzip();
@@ -255,12 +273,13 @@ impl Driver {
                 .run_until_cancelled(OptionFuture::from(turn))
                 .await
             else {
-                return Event::Answered(batch.number, None);
+                return Event::Answered(batch.number, None, Results::default());
             };
             let began = now();
-            let answer = calls::handle(&*handler, &batch, limit, &interrupt).await;
+            let answer =
+                calls::handle(&*handler, (&batch, results.as_mut()), limit, &interrupt).await;
             monitor.batch_ended(batch.units.len(), now() - began);
-            Event::Answered(batch.number, answer)
+            Event::Answered(batch.number, answer, results.unwrap_or_default())
         });
     }
 }

@@ -13,6 +13,7 @@ use crate::engine::Cause;
 use crate::feed::{Credit, Failures, FeedError, Remedy};
 use crate::store::{Changes, Claim, Fetch, Fetched, Key, ParkedUnit, Place, Reply, Request};
 use crate::store::{ScopedStore, StoreError, Which};
+use crate::unit::letter::IN_HANDLER;
 
 const PAGE: Credit = Credit {
     units: 1000,
@@ -177,6 +178,8 @@ impl GiveUp {
                     reason => format!("given up by an operator: {reason}"),
                 },
                 attempts: history.attempts,
+                // One that no step has changed may as well pass them again.
+                stage: unit.lineage.is_some().then_some(IN_HANDLER),
             };
             (place, (unit, cause))
         };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +12,9 @@ use super::log::Log;
 use super::report::Report;
 use crate::engine::{Action, Conclusion, End, JobFeeds, Read, Reading, Totals, Watcher};
 use crate::feed::{Depth, Durable, Feed, FeedError};
+use crate::output::Writer;
 use crate::store::{Reply, Request, ScopedStore, StoreError, Sweep};
+use crate::unit::Unit;
 
 /// SQS keeps a message for 14 days at most, so no copy of a parked unit can come later than this.
 const REDELIVERY: Duration = Duration::from_hours(15 * 24);
@@ -34,15 +37,18 @@ impl Job {
     pub async fn wait(self, stop: CancellationToken) -> Report {
         let began = now();
         let mut log = Log::new(&self.name, self.feed.name(), began);
-        let conclusion = stop.run_until_cancelled(self.watch(&mut log)).await;
+        let mut watcher = Watcher::new(began, self.end.clone(), self.feeds(0));
+        let conclusion = stop
+            .run_until_cancelled(self.watch(&mut watcher, &mut log))
+            .await;
         let conclusion = conclusion.unwrap_or(Conclusion::Stopped);
-        let report = Report::new(&self.name, conclusion, Totals::default(), now() - began);
+        let report = Report::new(&self.name, conclusion, Totals::default(), now() - began)
+            .of_run(watcher.marker(), &self.end);
         log.ended(&report);
         report
     }
 
-    async fn watch(&self, log: &mut Log) -> Conclusion {
-        let mut watcher = Watcher::new(now(), self.end.clone(), self.feeds(0));
+    async fn watch(&self, watcher: &mut Watcher, log: &mut Log) -> Conclusion {
         loop {
             let (turn, mut asked) = (now(), None);
             for action in watcher.poll(turn) {
@@ -69,6 +75,7 @@ impl Job {
             terms: self.feed.terms(),
             dead_letters: self.dead_letters.as_ref().map(|dead| dead.terms()),
             upstream,
+            began: Timestamp::now(),
         }
     }
 
@@ -90,10 +97,10 @@ impl Job {
         Ok(match read {
             Read::Marker => Reading::Marker(on_feed(name, feed.marker()).await?),
             Read::Depth => Reading::Depth(self.depth().await?),
-            Read::DeadLetters => {
-                let dead = self.dead_letters.as_ref().unwrap_or(feed);
-                let durable = Durable::new(Durable::REDRIVE);
-                Reading::Depth(on_feed(dead.name(), dead.depth(&durable)).await?)
+            Read::DeadLetters => Reading::Depth(self.dead_letters().await?),
+            Read::End => {
+                let span = on_feed(name, feed.span()).await?;
+                Reading::End(span.map_or(0, |span| span.end().saturating_add(1)))
             }
             Read::Receive => Reading::Receive { took: false },
             Read::Audit(marker) => {
@@ -102,9 +109,42 @@ impl Job {
         })
     }
 
-    pub(super) async fn trim(&self) -> Result<(), FeedError> {
+    /// The dead letters that count.
+    async fn dead_letters(&self) -> Result<Depth, FeedError> {
+        let dead = self.dead_letters.as_ref().unwrap_or(&self.feed);
+        let durable = Durable::new(Durable::REDRIVE);
+        let mut depth = on_feed(dead.name(), dead.depth(&durable)).await?;
+        let has_older = |from: &u64| !depth.is_empty() && depth.position < Some(*from);
+        if let Some(from) = self.end.letters_from.filter(has_older) {
+            let mut newer = 0;
+            let mut count = |letter: Unit| {
+                newer += u64::from(letter.offset.is_none_or(|offset| offset >= from));
+                true
+            };
+            on_feed(dead.name(), dead.peek(Some(&durable), &mut count)).await?;
+            (depth.visible, depth.delayed, depth.in_flight) = (newer, 0, 0);
+        }
+        Ok(depth)
+    }
+
+    /// With an `output`, also lets that forget the units that cannot come again.
+    pub(super) async fn trim(&self, output: Option<Arc<dyn Writer>>) -> Result<(), FeedError> {
         for feed in [&self.feed].into_iter().chain(&self.dead_letters) {
             on_feed(feed.name(), feed.trim()).await?;
+        }
+        if let Some(output) = output {
+            let mut which = Sweep::OlderThan(REDELIVERY);
+            // A parked unit lies below the position, and may still come again from the store.
+            if self.feed.terms().log
+                && let Depth {
+                    position: Some(position),
+                    parked: 0,
+                    ..
+                } = self.depth().await?
+            {
+                which = Sweep::Below(position);
+            }
+            output.sweep(which).await;
         }
         self.sweep().await
     }

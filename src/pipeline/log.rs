@@ -5,14 +5,16 @@ use std::time::{Duration, Instant};
 
 use tracing::{error, info, warn};
 
+use super::line_limit::LineLimit;
 use super::report::Report;
-use crate::engine::{BatchFailure, Cause, Notice, Outcome, Park, Snapshot, Totals};
+use crate::engine::{BatchFailure, Cause, Notice, Outcome, Park, Snapshot, Totals, Try};
+use crate::unit::letter::without_detail;
 
 /// How often progress is logged, and the breaker at most: an endpoint that
 /// sheds load opens and closes it many times a second.
 const PERIOD: Duration = Duration::from_secs(10);
-/// How many lines in a period may be about single keys.
-const KEY_LINES: u32 = 100;
+/// How many lines may be about single keys in a period, and about failed tries in a second.
+const LINES: u32 = 100;
 
 /// Logs under the pipeline's and the feed's names. The braces keep rustfmt from giving each field a line.
 macro_rules! entry {
@@ -27,8 +29,8 @@ pub(super) struct Log {
     progress: (Instant, Totals),
     /// When the breaker was last logged as open, and whether it has been logged as closed since.
     breaker: Option<(Instant, bool)>,
-    /// When the present period of lines about keys began, and how many it has had.
-    key_lines: (Instant, u32),
+    key_lines: LineLimit,
+    try_lines: LineLimit,
 }
 
 impl Log {
@@ -38,7 +40,8 @@ impl Log {
             feed: feed.to_owned(),
             progress: (now, Totals::default()),
             breaker: None,
-            key_lines: (now, 0),
+            key_lines: LineLimit::new(now, PERIOD, LINES),
+            try_lines: LineLimit::new(now, Duration::from_secs(1), LINES),
         }
     }
 
@@ -51,6 +54,9 @@ impl Log {
             Notice::Subscribed => entry! { info, self, "subscribed", "taking units" },
             Notice::StandingBy => {
                 entry! { info, self, "standby", "another worker is active; standing by" }
+            }
+            Notice::Suspended => {
+                entry! { info, self, "suspended", "taking nothing, since `suspended` is set" }
             }
             Notice::Stopping(running) => {
                 entry! { info, self, "pipeline_stopping", running, "stopping" }
@@ -65,12 +71,40 @@ impl Log {
             Notice::StoreUnreachable(error) => {
                 entry! { warn, self, "store_unreachable", "{error}; trying again" }
             }
+            Notice::OutputUnreachable(error) => {
+                entry! { warn, self, "output_unreachable", "{error}; the results wait, and are tried again" }
+            }
             Notice::Reconnected(after) => {
                 entry! { info, self, "reconnected", seconds = after.as_secs(), "working again" }
             }
             Notice::TrimFailed(error) => entry! { warn, self, "trim_failed", "{error}" },
             Notice::JobWaiting(why) => entry! { info, self, "job_waiting", "not ended yet: {why}" },
+            Notice::NothingToDo(run) => entry! { warn, self, "nothing_to_do", run,
+            "there was nothing to do, since this run was over before the job started; `--sealed-within` \
+            or `--run` waits for a new marker, and `--restart` runs an input again" },
 
+            Notice::TryFailed(tried, reason, next) if self.try_lines.allow(now) => {
+                let Try {
+                    id,
+                    key,
+                    attempt,
+                    trace_id,
+                } = tried;
+                let id = id.map(|id| id.to_string());
+                let next_try_seconds = next.map(|delay| delay.as_millis() as f64 / 1000.0);
+                entry! { warn, self, "try_failed", id, key, attempt, reason, next_try_seconds, trace_id,
+                "a unit's try failed" }
+            }
+            Notice::TryFailed(..) => {}
+            Notice::TryDone(Try {
+                id,
+                key,
+                attempt,
+                trace_id,
+            }) => {
+                let id = id.map(|id| id.to_string());
+                entry! { info, self, "try_done", id, key, attempt, trace_id, "a unit's try succeeded" }
+            }
             Notice::BatchFailed {
                 how,
                 batch,
@@ -90,7 +124,7 @@ impl Log {
             Notice::Discarded(cause) => self.unit("discarded", cause, "discarded a unit"),
             Notice::Left(cause, None) => self.unit("unit_left", cause, "a unit stays in its feed"),
             Notice::Left(Cause { id, reason, .. }, Some(error)) => {
-                let id = id.map(|id| id.to_string());
+                let (id, reason) = (id.map(|id| id.to_string()), without_detail(&reason));
                 entry! { error, self, "dead_letter_refused", id, reason,
                 "{error}; the unit stays in its feed" }
             }
@@ -102,16 +136,16 @@ impl Log {
                 }
             }
             Notice::BreakerStuck(Cause { id, reason, .. }) => {
-                let id = id.map(|id| id.to_string());
+                let (id, reason) = (id.map(|id| id.to_string()), without_detail(&reason));
                 entry! { warn, self, "breaker_stuck", id, reason,
                 "this unit keeps failing, and no other can show whether the handler works; \
                 `breaker.give_up_after` dead-letters such a unit" }
             }
-            Notice::KeyPaused(key, reason) if self.may_name_key(now) => {
+            Notice::KeyPaused(key, reason) if self.key_lines.allow(now) => {
                 entry! { warn, self, "key_paused", key, reason,
                 "the handler is not working for this key; pausing and probing it alone" }
             }
-            Notice::KeyResumed(key) if self.may_name_key(now) => {
+            Notice::KeyResumed(key) if self.key_lines.allow(now) => {
                 entry! { info, self, "key_resumed", key, "the handler answers for this key again" }
             }
             Notice::KeyPaused(..) | Notice::KeyResumed(_) => {}
@@ -155,6 +189,8 @@ impl Log {
         if let Some(reason) = snapshot.outage {
             self.paused(now, reason);
         }
+        let left_out = self.try_lines.take_refused(Some(now));
+        self.count_tries_left_out(left_out);
         let (since, before) = self.progress;
         if now < since + PERIOD {
             return;
@@ -165,26 +201,32 @@ impl Log {
         let retried = totals.retried - before.retried;
         let dead_lettered = totals.dead_lettered - before.dead_lettered;
         let parked = snapshot.parked.map(|counts| counts.units);
-        if handled + retried + dead_lettered + (totals.parked - before.parked) > 0 {
+        let filtered = above_zero(totals.filtered - before.filtered);
+        let duplicate = above_zero(totals.duplicate - before.duplicate);
+        if totals.finished() - before.finished() + retried + (totals.parked - before.parked) > 0 {
             let rate = (handled as f64 / (now - since).as_secs_f64() * 10.0).round() / 10.0;
-            entry! { info, self, "progress", handled, retried, dead_lettered, held, parked, rate,
-            "working" }
+            entry! { info, self, "progress", handled, retried, dead_lettered, filtered, duplicate,
+            held, parked, rate, "working" }
         }
     }
 
-    pub fn ended(&self, report: &Report) {
+    pub fn ended(&mut self, report: &Report) {
+        let left_out = self.try_lines.take_refused(None);
+        self.count_tries_left_out(left_out);
         let cause = report.error.as_ref().or(report.reason.as_ref());
         let cause = cause.map_or("", String::as_str);
         macro_rules! verdict {
             ($level:ident, $outcome:literal, $($message:tt)+) => {
                 entry!($level, self, "pipeline_ended", outcome = $outcome, handled = report.handled,
                     retried = report.retried, dead_lettered = report.dead_lettered,
-                    seconds = report.seconds, $($message)+)
+                    filtered = above_zero(report.filtered), duplicate = above_zero(report.duplicate),
+                    run = report.run, seconds = report.seconds, $($message)+)
             };
         }
         match report.outcome {
             Outcome::Completed => verdict!(info, "completed", "Completed"),
-            Outcome::Stopped => verdict!(info, "stopped", "Stopped"),
+            Outcome::Stopped if cause.is_empty() => verdict!(info, "stopped", "Stopped"),
+            Outcome::Stopped => verdict!(info, "stopped", "Stopped: {cause}"),
             Outcome::Stalled => verdict!(warn, "stalled", "Stalled: {cause}"),
             Outcome::Failed => verdict!(error, "failed", "Failed: {cause}"),
         }
@@ -198,16 +240,23 @@ impl Log {
         }
     }
 
-    fn may_name_key(&mut self, now: Instant) -> bool {
-        if now >= self.key_lines.0 + PERIOD {
-            self.key_lines = (now, 0);
+    fn count_tries_left_out(&self, tries: u32) {
+        if tries > 0 {
+            entry! { warn, self, "tries_not_logged", tries,
+            "{tries} more tries failed; at most {LINES} are logged each second" }
         }
-        self.key_lines.1 += 1;
-        self.key_lines.1 <= KEY_LINES
     }
 
     fn unit(&self, event: &'static str, cause: Cause, message: &str) {
-        let id = cause.id.map(|id| id.to_string());
-        entry! { warn, self, event, id, reason = cause.reason, attempts = cause.attempts, "{message}" }
+        let (id, reason) = (
+            cause.id.map(|id| id.to_string()),
+            without_detail(&cause.reason),
+        );
+        entry! { warn, self, event, id, reason, attempts = cause.attempts, "{message}" }
     }
+}
+
+/// A count that most pipelines never have is left out of their lines.
+fn above_zero(count: u64) -> Option<u64> {
+    (count > 0).then_some(count)
 }

@@ -6,6 +6,7 @@ mod dead_letters;
 mod driver;
 mod give_up;
 mod job;
+mod line_limit;
 mod log;
 pub(crate) mod monitor;
 mod notes;
@@ -14,6 +15,7 @@ mod reader;
 mod report;
 mod session;
 mod task;
+mod work;
 
 pub use crate::engine::{BatchLimits, Breaker, Concurrency, End, OrderBy, Outcome};
 pub use crate::engine::{MaxDead, Park, Retry, Until};

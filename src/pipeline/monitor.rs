@@ -1,20 +1,24 @@
 //! What a running pipeline shows to the admin endpoint and the progress bar.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use crate::engine::Snapshot;
+use crate::engine::{Inventory, Snapshot};
 pub(crate) use crate::engine::{State, Totals};
+use crate::mutex::lock;
 use crate::store::Counts;
 use crate::unit::Batch;
 
 /// The loop turns at least this often, even with nothing to do.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// An id to look for, and where the answer goes.
+type Question = (Option<String>, oneshot::Sender<Inventory>);
 
 /// A pipeline at one moment.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +26,8 @@ pub(crate) struct Status {
     pub state: State,
     /// Why it is reconnecting, paused or blocked.
     pub trouble: Option<String>,
+    /// When a job will fail, if its breaker stays open.
+    pub gives_up_at: Option<Instant>,
     /// It has been active or standing by at some time, so a failure is no longer one of start-up.
     pub started: bool,
     /// When its loop last turned. `None` while no loop runs.
@@ -47,6 +53,8 @@ pub(crate) struct Monitor {
     pub status: watch::Sender<Status>,
     pub batch_size: Histogram,
     pub handler_seconds: Histogram,
+    /// Reaches the loop, while one runs.
+    questions: Mutex<Option<mpsc::Sender<Question>>>,
 }
 
 impl Default for Monitor {
@@ -55,11 +63,22 @@ impl Default for Monitor {
             status: watch::Sender::default(),
             batch_size: Histogram::new(exponential_buckets(1.0, 2.0, 14)),
             handler_seconds: Histogram::new(exponential_buckets(0.001, 2.5, 15)),
+            questions: Mutex::default(),
         }
     }
 }
 
 impl Monitor {
+    /// What the pipeline holds now: with an `id`, only that unit. One that is not running holds nothing.
+    pub async fn inventory(&self, id: Option<String>) -> Inventory {
+        let (questions, (answer, answered)) = (lock(&self.questions).clone(), oneshot::channel());
+        let ask = async {
+            questions?.send((id, answer)).await.ok()?;
+            answered.await.ok()
+        };
+        ask.await.unwrap_or_default()
+    }
+
     pub(super) fn batch_ended(&self, units: usize, took: Duration) {
         self.batch_size.observe(units as f64);
         self.handler_seconds.observe(took.as_secs_f64());
@@ -85,6 +104,12 @@ impl StatusWriter {
         }
     }
 
+    pub fn take_questions(&self) -> mpsc::Receiver<Question> {
+        let (sender, questions) = mpsc::channel(1);
+        *lock(&self.monitor.questions) = Some(sender);
+        questions
+    }
+
     /// Returns the monitor to tell when the batch has ended.
     pub fn batch_began(&mut self, now: std::time::Instant, batch: &Batch) -> Arc<Monitor> {
         let published = batch.units.first().and_then(|unit| unit.timestamp);
@@ -101,6 +126,7 @@ impl StatusWriter {
             *status = Status {
                 state: engine.state,
                 trouble: (engine.trouble.or(engine.outage).or(engine.blocked)).map(str::to_owned),
+                gives_up_at: engine.gives_up_at.map(Instant::from),
                 started: status.started || engine.is_connected,
                 turned: Some(now.into()),
                 totals: self.before + engine.totals,

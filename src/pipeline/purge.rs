@@ -9,6 +9,7 @@ use super::driver::{Driver, signals};
 use super::job::Job;
 use super::monitor::Monitor;
 use super::report::Report;
+use super::work::Work;
 use crate::engine::{End, Engine, OnFailure, Redrive, Settings, Setup};
 use crate::feed::Feed;
 use crate::unit::letter::Selection;
@@ -47,10 +48,11 @@ impl Purge {
                 purges: true,
             }),
             has_store: false,
+            can_dedupe: false,
             notes: None,
             seed: fastrand::u64(..),
         };
-        let driver = Driver::new(job, None, &settings, self.monitor);
+        let driver = Driver::new(job, Work::default(), &settings, self.monitor);
         let engine = Engine::new(now(), setup);
         driver.run(engine, signals(stop, abort)).await
     }

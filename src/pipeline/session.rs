@@ -12,6 +12,7 @@ use super::dead_letters::DeadLetterPublisher;
 use super::reader::{ReaderTask, Request, Tally};
 use crate::engine::{Cause, Destination, Event, Reading, Settle};
 use crate::feed::{Credit, Failures, Feed, FeedError, Receipt, Settlement, Settler, Subscription};
+use crate::output::{Parcel, Unstored, Writer};
 use crate::unit::Unit;
 
 /// Dropping it drops every call that is out and every answer not yet read,
@@ -90,9 +91,32 @@ impl Session {
 
     pub fn dead_letter(&mut self, to: Arc<DeadLetterPublisher>, letters: Vec<(Unit, Cause)>) {
         self.calls.spawn(async move {
-            let failures = for_each(letters.len(), to.publish(letters).await);
-            Event::Written(Destination::DeadLetters, failures)
+            let failed = for_each(letters.len(), to.publish(letters).await);
+            Event::Written(
+                Destination::DeadLetters,
+                Unstored {
+                    failed,
+                    ..Unstored::default()
+                },
+            )
         });
+    }
+
+    pub fn store(&mut self, to: Arc<dyn Writer>, parcels: Vec<Arc<Parcel>>) {
+        let results = parcels.iter().map(|parcel| parcel.results.len()).sum();
+        self.calls.spawn(async move {
+            let nothing = |error| Unstored {
+                failed: for_each(results, Err(error)),
+                ..Unstored::default()
+            };
+            let unstored = on_feed("output", to.write(parcels)).await;
+            Event::Written(Destination::Output, unstored.unwrap_or_else(nothing))
+        });
+    }
+
+    /// Makes some other call whose answer is about this subscription's units.
+    pub fn call(&mut self, call: impl Future<Output = Event> + Send + 'static) {
+        self.calls.spawn(call);
     }
 
     /// Has the reader ask the broker once. Anything but an empty answer counts as taking a unit.

@@ -12,8 +12,10 @@ pub(crate) const PIPELINE: &str = "feedmill-pipeline";
 pub(crate) const FEED: &str = "feedmill-feed";
 pub(crate) const ID: &str = "feedmill-id";
 pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
-/// Only a pipeline that has steps sets it: to `steps`, or to `handler` if the unit had passed them.
+/// Where the unit failed. Only a pipeline that has steps sets it.
 pub(crate) const STAGE: &str = "feedmill-stage";
+pub(crate) const IN_STEPS: &str = "steps";
+pub(crate) const IN_HANDLER: &str = "handler";
 const PUBLISHED_AT: &str = "feedmill-published-at";
 
 /// Parts a reason from its detail. No reason from outside the process holds a control character.
@@ -41,6 +43,7 @@ pub(crate) struct DeadLetterInfo<'a> {
     pub pipeline: &'a str,
     pub feed: &'a str,
     pub at: Timestamp,
+    pub stage: Option<&'a str>,
 }
 
 /// Adds the dead letter's headers. A unit that fails again keeps its first id and time.
@@ -51,6 +54,10 @@ pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
     headers.set(PIPELINE, info.pipeline);
     headers.set(FEED, info.feed);
     headers.set(FAILED_AT, format!("{:.3}", info.at));
+    match info.stage {
+        Some(stage) => headers.set(STAGE, stage),
+        None => drop(headers.remove(STAGE)),
+    }
     if let (None, Some(id)) = (headers.get(ID), &unit.id) {
         headers.set(ID, id.to_string());
     }
@@ -60,7 +67,7 @@ pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
     }
 }
 
-/// Makes a dead letter the unit that its handler first saw.
+/// Makes a dead letter the unit that failed, but for the header that [`take_has_passed`] removes.
 pub(crate) fn restore(letter: &mut Unit) {
     if let Some(id) = letter.headers.remove(ID) {
         letter.id = Some(UnitId::new(id.to_text()));
@@ -71,6 +78,23 @@ pub(crate) fn restore(letter: &mut Unit) {
     for name in [REASON, ATTEMPTS, PIPELINE, FEED, FAILED_AT] {
         letter.headers.remove(name);
     }
+}
+
+/// Whether a letter had passed the steps when it failed.
+pub(crate) fn take_has_passed(letter: &mut Unit) -> bool {
+    (letter.headers.remove(STAGE)).is_some_and(|stage| stage.to_text() == IN_HANDLER)
+}
+
+/// Whether `given` is `id`, with or without the mark that a local log puts before the offset.
+pub(crate) fn is_id(given: &str, id: &str) -> bool {
+    given == id || without_mark(id).is_some_and(|it| it == given)
+}
+
+fn without_mark(id: &str) -> Option<String> {
+    let (log, rest) = id.split_once('@')?;
+    let (mark, offset) = rest.split_once(':')?;
+    let is_mark = mark.len() == 6 && mark.bytes().all(|it| it.is_ascii_alphanumeric());
+    is_mark.then(|| format!("{log}:{offset}"))
 }
 
 /// Picks dead letters by `--id` and `--reason`. The default picks all.
@@ -85,8 +109,11 @@ pub(crate) struct Selection {
 impl Selection {
     pub fn matches(&self, letter: &Unit) -> bool {
         let is_named = |id: &String| {
-            letter.headers.text(ID) == Some(id)
-                || letter.id.as_ref().is_some_and(|own| own.to_string() == *id)
+            letter.headers.text(ID).is_some_and(|it| is_id(id, it))
+                || letter
+                    .id
+                    .as_ref()
+                    .is_some_and(|own| is_id(id, &own.to_string()))
         };
         let reason = letter.headers.text(REASON).unwrap_or_default();
         (self.ids.is_empty() || self.ids.iter().any(is_named))

@@ -61,8 +61,13 @@ impl Page<'_> {
                 ("dead_lettered", totals.dead_lettered),
                 ("given_back", totals.given_back),
                 ("dropped", totals.dropped),
+                ("filtered", totals.filtered),
+                ("duplicate", totals.duplicate),
             ]
             .map(|(outcome, count)| (Some(("outcome", outcome)), ConstCounter::new(count)))
+        })?;
+        self.counter("results", "Results that the output has stored.", |view| {
+            view.status.totals.results
         })?;
         self.family("batches", "Batches by why they closed.", |_, view| {
             let closed = CloseReason::ALL

@@ -1,15 +1,17 @@
-//! The admin endpoint: health, readiness, status and metrics over HTTP. It only reads.
+//! The admin endpoint: health, readiness, status, metrics and held units over HTTP. It only reads.
 
 mod metrics;
 mod routes;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -75,8 +77,9 @@ async fn serve(listener: TcpListener, registry: StatusRegistry) -> Infallible {
 }
 
 async fn answer(stream: TcpStream, registry: StatusRegistry) {
-    let service =
-        service_fn(|request| ready(Ok::<_, Infallible>(routes::respond(&request, &registry))));
+    let service = service_fn(|request: Request<Incoming>| {
+        routes::respond(request.map(drop), &registry).map(Ok::<_, Infallible>)
+    });
     let exchange = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)

@@ -4,13 +4,14 @@ use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use prometheus_client::encoding::prometheus_text;
 use serde_json::json;
+use url::form_urlencoded;
 
 use super::metrics;
 use crate::daemon::registry::{StatusRegistry, View, views};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub(super) fn respond<B>(request: &Request<B>, registry: &StatusRegistry) -> Response<String> {
+pub(super) async fn respond(request: Request<()>, registry: &StatusRegistry) -> Response<String> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut refusal = response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".into());
         refusal
@@ -27,12 +28,30 @@ pub(super) fn respond<B>(request: &Request<B>, registry: &StatusRegistry) -> Res
             prometheus_text::CONTENT_TYPE,
             metrics::render(registry),
         ),
-        _ => response(
-            StatusCode::NOT_FOUND,
-            TEXT,
-            "try /healthz, /readyz, /status or /metrics\n".into(),
-        ),
+        path => match path
+            .strip_prefix("/pipelines/")
+            .and_then(|it| it.strip_suffix("/held"))
+        {
+            Some(name) => held(registry, name, request.uri().query().unwrap_or_default()).await,
+            None => {
+                let advice = "try /healthz, /readyz, /status, /metrics or /pipelines/NAME/held\n";
+                response(StatusCode::NOT_FOUND, TEXT, advice.into())
+            }
+        },
     }
+}
+
+async fn held(registry: &StatusRegistry, name: &str, query: &str) -> Response<String> {
+    let entries = registry.borrow().clone();
+    let Some(entry) = entries.iter().find(|entry| *entry.name == *name) else {
+        let names: Vec<_> = entries.iter().map(|entry| &*entry.name).collect();
+        let advice = format!("no pipeline has that name; try {}\n", names.join(", "));
+        return response(StatusCode::NOT_FOUND, TEXT, advice);
+    };
+    let id = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "id");
+    let inventory = entry.monitor.inventory(id.map(|(_, id)| id.into_owned()));
+    let page = format!("{:#}\n", json!(inventory.await));
+    response(StatusCode::OK, "application/json", page)
 }
 
 fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
@@ -84,6 +103,9 @@ fn status(registry: &StatusRegistry) -> String {
             "handled": status.totals.handled,
             "retried": status.totals.retried,
             "dead_lettered": status.totals.dead_lettered,
+            "filtered": status.totals.filtered,
+            "duplicate": status.totals.duplicate,
+            "results": status.totals.results,
             "held_units": status.held_units,
             "held_bytes": status.held_bytes,
             "running": status.running,
@@ -111,6 +133,7 @@ mod tests {
     use std::sync::Arc;
     use std::time::Duration;
 
+    use futures_util::FutureExt;
     use tokio::sync::watch;
     use tokio::time::{Instant, advance};
 
@@ -125,7 +148,11 @@ mod tests {
             (status.state, status.trouble) = (State::Blocked, Some("`hold` is full".into()));
         });
         let registry = watch::channel(vec![entry]).1;
-        let get = |path| respond(&Request::get(path).body(()).unwrap(), &registry);
+        let get = |path| {
+            respond(Request::get(path).body(()).unwrap(), &registry)
+                .now_or_never()
+                .unwrap()
+        };
         assert_eq!(get("/healthz").status(), 200);
         assert_eq!(get("/readyz").status(), 503);
         assert_eq!(get("/readyz").body(), "load: blocked: `hold` is full\n");
@@ -139,7 +166,11 @@ mod tests {
             (status.state, status.turned) = (State::Active, Some(Instant::now()));
         });
         let registry = watch::channel(vec![entry]).1;
-        let get = |path| respond(&Request::get(path).body(()).unwrap(), &registry);
+        let get = |path| {
+            respond(Request::get(path).body(()).unwrap(), &registry)
+                .now_or_never()
+                .unwrap()
+        };
         for path in ["/healthz", "/readyz"] {
             assert_eq!(get(path).status(), 200);
         }

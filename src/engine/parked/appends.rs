@@ -147,7 +147,7 @@ impl Appends {
         let is_busy = |stage| {
             matches!(
                 stage,
-                Stage::Running | Stage::Exhausted | Stage::Writing | Stage::Left
+                Stage::Running | Stage::Exhausted | Stage::Writing | Stage::Storing | Stage::Left
             )
         };
         for (slot, entry) in ledger.iter().take_while(|_| !self.keys.is_empty()) {

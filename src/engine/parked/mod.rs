@@ -167,8 +167,8 @@ impl Parked {
         if self.link.must_leave() || self.is_stopping {
             return self.poll_leaving(parts, demand);
         }
-        let lanes =
-            (demand.lanes).saturating_sub(self.claims.len().saturating_sub(parts.held.left()));
+        let lanes = (demand.lanes)
+            .saturating_sub(self.claims.len().saturating_sub(parts.held.exits().left()));
         let may_claim = self.link.has_due_lanes(now) && lanes.min(demand.budget.units) > 0;
         let must_renew = self.claims.len() > 0 && self.link.should_renew(now);
         let must_change = needs_fetch || may_claim || must_renew || self.link.must_change();
@@ -318,7 +318,7 @@ impl Parked {
             self.schedule
                 .units_wait(now, is_urgent, (queued, self.rules.hold().units));
         }
-        if parts.held.take_new_wait() || self.claims.has_news() {
+        if parts.held.waiting_mut().0.take_new_wait() || self.claims.has_news() {
             self.schedule.gather(now);
         }
     }
@@ -333,7 +333,7 @@ impl Parked {
             self.screening.put_back(&slots);
         }
         let may_park = has_room && parts.evidence.allows_parking(now);
-        if !may_park && parts.held.has_waits() {
+        if !may_park && parts.held.waiting().has_waits() {
             self.schedule.look_again(now);
         }
         let pressure = Some(self.schedule.take_pressure(now)).filter(|_| may_park);
@@ -369,7 +369,8 @@ impl Parked {
         if self.appends.queued() > 0 {
             self.schedule.stick(parts.now);
         }
-        let is_full = self.appends.queued() > 0 || (parts.held.has_waits() && !self.has_room());
+        let is_full =
+            self.appends.queued() > 0 || (parts.held.waiting().has_waits() && !self.has_room());
         if is_full && self.rules.park.units > 0 && self.schedule.take_reminder(parts.now) {
             parts.out.log(Notice::ParkFull(self.rules.park));
         }
@@ -403,7 +404,7 @@ impl Parked {
     /// Makes the exchange, if there are changes or it is time to read.
     fn exchange(&mut self, parts: &mut Parts<'_>, changes: Option<Changes>, demand: Demand) {
         let (now, ledger) = (parts.now, parts.held.ledger());
-        let in_batch = self.screening.len() + parts.held.ready().in_batch();
+        let in_batch = self.screening.len() + parts.held.waiting().ready().in_batch();
         let fills_batch = in_batch >= demand.batch_size || demand.is_full || demand.is_hurried;
         let should_screen = self
             .screen_at(ledger)

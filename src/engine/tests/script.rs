@@ -1,18 +1,25 @@
 //! Plays a table against an engine, on a fake clock.
 //!
-//! A unit is a short name whose first letter is its key, and a batch is its number.
+//! A unit is a short name whose first letter is its key, and whose number is its offset. A batch is its number.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 use crate::engine::*;
 use crate::feed::{Delivery, Depth, Limits, Marker, Receipt, Shortfall, Terms};
 use crate::handler::HandlerError;
-use crate::unit::{Answer, Batch, Unit, UnitId, Verdict, letter};
+use crate::output::Unstored;
+use crate::step::Stepped;
+use crate::store::StoreError;
+use crate::unit::{Answer, Batch, Results, Unit, UnitId, Verdict, letter};
 
 pub const SECOND: Duration = Duration::from_secs(1);
+
+/// The wall-clock time at which every script begins.
+const BEGAN: Timestamp = Timestamp::constant(1_000_000, 0);
 
 pub struct Script {
     engine: Engine,
@@ -34,10 +41,12 @@ pub fn unstarted(change: impl FnOnce(&mut Setup, &mut Limits)) -> Script {
             terms: Terms::default(),
             dead_letters: Some(Terms::default()),
             upstream: 0,
+            began: BEGAN,
         },
         on_failure: OnFailure::DeadLetter,
         redrive: None,
         has_store: false,
+        can_dedupe: true,
         notes: None,
         seed: 1,
     };
@@ -125,10 +134,33 @@ impl Script {
             }
             Action::Settle(how, receipts) => ("settled", format!("{how:?}"), names(&receipts)),
             Action::Renew(receipts) => ("renewed", "Renew".into(), names(&receipts)),
-            Action::Write(_, letters) => {
-                let units = letters.iter().map(|(unit, _)| name(&unit.body)).collect();
-                ("written", "Write".into(), units)
+            Action::Write(Write::DeadLetters(letters)) => {
+                let letter = |(unit, cause): &(Unit, Cause)| {
+                    name(&unit.body) + &cause.stage.map(|it| format!("@{it}")).unwrap_or_default()
+                };
+                (
+                    "written",
+                    "Write".into(),
+                    letters.iter().map(letter).collect(),
+                )
             }
+            Action::Write(Write::Results(parcels)) => {
+                let results = parcels.iter().flat_map(|it| &it.results);
+                (
+                    "stored",
+                    "Store".into(),
+                    results.map(|it| name(&it.body)).collect(),
+                )
+            }
+            Action::Step(inputs, _) => {
+                let units = inputs.iter().map(|it| name(&it.unit.body)).collect();
+                ("stepped", "Step".into(), units)
+            }
+            Action::Sight(call) => {
+                let (recorded, asked) = (call.succeeded.len(), call.asked.len());
+                return Some(format!("record {recorded}, ask {asked}"));
+            }
+            Action::Log(Notice::TryFailed(..)) => return None,
             Action::Trim if self.engine.snapshot().state != State::Stopping => return None,
             Action::Log(Notice::BatchFailed { .. } | Notice::JobWaiting(_)) => return None,
             Action::Log(Notice::HoldFull(what)) => return Some(format!("log {what}")),
@@ -167,10 +199,43 @@ impl Script {
             ["settled", ref failed @ ..] => Event::Settled(self.failures("settled", failed)),
             ["renewed", ref failed @ ..] => Event::Renewed(self.failures("renewed", failed)),
             ["written", ref failed @ ..] => {
-                Event::Written(Destination::DeadLetters, self.failures("written", failed))
+                self.written(Destination::DeadLetters, "written", failed)
             }
+            ["stored", "again", ref origins @ ..] => {
+                let run_again = origins.iter().map(|it| it.parse().unwrap()).collect();
+                Event::Written(
+                    Destination::Output,
+                    Unstored {
+                        run_again,
+                        ..Unstored::default()
+                    },
+                )
+            }
+            ["stored", ref failed @ ..] => self.written(Destination::Output, "stored", failed),
+            ["stepped", ref outcomes @ ..] => {
+                Event::Stepped(outcomes.iter().map(stepped).collect())
+            }
+            ["seen", "fails"] => Event::Sighted(Err(StoreError::retry("down"))),
+            ["seen", ref answers @ ..] => {
+                Event::Sighted(Ok(answers.iter().map(|it| *it == "yes").collect()))
+            }
+            ["end", offset] => read(Reading::End(offset.parse().unwrap())),
             ["marker", "none"] => read(Reading::Marker(None)),
-            ["marker", run] => read(Reading::Marker(Some(Marker::new(run)))),
+            ["marker", run, ref age @ ..] => {
+                let age = age
+                    .first()
+                    .map_or(Duration::ZERO, |it| humantime::parse_duration(it).unwrap());
+                let sealed = Some(BEGAN - age);
+                read(Reading::Marker(Some(Marker {
+                    sealed,
+                    ..Marker::new(run)
+                })))
+            }
+            ["depth", count, "from", position] => read(Reading::Depth(Depth {
+                visible: count.parse().unwrap(),
+                position: position.parse().ok(),
+                ..Depth::new("d", false)
+            })),
             ["depth", count] => read(Reading::Depth(Depth {
                 visible: count.parse().unwrap(),
                 ..Depth::new("d", false)
@@ -196,11 +261,27 @@ impl Script {
             [number, ref words @ ..] => {
                 let number = number.trim_end_matches(':').parse().expect("an event");
                 let batch = self.batches.remove(&number).expect("a running batch");
-                let answer = answer(&batch, words);
-                Event::Answered(number, answer)
+                let mut parts = words.split(|word| *word == "with");
+                let answer = answer(&batch, parts.next().unwrap_or_default());
+                Event::Answered(
+                    number,
+                    answer,
+                    results(&batch, parts.next().unwrap_or_default()),
+                )
             }
             [] => panic!("a row has no event"),
         }
+    }
+
+    fn written(&self, to: Destination, call: &str, words: &[&str]) -> Event {
+        let failed = self.failures(call, words);
+        Event::Written(
+            to,
+            Unstored {
+                failed,
+                ..Unstored::default()
+            },
+        )
     }
 
     /// `a=retry` fails the entry of unit `a` with that remedy.
@@ -219,12 +300,46 @@ fn delivery(word: &str) -> Delivery {
     let name = word.trim_end_matches(['!', '+']);
     let mut unit = Unit::new(name.to_owned()).with_key(&name[..1]);
     unit.id = Some(UnitId::new(name));
+    unit.offset = name[1..].parse().ok();
     unit.deliveries = Some(word.matches('+').count() as u32 + 1);
     unit.headers.set(letter::REASON, name);
     let token = unit.body.clone();
     let mut delivery = Delivery::new(unit, Receipt { number: 0, token });
     delivery.refused = word.ends_with('!').then(|| "refused".into());
     delivery
+}
+
+/// `same`, `drop`, `fail`, or the names of the units that replace it, such as `x,y`.
+fn stepped(word: &&str) -> Stepped {
+    match *word {
+        "same" => Stepped::Unchanged,
+        "drop" => Stepped::Dropped(1),
+        "fail" => Stepped::Failed {
+            reason: "bad".into(),
+            detail: None,
+        },
+        names => Stepped::Replaced {
+            units: names.split(',').map(|it| delivery(it).unit).collect(),
+            filtered: 0,
+        },
+    }
+}
+
+/// `a:x` is the result `x` of the unit `a`, and a plain `x` one of the whole batch.
+fn results(batch: &Batch, words: &[&str]) -> Results {
+    let mut results = Results::default();
+    for word in words {
+        match word.split_once(':') {
+            Some((name, body)) => results.push(index(batch, name), Unit::new(body.to_owned())),
+            None => results.push_for_batch(Unit::new((*word).to_owned())),
+        }
+    }
+    results
+}
+
+fn index(batch: &Batch, name: &str) -> usize {
+    let found = batch.units.iter().position(|unit| unit.body == name);
+    found.unwrap_or(batch.units.len())
 }
 
 fn error(remedy: &str) -> FeedError {
@@ -239,10 +354,7 @@ fn error(remedy: &str) -> FeedError {
 
 /// One word for the whole batch, or `a=retry` and the like for single units.
 fn answer(batch: &Batch, words: &[&str]) -> Option<Answer> {
-    let index = |name: &str| {
-        let found = batch.units.iter().position(|unit| unit.body == name);
-        found.unwrap_or(batch.units.len())
-    };
+    let index = |name: &str| index(batch, name);
     let verdict = |word: &&str| {
         let (name, verdict) = word.split_once('=').expect("an answer");
         let reason = name.to_owned();

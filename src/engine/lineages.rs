@@ -1,0 +1,57 @@
+//! Keeps with a unit what it was when it arrived, where the store or the output will ask for that.
+
+use std::sync::Arc;
+
+use super::identity::{Origins, origin_of_part};
+use super::policy::Policy;
+use crate::unit::{Lineage, Origin, Unit};
+
+pub(super) struct Lineages {
+    /// `None` if nothing needs them.
+    origins: Option<Origins>,
+    keeps_input: bool,
+    /// Stands for a sequence in origins that are made up. No real one is as low.
+    count: u64,
+}
+
+impl Lineages {
+    pub fn new(policy: &Policy<'_>) -> Self {
+        let output = policy.rules.output.unwrap_or_default();
+        let are_needed = policy.has_store || output.exactly_once || output.with_input;
+        Self {
+            origins: are_needed.then_some(policy.origins),
+            keeps_input: output.with_input,
+            count: 0,
+        }
+    }
+
+    /// Call it before a unit's id or time changes.
+    pub fn note(&mut self, unit: &mut Unit) {
+        let lineage = |origin| {
+            Arc::new(Lineage {
+                origin,
+                input: None,
+            })
+        };
+        unit.lineage = self.origin(unit).map(lineage);
+    }
+
+    /// The steps have made these units of the source. Returns whether they share its body.
+    pub fn hand_down(&mut self, source: &Unit, units: &mut [Unit]) -> bool {
+        let origin = self.origin(source);
+        for (place, unit) in units.iter_mut().enumerate() {
+            unit.lineage = origin.map(|origin| {
+                Arc::new(Lineage {
+                    origin: origin_of_part(origin, place),
+                    input: self.keeps_input.then(|| source.body.clone()),
+                })
+            });
+        }
+        self.keeps_input
+    }
+
+    fn origin(&mut self, unit: &Unit) -> Option<Origin> {
+        self.count += 1;
+        Some(self.origins?.of(unit, self.count))
+    }
+}
