@@ -4,24 +4,35 @@ use std::sync::Arc;
 
 use super::error::ConfigError;
 use super::feeds::DeclaredFeeds;
-use super::reader::{Table, boolean};
+use super::reader::{Shape, Table, boolean, table};
+use super::steps::program;
 use crate::feed::Feed;
 use crate::handler::Forward;
+use crate::handler::forward::Routes;
+use crate::step::Program;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ForwardConfig {
     /// The feed for the units that match no route.
     pub to: Option<String>,
+    pub routes: Vec<(Program, String)>,
     pub seal: bool,
     keep_id: bool,
 }
 
 impl ForwardConfig {
     pub(super) fn read(table: &mut Table<'_>, feeds: &DeclaredFeeds) -> Self {
+        if table.get("to").is_none() && table.get("routes").is_none() {
+            table.lacks("to", "");
+        }
         Self {
             to: table
-                .key("to", "The feed to publish to.")
-                .required(feeds.name()),
+                .key("to", "The feed for the units that match no route.")
+                .optional(feeds.name()),
+            routes: table
+                .key("routes", "The first that matches a unit picks its feed.")
+                .optional(route(feeds).list())
+                .unwrap_or_default(),
             seal: table
                 .key("seal", "A job seals each of these feeds when it Completes.")
                 .optional(boolean())
@@ -35,7 +46,11 @@ impl ForwardConfig {
 
     /// The feeds that it publishes to, each once.
     pub(super) fn targets(&self) -> Vec<&str> {
-        self.to.as_deref().into_iter().collect()
+        let routed = self.routes.iter().map(|(_, to)| to);
+        let mut names: Vec<_> = routed.chain(&self.to).map(String::as_str).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     /// `run` is what `--run` named.
@@ -46,6 +61,23 @@ impl ForwardConfig {
     ) -> Result<Forward, ConfigError> {
         let names = self.targets();
         let feeds = names.iter().map(|name| feed(name));
-        Ok(Forward::new(feeds.collect::<Result<_, _>>()?, self.seal, run).keep_id(self.keep_id))
+        let forward = Forward::new(feeds.collect::<Result<_, _>>()?, self.seal, run);
+        let forward = forward.keep_id(self.keep_id);
+        if self.routes.is_empty() {
+            return Ok(forward);
+        }
+        let place = |name: &str| names.partition_point(|other| *other < name);
+        let routes = (self.routes.iter()).map(|(when, to)| (when.clone(), place(to)));
+        Ok(forward.routes(Routes::new(routes.collect(), self.to.as_deref().map(place))))
     }
+}
+
+fn route(feeds: &DeclaredFeeds) -> Shape<'_, (Program, String)> {
+    table(|keys| {
+        let when = keys.key("when", "A jq condition.").required(program());
+        let to = keys
+            .key("to", "The feed for the units that meet it.")
+            .required(feeds.name());
+        when.zip(to)
+    })
 }

@@ -100,7 +100,10 @@ impl OutputConfig {
             } => Output::feed(feed(name)?).seal(),
             Self::Feed { name, .. } => Output::feed(feed(name)?),
             Self::File(file) => {
-                let mut output = Output::file(&file.path);
+                let mut output = match self.file() {
+                    Some(path) => Output::file(path),
+                    None => Output::stdout(!file.split && !file.with_input),
+                };
                 if file.in_input_order {
                     output = output.in_input_order();
                 }
@@ -183,7 +186,7 @@ fn read_table(
     let split = keys
         .key("split", "Each line of stdout is a result. Default: true.")
         .optional(boolean().warn_if(!is_exec, "it has an effect only with an `exec` handler"))
-        .unwrap_or(true);
+        .is_none_or(|split| split || !is_exec);
 
     if keys.get("feed").is_none() && keys.get("file").is_none() {
         keys.lacks("file", "; an output needs a `file` or a `feed`");

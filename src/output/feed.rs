@@ -6,18 +6,19 @@ use async_trait::async_trait;
 
 use super::contract::{Parcel, Unstored, Writer, Writing};
 use crate::feed::{Feed, FeedError};
-use crate::handler::{Forward, Handler, HandlerError};
+use crate::handler::HandlerError;
+use crate::handler::forward::Target;
 use crate::unit::{Unit, kept};
 
 pub(super) struct FeedWriter {
-    forward: Forward,
+    target: Target,
     is_job: bool,
 }
 
 impl FeedWriter {
     pub fn new(feed: Arc<dyn Feed>, seal: bool, writing: Writing) -> Self {
         Self {
-            forward: Forward::new(vec![feed], seal, writing.run),
+            target: Target::new(feed, seal, writing.run),
             is_job: writing.is_job,
         }
     }
@@ -26,7 +27,7 @@ impl FeedWriter {
 #[async_trait]
 impl Writer for FeedWriter {
     async fn start(&self) -> Result<(), HandlerError> {
-        self.forward.start(self.is_job).await
+        self.target.start(self.is_job).await
     }
 
     async fn write(&self, parcels: Vec<Arc<Parcel>>) -> Result<Unstored, FeedError> {
@@ -40,16 +41,16 @@ impl Writer for FeedWriter {
         let results = parcels.iter().flat_map(|parcel| &parcel.results);
         let units: Vec<_> = results.map(outgoing).collect();
         Ok(Unstored {
-            failed: self.forward.publish(0, &units).await?,
+            failed: self.target.publish(&units).await?,
             run_again: Vec::new(),
         })
     }
 
     async fn completed(&self) -> Result<(), HandlerError> {
-        self.forward.completed().await
+        self.target.completed().await
     }
 
     async fn stop(&self) {
-        self.forward.stop().await;
+        self.target.stop().await;
     }
 }

@@ -5,6 +5,7 @@ mod feed;
 mod file;
 mod lines;
 mod place;
+mod stdout;
 
 pub(crate) use contract::{OutputTerms, Parcel, Unstored, Writer, Writing};
 pub(crate) use file::replace_file;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::contract::{OutputTerms, Writer, Writing};
 use super::feed::FeedWriter;
 use super::file::FileWriter;
+use super::stdout::StdoutWriter;
 use crate::feed::Feed;
 
 /// The place for a pipeline's results. Give one to [`Pipeline::output`](crate::Pipeline::output).
@@ -33,6 +34,7 @@ pub struct Output {
 enum Place {
     Feed(Arc<dyn Feed>),
     File(PathBuf),
+    Stdout { is_verbatim: bool },
 }
 
 impl Output {
@@ -45,6 +47,11 @@ impl Output {
     /// The commits are kept beside it, in `FILE.feedmill`. One pipeline holds the file at a time.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self::at(Place::File(path.into()))
+    }
+
+    /// Prints each result at least once: as a line, or if `is_verbatim` as it is.
+    pub(crate) fn stdout(is_verbatim: bool) -> Self {
+        Self::at(Place::Stdout { is_verbatim })
     }
 
     fn at(place: Place) -> Self {
@@ -78,8 +85,8 @@ impl Output {
     pub(crate) fn terms(&self) -> OutputTerms {
         match self.place {
             Place::Feed(_) => OutputTerms::default(),
-            Place::File(_) => OutputTerms {
-                exactly_once: true,
+            Place::File(_) | Place::Stdout { .. } => OutputTerms {
+                exactly_once: matches!(self.place, Place::File(_)),
                 in_input_order: self.in_input_order,
                 with_input: self.with_input,
             },
@@ -91,6 +98,7 @@ impl Output {
         match &self.place {
             Place::Feed(feed) => Arc::new(FeedWriter::new(Arc::clone(feed), self.seal, writing)),
             Place::File(path) => Arc::new(FileWriter::new(path, writing.scope)),
+            Place::Stdout { is_verbatim } => Arc::new(StdoutWriter::new(*is_verbatim)),
         }
     }
 }
@@ -101,6 +109,7 @@ impl fmt::Debug for Output {
         match &self.place {
             Place::Feed(feed) => shown.field("feed", &feed.name()),
             Place::File(path) => shown.field("file", path),
+            Place::Stdout { .. } => shown.field("file", &"-"),
         };
         shown.finish_non_exhaustive()
     }

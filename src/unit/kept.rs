@@ -83,3 +83,76 @@ fn is_plain_id(id: &str) -> bool {
 fn is_plain_time(time: &Timestamp) -> bool {
     *time >= Timestamp::UNIX_EPOCH
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unit::HeaderValue;
+
+    fn unit(id: Option<&str>, time: &str) -> Unit {
+        let mut unit = Unit::new("body").with_header("other", "x");
+        (unit.id, unit.timestamp) = (id.map(UnitId::new), time.parse().ok());
+        unit
+    }
+
+    fn delivered() -> Unit {
+        unit(Some("second"), "2026-02-02T00:00:00Z")
+    }
+
+    fn after_hop(mut sent: Unit) -> Unit {
+        carry(&mut sent);
+        let mut arrived = delivered();
+        arrived.headers = sent.headers;
+        restore(&mut arrived);
+        arrived
+    }
+
+    #[test]
+    fn the_header_is_as_earlier_versions_wrote_it() {
+        let mut sent = unit(Some("a b#p.0"), "2026-01-05T10:00:00.000000001Z");
+        assert_eq!(after_hop(sent.clone()), sent);
+        carry(&mut sent);
+        let value = "1 2026-01-05T10:00:00.000000001Z a b#p.0";
+        assert_eq!(sent.headers.text("feedmill-kept"), Some(value));
+    }
+
+    #[test]
+    fn what_a_unit_lacks_comes_from_its_new_feed() {
+        let first = "2026-01-05T10:00:00Z";
+        assert_eq!(after_hop(unit(None, "")), delivered());
+        assert_eq!(after_hop(unit(None, first)), unit(Some("second"), first));
+        let no_time = after_hop(unit(Some("a"), ""));
+        assert_eq!(no_time, unit(Some("a"), "2026-02-02T00:00:00Z"));
+    }
+
+    #[test]
+    fn an_id_that_a_header_cannot_hold_is_kept_as_its_hash() {
+        let kept = |id: &str| after_hop(unit(Some(id), "")).id.unwrap().to_string();
+        for odd in ["a\r\nb", " a", &"x".repeat(MAX_ID + 1)] {
+            assert!(kept(odd).starts_with("sha256-"));
+            assert_eq!(kept(odd), kept(odd));
+            assert_ne!(kept(odd), kept("a\0"));
+        }
+    }
+
+    #[test]
+    fn a_header_that_feedmill_could_not_have_made_is_dropped() {
+        let long = format!("1 - {}", "x".repeat(MAX_ID + 1));
+        let before_1970 = "1 1900-01-01T00:00:00Z a";
+        let texts = [
+            "",
+            "2 - a",
+            "1 soon a",
+            "1 - a\0",
+            "1 - ",
+            &long,
+            before_1970,
+        ];
+        for value in texts.map(HeaderValue::from).into_iter().chain([7.into()]) {
+            let mut forged = delivered().with_header(HEADER, value);
+            forged.headers.push(HEADER, "1 - repeated");
+            restore(&mut forged);
+            assert_eq!(forged, delivered());
+        }
+    }
+}

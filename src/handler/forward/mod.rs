@@ -1,5 +1,6 @@
 //! The `forward` handler: publishes each batch to other feeds.
 
+mod routes;
 mod target;
 
 use std::borrow::Cow;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
+pub(crate) use routes::Routes;
 pub(crate) use target::Target;
 
 use super::{Handler, HandlerError};
@@ -17,15 +19,18 @@ use crate::unit::{Answer, Batch, Unit, Verdict, kept};
 /// Publishes to feeds, keeping body, headers and key.
 pub(crate) struct Forward {
     targets: Vec<Target>,
+    routes: Option<Routes>,
     keep_id: bool,
 }
 
 impl Forward {
-    /// Publishes all to the first of `feeds`. `seal` and `run` are as for a [`Target`].
+    /// With no routes, it publishes all to the first of `feeds`.
+    /// `seal` and `run` are as for a [`Target`].
     pub fn new(feeds: Vec<Arc<dyn Feed>>, seal: bool, run: Option<String>) -> Self {
         let target = |feed| Target::new(feed, seal, run.clone());
         Self {
             targets: feeds.into_iter().map(target).collect(),
+            routes: None,
             keep_id: false,
         }
     }
@@ -37,8 +42,46 @@ impl Forward {
         self
     }
 
-    pub async fn publish(&self, target: usize, units: &[Unit]) -> Result<Failures, FeedError> {
-        self.targets[target].publish(units).await
+    #[must_use]
+    pub fn routes(mut self, routes: Routes) -> Self {
+        self.routes = Some(routes);
+        self
+    }
+
+    /// Publishes to all targets at once. One that is down costs the others' units no repeat.
+    async fn route(&self, routes: &Routes, units: &[Unit]) -> Answer {
+        let mut shares = vec![(Vec::new(), Vec::new()); self.targets.len()];
+        let mut verdicts = Vec::new();
+        let choices = routes.choose(units).await;
+        let outgoing = self.outgoing(units).into_owned();
+        for (index, (unit, choice)) in outgoing.into_iter().zip(choices).enumerate() {
+            match choice {
+                Ok(target) => shares[target].extend([(index, unit)]),
+                Err(rejection) => verdicts.push((index, rejection)),
+            }
+        }
+        let used = (self.targets.iter().zip(&shares)).filter(|(_, share)| !share.0.is_empty());
+        let calls = used.map(|(target, (indexes, units))| async move {
+            (indexes, answer(target.publish(units).await, units.len()))
+        });
+        for (indexes, answer) in join_all(calls).await {
+            match answer {
+                Answer::Done => {}
+                Answer::Each(failed) => {
+                    verdicts.extend(failed.into_iter().map(|(at, it)| (indexes[at], it)));
+                }
+                // Even if the batch has no other units, since the other targets may well be up.
+                Answer::Unreachable(reason) => {
+                    verdicts.extend(indexes.iter().map(|index| (*index, unavailable(&reason))));
+                }
+                other => return other,
+            }
+        }
+        verdicts.sort_by_key(|(index, _)| *index);
+        match verdicts.is_empty() {
+            true => Answer::Done,
+            false => Answer::Each(verdicts),
+        }
     }
 
     fn outgoing<'a>(&self, units: &'a [Unit]) -> Cow<'a, [Unit]> {
@@ -56,8 +99,11 @@ impl Forward {
 #[async_trait]
 impl Handler for Forward {
     async fn handle(&self, batch: &Batch) -> Answer {
+        if let Some(routes) = &self.routes {
+            return self.route(routes, &batch.units).await;
+        }
         let units = self.outgoing(&batch.units);
-        answer(self.publish(0, &units).await, units.len())
+        answer(self.targets[0].publish(&units).await, units.len())
     }
 
     async fn start(&self, job: bool) -> Result<(), HandlerError> {
@@ -101,9 +147,13 @@ fn answer(published: Result<Failures, FeedError>, count: usize) -> Answer {
 fn verdict(error: &FeedError) -> Verdict {
     match error.remedy() {
         Remedy::Skip => Verdict::reject(error),
-        _ => Verdict::Unavailable {
-            reason: error.to_string(),
-            after: None,
-        },
+        _ => unavailable(error),
+    }
+}
+
+fn unavailable(reason: impl ToString) -> Verdict {
+    Verdict::Unavailable {
+        reason: reason.to_string(),
+        after: None,
     }
 }

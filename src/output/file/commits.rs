@@ -178,3 +178,6 @@ impl Commits {
             .ok_or(Fault::Touched)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::ErrorCode;
 
-/// A file's errors name no feed.
-pub(super) const NO_FEED: &str = "";
-
 pub(super) type Result<T> = std::result::Result<T, Fault>;
 
 #[derive(Debug, thiserror::Error)]

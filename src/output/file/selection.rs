@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::error::NO_FEED;
-use crate::feed::FeedError;
 use crate::output::contract::{Parcel, Unstored};
 use crate::output::lines;
 use crate::unit::Origin;
@@ -32,8 +30,7 @@ impl Selection {
                 let others = (first_origin..).zip(&parcel.origins);
                 let others = others.filter(|(_, origin)| !stored.contains(origin));
                 run_again.extend(others.map(|(index, _)| index));
-            } else if let Err(refusal) = lines::write(&mut selection.lines, parcel) {
-                let error = FeedError::skip(NO_FEED, refusal);
+            } else if let Err(error) = lines::write(&mut selection.lines, parcel) {
                 let all = first_result..first_result + parcel.results.len();
                 failed.extend(all.map(|index| (index, error.clone())));
             } else {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::commits::Commits;
-use super::error::{Fault, NO_FEED};
+use super::error::Fault;
 use crate::feed::FeedError;
 use crate::handler::HandlerError;
 use crate::output::contract::{Parcel, Unstored, Writer};
+use crate::output::lines::NO_FEED;
 use crate::sqlite::Jobs;
 use crate::store::{Scope, Sweep};
 

@@ -95,3 +95,28 @@ async fn what_is_probably_not_meant_gets_a_warning() {
         + &pipeline("q", "in", RAW, "dead_letters = 'discard'\noutput = 'next'");
     assert_checked(&sealed, 0, "may still be publishing there").await;
 }
+
+#[tokio::test]
+async fn every_route_is_checked() {
+    for (keys, words) in [
+        ("seal = true", "the key `to` is missing"),
+        ("routes = []", "must not be empty"),
+        ("routes = [{ to = 'next' }]", "the key `when` is missing"),
+        (
+            "routes = [{ when = '.a ==', to = 'next' }]",
+            "routes[0].when",
+        ),
+        ("routes = [{ when = '.a', to = 'nxet' }]", "did you mean"),
+        (
+            "to = 'in-dead', routes = [{ when = '.a', to = 'next' }]",
+            "dead letters",
+        ),
+        (
+            "to = 'next', routes = [{ when = '.a', to = 'in' }]",
+            "come back for ever",
+        ),
+    ] {
+        let handler = format!("kind = 'forward', {keys}");
+        assert_checked(&pipeline("p", "in", &handler, ""), 2, words).await;
+    }
+}

@@ -1,1 +1,15 @@
-//! Results on every feed, and exactly once into a file.
+//! The built binary, killed while it writes results or forwards units.
+
+mod ids;
+mod kills;
+
+use crate::support::on_feeds;
+
+on_feeds! {
+    [local, streams, nats, aws] kills: a_file_has_the_same_bytes_however_often_its_worker_is_killed;
+    [each_client] kills: a_kill_between_the_commit_and_the_settlement_repeats_no_result;
+    [rabbitmq3_stream] kills: a_batchs_results_are_not_repeated_when_its_units_come_in_other_batches;
+    [sqs] kills: units_that_claim_one_id_each_have_their_results;
+    [rabbitmq3_classic, rabbitmq4_stream, jetstream_current, sqs] ids:
+        repeats_after_kills_keep_their_first_id_and_dedupe_removes_them;
+}
