@@ -20,6 +20,8 @@ RUN awk '/^\[/ { keep = !/^\[\[(bench|example|test)\]\]/ } keep' Cargo.toml > ma
 
 # COPY keeps the files' times, so without `touch` cargo would take the empty library for the newer.
 COPY examples/typed_handler.rs examples/
+COPY sdk/node/feedmill.mjs sdk/node/
+COPY sdk/python/feedmill/__init__.py sdk/python/feedmill/
 COPY src src
 RUN touch src/lib.rs \
     && cargo build --locked --profile "$PROFILE" --no-default-features --features "$FEATURES" \

@@ -3,6 +3,7 @@
 mod brokers;
 mod client;
 mod failures;
+mod ids;
 mod matrix;
 mod model_store;
 mod process;
@@ -17,6 +18,7 @@ pub use brokers::{
     Broker, PrivateBroker, amqp_url, amqp4_url, nats_url, postgres_url, sqs_endpoint,
 };
 pub use failures::{refusals, remedies};
+pub use ids::unmarked;
 pub(crate) use matrix::{block_on, feed_test, feed_tests, on_feeds};
 pub(crate) use model_store::{ModelStore, Records};
 pub use process::{Finished, Process, Signal};

@@ -23,6 +23,8 @@ const NOT_INHERITED: [&str; 7] = [
 /// A folder with a `feedmill.toml`, deleted on drop.
 pub struct Project {
     folder: TempDir,
+    /// Stands for the user's own state folder.
+    state_home: TempDir,
 }
 
 impl Project {
@@ -37,6 +39,7 @@ impl Project {
     pub fn empty() -> Self {
         Self {
             folder: TempDir::with_prefix("project-").unwrap(),
+            state_home: TempDir::with_prefix("state-").unwrap(),
         }
     }
 
@@ -75,6 +78,7 @@ impl Project {
         command
             .args(arguments)
             .current_dir(self.dir())
+            .env("XDG_STATE_HOME", self.state_home.path())
             .stdin(Stdio::null());
         for name in NOT_INHERITED {
             command.env_remove(name);
