@@ -1,4 +1,5 @@
-//! What a pipeline must remember and its broker cannot: parked units, with their attempts and due times.
+//! What a pipeline must remember and its broker cannot: parked units, with their attempts and due times,
+//! and the values that `dedupe` has seen.
 //!
 //! Units lie in *lanes*. A lane is one key's units in order, or a single unit that has no key.
 //! A worker leases whole lanes.

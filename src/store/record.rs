@@ -48,7 +48,7 @@ pub struct History {
 /// A unit in a store.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParkedUnit {
-    /// It comes back with the same body, headers, key, id, offset, timestamp and deliveries.
+    /// It comes back with the same body, headers, key, id, offset, timestamp, deliveries and lineage.
     pub unit: Unit,
     pub history: History,
     /// The time since it first failed or was parked.
@@ -92,7 +92,7 @@ pub struct Wait {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub units: u64,
-    /// The sum of [`Unit::size`].
+    /// The sum of [`Unit::size`], and of the inputs that are kept for an output.
     pub bytes: u64,
     /// Lanes that have a key.
     pub keys: u64,

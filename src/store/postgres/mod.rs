@@ -8,6 +8,7 @@ mod pool;
 mod reads;
 mod schema;
 mod scope;
+mod seen;
 mod tls;
 mod transaction;
 mod url;
@@ -24,6 +25,7 @@ use super::contract::Store;
 use super::error::StoreError;
 use super::exchange::{Changes, Reply, Request, Screen};
 use super::record::{Counts, Key, KeySummary, ParkedUnit, Removal, Scope, Sweep};
+use super::seen::Sightings;
 use super::sql::operator::{self, Pages};
 use super::sql::rows::{damaged, signed};
 use super::sql::screen::Found;
@@ -124,6 +126,23 @@ impl Postgres {
         Ok(scope::found(&tx.commit_after(last).await?)?.complete(screen, reply))
     }
 
+    async fn exchange_seen(&self, scope: &Scope, request: &Sightings) -> Result<Vec<bool>> {
+        let find = seen::find(scope, &request.asked, request.window);
+        let rows = if request.succeeded.is_empty() {
+            self.read(find).await?
+        } else {
+            let tx = Tx::begin(self.pool.creating().await?, scope, Access::Create).await?;
+            let tx = tx.ok_or_else(|| damaged("a pipeline"))?;
+            tx.record_seen(request);
+            tx.commit_after(find).await?
+        };
+        let places = rows.iter().map(|row| row.try_get(0));
+        let places: HashSet<i64> = places.collect::<std::result::Result<_, _>>()?;
+        Ok((1..=signed(request.asked.len()))
+            .map(|it| places.contains(&it))
+            .collect())
+    }
+
     fn note_use(&self, scope: &Scope, counts: Counts) {
         let mut in_use = lock(&self.in_use);
         if counts == Counts::default() {
@@ -165,6 +184,17 @@ impl Store for Postgres {
         };
         self.note_use(scope, reply.counts);
         Ok(reply)
+    }
+
+    async fn seen(&self, scope: &Scope, request: Sightings) -> Result<Vec<bool>, StoreError> {
+        let exchange = Box::pin(self.exchange_seen(scope, &request));
+        self.call(DEADLINE, exchange).await
+    }
+
+    async fn clear_seen(&self, scope: &Scope) -> Result<(), StoreError> {
+        transact!(self, scope, Access::Change, LONG_DEADLINE, |tx| tx
+            .clear_seen())
+        .await
     }
 
     async fn counts(&self, scope: &Scope) -> Result<Counts, StoreError> {

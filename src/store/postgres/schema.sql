@@ -75,6 +75,14 @@ CREATE TABLE feedmill_tombstones (
 );
 CREATE INDEX feedmill_tombstones_by_age ON feedmill_tombstones ((scope + 0), made);
 
+CREATE TABLE feedmill_seen (
+    scope int8,
+    succeeded int8 NOT NULL,
+    digest bytea,
+    PRIMARY KEY (scope, digest)
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX feedmill_seen_by_age ON feedmill_seen ((scope + 0), succeeded);
+
 -- Compression would cost the server more than all else that it does for a unit.
 ALTER TABLE feedmill_chunks ALTER data SET STORAGE EXTERNAL;
 ALTER TABLE feedmill_tombstones ALTER data SET STORAGE EXTERNAL;

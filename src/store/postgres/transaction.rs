@@ -8,9 +8,10 @@ use tokio_postgres::Row;
 use super::connection::Query;
 use super::error::{Failure, Result};
 use super::pool::Session;
-use super::{reads, scope, writes};
+use super::{reads, scope, seen, writes};
 use crate::mutex::lock;
 use crate::store::record::Scope;
+use crate::store::seen::Sightings;
 use crate::store::sql::rows::{
     Chunk, Digest, Lane, LaneState, Time, Totals, check_version, damaged,
 };
@@ -70,6 +71,14 @@ impl<'a> Tx<'a> {
     /// For an operator's call, whose one statement may pass over all that is parked.
     pub fn allow_long_statements(&self) {
         lock(&self.held_back).push(Query::new("SET LOCAL statement_timeout = '10min'"));
+    }
+
+    pub fn record_seen(&self, request: &Sightings) {
+        lock(&self.held_back).extend(seen::record(self.scope, self.now, request));
+    }
+
+    pub async fn clear_seen(&self) -> Result<()> {
+        self.rows(seen::clear(self.scope)).await.map(drop)
     }
 
     pub async fn commit(self) -> Result<()> {

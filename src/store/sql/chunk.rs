@@ -4,6 +4,7 @@
 //! unit, which stays as it is when the rest changes. Numbers are little-endian.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use super::rows::{Chunk, Time, VERSION, before, between, damaged, signed};
 use crate::store::error::StoreError;
 use crate::store::record::{History, ParkedUnit};
 use crate::unit::binary::{bytes, headers, put_bytes, put_headers, text};
-use crate::unit::{Unit, UnitId};
+use crate::unit::{Lineage, Origin, Unit, UnitId};
 
 /// Large enough that the cost of a row vanishes, and small enough to write again for one unit.
 const CHUNK_BYTES: usize = 16 << 10;
@@ -27,6 +28,8 @@ mod has {
     pub const OFFSET: u8 = 4;
     pub const TIMESTAMP: u8 = 8;
     pub const DELIVERIES: u8 = 16;
+    pub const ORIGIN: u8 = 32;
+    pub const INPUT: u8 = 64;
 }
 
 pub struct Entry<'a> {
@@ -42,9 +45,10 @@ impl<'a> Entry<'a> {
     pub fn new(parked: ParkedUnit, now: Time, buffer: &'a mut Vec<u8>) -> Self {
         buffer.clear();
         put_unit(buffer, &parked.unit);
+        let input = (parked.unit.lineage.as_ref()).and_then(|lineage| lineage.input.as_ref());
         Self {
             position: 0,
-            size: signed(parked.unit.size()),
+            size: signed(parked.unit.size() + input.map_or(0, Bytes::len)),
             since: before(now, parked.waited),
             history: parked.history,
             unit: buffer,
@@ -149,6 +153,15 @@ fn put_unit(out: &mut Vec<u8>, unit: &Unit) {
         out[start] |= has::DELIVERIES;
         out.put_u32_le(deliveries);
     }
+    if let Some(lineage) = &unit.lineage {
+        out[start] |= has::ORIGIN;
+        out.put_u64_le(lineage.origin.number);
+        out.put_u64_le(lineage.origin.print);
+        if let Some(input) = &lineage.input {
+            out[start] |= has::INPUT;
+            put_bytes(out, input);
+        }
+    }
     put_headers(out, &unit.headers, ANY_DEPTH);
     out.put_slice(&unit.body);
 }
@@ -173,8 +186,43 @@ fn unit(mut data: &[u8]) -> Option<Unit> {
     if parts & has::DELIVERIES != 0 {
         unit.deliveries = Some(data.try_get_u32_le().ok()?);
     }
+    if parts & has::ORIGIN != 0 {
+        let (number, print) = (data.try_get_u64_le().ok()?, data.try_get_u64_le().ok()?);
+        let input = match parts & has::INPUT {
+            0 => None,
+            _ => Some(Bytes::copy_from_slice(bytes(data)?)),
+        };
+        let origin = Origin { number, print };
+        unit.lineage = Some(Arc::new(Lineage { origin, input }));
+    }
     unit.headers = headers(data, ANY_DEPTH)?;
     // A copy, so that a unit which is held for long does not keep its whole chunk in memory.
     unit.body = Bytes::copy_from_slice(data);
     Some(unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_unit_keeps_its_lineage_in_the_bytes_of_version_1() {
+        let origin = Origin {
+            number: 1,
+            print: 2,
+        };
+        let numbers = [1u64.to_le_bytes(), 2u64.to_le_bytes()].concat();
+        for (input, parts, stored) in [(None, 32, &b""[..]), (Some("in"), 96, b"\x02\0\0\0in")] {
+            let input = input.map(Bytes::from);
+            let mut child = Unit::new("out");
+            child.lineage = Some(Arc::new(Lineage { origin, input }));
+            let mut data = Vec::new();
+            put_unit(&mut data, &child);
+            assert_eq!(
+                data,
+                [&[parts], &numbers[..], stored, b"\0\0\0\0out"].concat()
+            );
+            assert_eq!(unit(&data), Some(child));
+        }
+    }
 }

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use foldhash::HashMap;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::error::{FILE, Failure, Result};
+use super::seen::Mirror;
 use super::transaction::Tx;
 use crate::sqlite::file::{self, Format};
 use crate::sqlite::space::{Origin, Space};
 use crate::store::record::Scope;
+use crate::store::seen::Sightings;
 use crate::store::sql::rows::{VERSION, check_version, unsigned};
 
 const FORMAT: Format = Format {
@@ -22,9 +25,13 @@ const FORMAT: Format = Format {
 /// A unit is settled in its feed once its commit here has returned, so that must outlast a power loss.
 const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA cache_size = -2048;";
 
+/// A seen value that a power loss undoes lets one duplicate through, which is not worth a sync for each call.
+const SEEN_SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8192;";
+
 pub struct Database {
     connection: Connection,
     folder: PathBuf,
+    mirrors: HashMap<Scope, Mirror>,
 }
 
 impl Database {
@@ -44,6 +51,7 @@ impl Database {
         Ok(Self {
             connection,
             folder: folder.to_owned(),
+            mirrors: HashMap::default(),
         })
     }
 
@@ -74,6 +82,24 @@ impl Database {
         let value = work(&Tx::find_or_add(&transaction, scope)?)?;
         transaction.commit()?;
         Ok(value)
+    }
+
+    /// It leaves the connection unfit for parking.
+    pub fn seen(&mut self, scope: &Scope, request: &Sightings) -> Result<Vec<bool>> {
+        let mut mirror = match self.mirrors.remove(scope) {
+            Some(mirror) => mirror,
+            None => self
+                .connection
+                .execute_batch(SEEN_SETTINGS)
+                .map(|()| Mirror::default())?,
+        };
+        let work = |tx: &Tx<'_>| Ok(tx.seen().exchange(&mut mirror, request)?);
+        let seen = match request.succeeded.is_empty() {
+            true => self.read(scope, work),
+            false => self.write(scope, work),
+        };
+        self.mirrors.insert(scope.clone(), mirror);
+        seen
     }
 
     pub fn scopes(&self) -> Result<Vec<(Scope, u64)>> {

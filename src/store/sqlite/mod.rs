@@ -4,6 +4,7 @@ mod columns;
 mod database;
 mod error;
 mod reads;
+mod seen;
 mod transaction;
 mod writes;
 
@@ -19,6 +20,7 @@ use super::contract::Store;
 use super::error::StoreError;
 use super::exchange::{Changes, Reply, Request, Screen};
 use super::record::{Counts, Key, KeySummary, ParkedUnit, Removal, Scope, Sweep};
+use super::seen::Sightings;
 use super::sql::operator::{self, Pages};
 use super::sql::rows::signed;
 use super::sql::tables::Tables;
@@ -40,6 +42,8 @@ pub struct LocalStore {
     /// Reads have a connection of their own, so that none waits for a commit or a lock.
     reads: Arc<Jobs<Database>>,
     writes: Arc<Jobs<Database>>,
+    /// So has `dedupe`, whose commits are not synced.
+    sightings: Arc<Jobs<Database>>,
 }
 
 impl LocalStore {
@@ -49,6 +53,7 @@ impl LocalStore {
             folder: state_dir.into().into(),
             reads: Jobs::new(),
             writes: Jobs::new(),
+            sightings: Jobs::new(),
         }
     }
 
@@ -174,6 +179,26 @@ impl Store for LocalStore {
         .await
     }
 
+    async fn seen(&self, scope: &Scope, request: Sightings) -> Result<Vec<bool>, StoreError> {
+        let (scope, asked) = (scope.clone(), request.asked.len());
+        let work = move |slot: &mut Option<Database>, folder: &Path| match slot {
+            Some(database) => database.seen(&scope, &request),
+            None if request.succeeded.is_empty() => Ok(Vec::new()),
+            None => slot
+                .insert(Database::create(folder)?)
+                .seen(&scope, &request),
+        };
+        let mut seen = self.run(&self.sightings, DEADLINE, work).await?;
+        // A file or a scope that is not there gives no answers.
+        seen.resize(asked, false);
+        Ok(seen)
+    }
+
+    async fn clear_seen(&self, scope: &Scope) -> Result<(), StoreError> {
+        let work = |tx: &Tx<'_>| Ok(tx.seen().clear()?);
+        self.tidy(scope, LONG_DEADLINE, work).await
+    }
+
     async fn counts(&self, scope: &Scope) -> Result<Counts, StoreError> {
         self.read(scope, |tx| Ok(tx.totals().counts())).await
     }
@@ -232,7 +257,7 @@ impl Store for LocalStore {
     }
 
     async fn close(&self) {
-        for jobs in [&self.reads, &self.writes] {
+        for jobs in [&self.reads, &self.writes, &self.sightings] {
             drop(timeout(DEADLINE, jobs.submit(|slot| *slot = None)).await);
         }
     }

@@ -9,6 +9,8 @@ CREATE TABLE scopes (
     keys INTEGER NOT NULL DEFAULT 0,
     tombstone_groups INTEGER NOT NULL DEFAULT 0,
     last_lane INTEGER NOT NULL DEFAULT 0,
+    seen_epoch INTEGER NOT NULL DEFAULT 0,
+    seen_checked BLOB NOT NULL DEFAULT x'',
     UNIQUE (feed, durable)
 ) STRICT;
 
@@ -64,3 +66,20 @@ CREATE TABLE tombstones (
 ) STRICT;
 CREATE INDEX tombstones_by_number ON tombstones (scope, lowest, highest);
 CREATE INDEX tombstones_by_age ON tombstones (scope, made);
+
+-- What `dedupe` has seen. New values lie in the journal, as runs of 16-byte digests, and later move to the table.
+CREATE TABLE seen_journal (
+    row INTEGER PRIMARY KEY,
+    scope INTEGER NOT NULL,
+    part INTEGER NOT NULL,
+    succeeded INTEGER NOT NULL,
+    digests BLOB NOT NULL
+) STRICT;
+CREATE INDEX seen_journal_by_scope ON seen_journal (scope);
+
+CREATE TABLE seen (
+    scope INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    succeeded INTEGER NOT NULL,
+    PRIMARY KEY (scope, digest)
+) STRICT, WITHOUT ROWID;

@@ -5,6 +5,7 @@ use rusqlite::Connection;
 
 use super::error::{Failure, Result};
 use super::reads::Reader;
+use super::seen::Seen;
 use super::writes;
 use crate::store::exchange::Screen;
 use crate::store::record::Scope;
@@ -47,6 +48,14 @@ impl<'a> Tx<'a> {
     pub fn screen_after_changes(&self, screen: &Screen, worker: i64) -> Result<Found> {
         let reader = self.reader();
         Ok(reader.screen(screen, reader.totals()?, Some(worker))?)
+    }
+
+    pub fn seen(&self) -> Seen<'a> {
+        Seen {
+            db: self.connection,
+            scope: self.scope,
+            now: self.now,
+        }
     }
 
     fn reader(&self) -> Reader<'a> {

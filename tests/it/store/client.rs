@@ -112,6 +112,23 @@ impl Client {
         self.store.exchange(&self.scope, request).await.unwrap()
     }
 
+    /// Each number stands for a digest, and they are spread as real ones are.
+    pub async fn seen(
+        &self,
+        succeeded: impl IntoIterator<Item = u128>,
+        asked: impl IntoIterator<Item = u128>,
+        window: Duration,
+    ) -> Vec<bool> {
+        const SPREAD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+        let digest = |number: u128| number.wrapping_mul(SPREAD).to_be_bytes();
+        let request = Sightings {
+            succeeded: succeeded.into_iter().map(digest).collect(),
+            asked: asked.into_iter().map(digest).collect(),
+            window,
+        };
+        self.store.seen(&self.scope, request).await.unwrap()
+    }
+
     pub async fn counts(&self) -> Counts {
         self.store.counts(&self.scope).await.unwrap()
     }

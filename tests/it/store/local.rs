@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use feedmill::store::*;
 use rusqlite::Connection;
@@ -22,6 +23,7 @@ pub fn open(folder: &Path) -> Arc<dyn Store> {
 async fn read_everything(client: &Client) {
     client.store.check().await.unwrap();
     client.screen(&["a"], &[1]).await;
+    client.seen([], [1], HOUR).await;
     client.counts().await;
     client.keys().await;
     client.units(None).await;
@@ -99,6 +101,35 @@ async fn a_drained_store_gives_its_space_back() {
     assert!(size() > 3 << 20, "{}", size());
     client.change(|it| it.done = done).await;
     assert!(size() < 1 << 20, "{}", size());
+}
+
+#[tokio::test]
+async fn processes_share_seen_values_as_they_leave_the_journal_and_expire() {
+    const BATCH: u128 = 20_000;
+    let folder = tempdir().unwrap();
+    let [first, second] = [(); 2].map(|()| Client::new(&open(folder.path())));
+    for (round, client) in (0..8).zip([&first, &second].iter().cycle()) {
+        let (from, to) = (round * BATCH, (round + 1) * BATCH);
+        let earlier = client.seen(from..to, (0..from).step_by(97), HOUR).await;
+        assert!(earlier.iter().all(|it| *it));
+    }
+    let file = Connection::open(folder.path().join(FILE)).unwrap();
+    let number = |sql| file.query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    let in_table = || number("SELECT count(*) FROM seen");
+    let in_journal = || number("SELECT sum(length(digests)) / 16 FROM seen_journal");
+    assert!(in_table() > 20_000 && in_table() + in_journal() == 160_000);
+    for client in [&first, &second] {
+        let seen = client.seen([], (0..9 * BATCH).step_by(100), HOUR).await;
+        assert_eq!(seen, [&[true; 1600][..], &[false; 200]].concat());
+    }
+
+    for _ in 0..20 {
+        first.seen(0..1000, [], Duration::ZERO).await;
+    }
+    assert_eq!((in_table(), in_journal() <= 2000), (0, true));
+    assert_eq!(second.seen([], [1], HOUR).await, [true]);
+    first.store.clear_seen(&first.scope).await.unwrap();
+    assert_eq!(second.seen([], [1], HOUR).await, [false]);
 }
 
 #[tokio::test]

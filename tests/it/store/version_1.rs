@@ -47,7 +47,7 @@ pub fn full_unit() -> ParkedUnit {
 }
 
 /// The key `a` is paused for a century, with the offsets 1 and 2. The offset 0 is done. The offset 3 has no key,
-/// and the offset 4 has a long one, leased by a worker that has died.
+/// and the offset 4 has a long one, leased by a worker that has died. The values 1 and 2 have been seen.
 pub async fn assert_readable(store: Arc<dyn Store>) {
     let mut client = Client::new(&store);
     store.check().await.unwrap();
@@ -56,6 +56,9 @@ pub async fn assert_readable(store: Arc<dyn Store>) {
     assert!(reply.lanes.iter().all(Option::is_some));
     assert_eq!(reply.tombstones, [origin(0)]);
     assert_eq!((reply.counts.units, reply.counts.keys), (4, 2));
+
+    let seen = client.seen([], [1, 2, 3], std::time::Duration::MAX).await;
+    assert_eq!(seen, [true, true, false]);
 
     let due = client.claim(Which::Due).await;
     assert_eq!(heads(&due), [[3], [4]]);

@@ -32,3 +32,4 @@ mod edits;
 mod leases;
 mod operator;
 pub mod race;
+mod seen;
