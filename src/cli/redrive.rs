@@ -14,6 +14,7 @@ use crate::config::{Feeds, Handlers, build_pipeline, check_runnable};
 use crate::handler::stdout_closed;
 use crate::pipeline::monitor::Monitor;
 use crate::pipeline::{Redrive, Report};
+use crate::step::Program;
 use crate::unit::letter::Selection;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -24,8 +25,10 @@ Examples:
   feedmill redrive load-orders -n 1              Try one first
   feedmill redrive load-orders --id orders:41
   feedmill redrive load-orders --reason timeout
+  feedmill redrive load-orders --transform '.total |= tonumber'
 
-What fails again stays dead. Exits as a job does: 0 Completed, 1 Failed, 3 Stalled, 4 stopped.";
+What fails again stays dead, as it was.
+Exits as a job does: 0 Completed, 1 Failed, 3 Stalled, 4 stopped.";
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,6 +37,9 @@ pub(super) struct Args {
     /// Try at most this many
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     limit: Option<u64>,
+    /// Mend each letter's body with this jq program, which must give exactly one output
+    #[arg(long, value_name = "JQ", value_parser = Program::compile)]
+    transform: Option<Program>,
     #[command(flatten)]
     select: Select,
 }
@@ -86,6 +92,7 @@ impl Args {
         };
         let pipeline = build_pipeline(&config, definition, &mut feeds, &handlers)?;
         let mut pipeline = pipeline.redriving(feeds.get(dead)?, redrive);
+        pipeline.steps = pipeline.steps.with_mend(self.transform);
         let Signals { stop, abort } = Signals::install()?;
         pipeline.abort = abort;
         let monitor = Arc::clone(&pipeline.monitor);
