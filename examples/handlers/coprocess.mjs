@@ -8,6 +8,7 @@ import { createInterface } from "node:readline";
 const folder = process.argv[2];
 await mkdir(folder, { recursive: true });
 
+/** @param {{ customer: string }} order */
 async function save(order) {
   // A body is data, so no part of it becomes a path as it is.
   const path = join(folder, createHash("sha256").update(order.customer).digest("hex"));

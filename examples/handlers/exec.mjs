@@ -2,6 +2,7 @@
 
 import { text } from "node:stream/consumers";
 
+/** @param {string} line */
 function withTotal(line) {
   const order = JSON.parse(line);
   const total_cents = order.quantity * order.unit_cents;
@@ -14,6 +15,6 @@ try {
   console.log(lines.map(withTotal).join("\n"));
 } catch (error) {
   // The message of a syntax error would put part of the body into the log.
-  console.error(`not an order: ${error.name}`);
+  console.error(`not an order: ${/** @type {Error} */ (error).name}`);
   process.exitCode = 65;
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::job::{json_lines, pauses};
+use super::lambda::path_with_venv;
 use crate::support::{Finished, Process, Project, eventually};
 
 const ORDERS: &str = include_str!("../../../../examples/orders.jsonl");
@@ -132,27 +133,24 @@ async fn the_shell_exec_saves_each_order_as_a_file() {
 }
 
 #[tokio::test]
-async fn a_lambda_function_runs_behind_the_wrapper_with_its_failures_and_exceptions() {
+#[ignore = "needs awslambdaric: use tests/run"]
+async fn the_lambda_function_runs_with_its_failures_and_exceptions() {
     let project = examples(&[NO_ORDER, "not json, which the function does not catch"]);
-    let (server, url) = serve(&project, &["lambda_server.py", "lambda_function.handler"]).await;
-
-    let run = Process::spawn(command(&project, "lambda").env("LAMBDA_URL", url));
-    let letters = run.wait().await.exited(3).events("dead_lettered");
+    let run = Process::spawn(command(&project, "lambda").env("PATH", path_with_venv()));
+    let run = run.wait().await.exited(3);
+    let letters = run.events("dead_lettered");
     let mut reasons = Vec::from_iter(letters.iter().map(|it| it["reason"].as_str().unwrap()));
     reasons.sort_unstable();
     assert_eq!(
         reasons,
         [
-            "the endpoint answered 500 Internal Server Error",
+            "the function failed with JSONDecodeError: Expecting value: line 1 column 1 (char 0)",
             "the function named it in `batchItemFailures`"
         ]
     );
     for order in json_lines(ORDERS) {
-        let shipped = format!(
-            "lambda_function shipped {}",
-            order["order"].as_str().unwrap()
-        );
-        assert!(server.stdout().contains(&shipped), "{shipped}");
+        let shipped = format!("lambda shipped {}", order["order"].as_str().unwrap());
+        assert!(run.stderr.contains(&shipped), "{shipped}");
     }
 }
 

@@ -234,6 +234,59 @@ async fn a_program_that_cannot_run_is_exit_2_at_the_start_with_the_cure() {
 }
 
 #[tokio::test]
+async fn a_script_that_does_not_exist_is_exit_2_at_the_start() {
+    for (kind, command) in [
+        ("exec", "'sh', 'handlr.sh'"),
+        ("coprocess", "'python3', '-u', 'handlr.py', 'x'"),
+        ("lambda", "'node', 'handlr.mjs'"),
+    ] {
+        let job = Job::new(&format!("kind = '{kind}', command = [{command}]"), "");
+        let error = job.ends(2).await.stderr;
+        assert!(
+            error.contains("/handlr.") && error.contains("does not exist"),
+            "{error}"
+        );
+    }
+    for command in [
+        "'sh', '-c', 'a.sh'",
+        "'python3', '-m', 'a', 'b.py'",
+        "'cat', 'a.sh'",
+    ] {
+        let job = Job::new(&format!("kind = 'exec', command = [{command}]"), "");
+        job.run(&["check"]).await.exited(0);
+    }
+}
+
+#[tokio::test]
+async fn a_script_that_goes_missing_later_costs_no_unit_an_attempt() {
+    let script = "[ -e once ] || { touch once; mv handler.sh away; }";
+    let job = Job::script(RAW, "retry = { attempts = 1, backoff = '10ms' }", script);
+    job.publish(bodies(3)).await;
+    let mut run = job.start();
+    pauses(&mut run, "handler.sh does not exist").await;
+    fs::rename(job.path("away"), job.path("handler.sh")).unwrap();
+    run.wait().await.exited(0);
+}
+
+#[tokio::test]
+async fn with_plain_exit_codes_65_and_75_are_failures() {
+    let handler = "kind = 'exec', exit_codes = 'plain'";
+    let job = Job::script(handler, "", r#"exit "$(tee -a calls)""#);
+    job.publish(["65\n", "75\n"]).await;
+    job.ends(3).await;
+    assert_eq!(sorted(&job.read("calls")), ["65", "65", "75", "75"]);
+}
+
+#[tokio::test]
+async fn check_refuses_a_config_without_pipelines_as_a_reload_does() {
+    let project = crate::support::Project::new("feeds.units.kind = 'local'");
+    for (arguments, code) in [(&["check"][..], 2), (&["check", "--connect"], 0)] {
+        let said = project.run(arguments).await.exited(code).stderr;
+        assert_says(&said.into(), "nothing under [pipelines]");
+    }
+}
+
+#[tokio::test]
 async fn a_program_that_goes_missing_later_is_unavailable_until_it_is_back() {
     let exec = "#!/bin/sh\n[ -e once ] || { touch once; mv program away; }\n";
     let coprocess = format!("{exec}read -r line; echo \"${{line%%,*}}}}\"\n");

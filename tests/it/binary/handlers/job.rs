@@ -14,6 +14,9 @@ pub const RUN: [&str; 3] = ["run", "--until", "empty"];
 /// Settings under which a unit is tried until the test mends its handler.
 pub const PERSISTENT: &str = "retry = { attempts = 1000, backoff = '10ms', max_backoff = '50ms' }";
 
+/// Settings under which any failure is a dead letter at once.
+pub const ONE_TRY: &str = "breaker = false\nretry = { attempts = 1 }";
+
 /// `hold FILE` waits for that file. It also ends with the test's folder, so no script outlives a failed test.
 const PRELUDE: &str =
     "hold() { while [ -e feedmill.toml ] && [ ! -e \"$1\" ]; do sleep 0.05; done; }\n";

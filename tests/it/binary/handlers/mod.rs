@@ -7,5 +7,9 @@ mod file;
 mod forward;
 mod http;
 mod job;
+mod lambda;
+mod placeholders;
+mod prints;
 #[cfg(target_os = "linux")]
 mod processes;
+mod results;

@@ -3,6 +3,7 @@
 mod closures;
 mod examples;
 mod lifecycle;
+mod maps;
 mod own_feed;
 
 use std::sync::{Arc, Mutex};

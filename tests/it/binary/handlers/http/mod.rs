@@ -1,19 +1,17 @@
 //! `http`: the `raw` and `batch` requests, and what each status and body means.
 
+mod apis;
 mod connections;
 mod lambda;
-mod server;
+pub mod server;
 
 use std::time::{Duration, SystemTime};
 
 use feedmill::Unit;
 
-use super::job::{Job, assert_says, pauses};
+use super::job::{Job, ONE_TRY, assert_says, pauses};
 use crate::support::free_port;
 use server::{Response, Server, message, ok, status};
-
-/// Settings under which any failure is a dead letter at once.
-const ONE_TRY: &str = "breaker = false\nretry = { attempts = 1 }";
 
 #[tokio::test]
 async fn a_raw_request_carries_the_body_its_type_its_trace_and_its_id() {

@@ -136,7 +136,12 @@ async fn serve(
         let headers: BTreeMap<_, _> = headers
             .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
             .collect();
-        let mut body = vec![0; headers["content-length"].parse().unwrap()];
+        let mut body = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |it| it.parse().unwrap())
+        ];
         socket.read_exact(&mut body).await?;
         let response = {
             let mut requests = shared.requests.lock().unwrap();
