@@ -5,6 +5,7 @@ use futures_util::future::{OptionFuture, join_all};
 use super::print::{count, print};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds, Handlers, check_machine, check_stranded};
+use crate::daemon::StartError;
 use crate::feed::{Feed, FeedError};
 
 pub(super) const EXAMPLES: &str = "\
@@ -26,6 +27,19 @@ impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
         let config = global.load()?;
         check_machine(&config, &Handlers::new())?;
+        if config.pipelines.is_empty() {
+            let refusal = format!(
+                "{}, so `run` and a reload refuse it",
+                StartError::NoPipelines
+            );
+            // A producer's config has only feeds, and they are what `--connect` checks.
+            if !self.connect {
+                return Err(Failure::usage(format!(
+                    "{refusal}; for a config that only publishes, use `check --connect`"
+                )));
+            }
+            tracing::warn!(event = "config_warning", "{refusal}");
+        }
         config.warn_of_local_store();
         let mut feeds = Feeds::new(&config);
         check_stranded(&config, &config.pipelines, &mut feeds).await?;
