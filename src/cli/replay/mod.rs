@@ -119,6 +119,7 @@ fn isolate(own: &mut PipelineConfig, last: u64) {
     own.never_seal();
     own.store = None;
     own.settings.rules.dedupe = None;
+    own.settings.rules.is_suspended = false;
     let end = &own.settings.end;
     own.settings.end = End {
         window: end.window,

@@ -4,6 +4,7 @@ mod dead_letters;
 mod manual;
 mod parked;
 mod positions;
+mod replay;
 mod starting;
 mod watching;
 

@@ -78,6 +78,21 @@ async fn rabbitmq4_counts_a_compressed_batch_as_skipped_unless_it_is_ignored() {
 
 #[tokio::test]
 #[ignore = "needs brokers: use tests/run"]
+async fn rabbitmq4_has_its_position_on_the_held_unit_behind_a_gap() {
+    let scratch = holding(Broker::RabbitMq4, &[plain(1), gzip_batch(10), plain(2)]).await;
+    let feed = scratch.stream();
+    assert_eq!(feed.span().await, Ok(Some(0..=11)));
+    let mut subscription = subscribe(&feed).await;
+    let taken = take(&mut subscription, 2).await;
+    ack(&subscription, &taken[..1]).await;
+    eventually("the position to pass the gap", async || {
+        (feed.depth(&durable()).await.unwrap().position == Some(11)).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs brokers: use tests/run"]
 async fn rabbitmq4_fails_every_run_at_a_gap_until_a_seek() {
     let scratch = holding(Broker::RabbitMq4, &[plain(1), gzip_batch(1000), plain(2)]).await;
     fails_twice_after(&scratch, Gaps::Fail, &[1], "offsets 1 to 1000").await;
