@@ -10,6 +10,8 @@ mod csv;
 mod error;
 mod folder;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod inputs;
 mod json;
 mod lines;

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use serde_json::Value;
 
 use super::{assert_refused, assert_same, bodies, doubts, project, publish, utf16};
-use crate::support::Project;
+use crate::support::{Process, Project};
 
 fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -137,6 +137,22 @@ async fn input_that_is_checked_first_leaves_the_feed_and_its_marker_alone_when_i
     publish(&project, &enough).await.exited(0);
     assert_eq!(marker(&project).await, "new");
     assert_eq!(bodies(&project).await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_file_that_changes_after_its_check_is_not_sealed() {
+    let project = project();
+    project.write("first", "a\n");
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let arguments = ["publish", "in", "first", "-", "--seal"];
+    let run = Process::spawn(project.command(&arguments).stdin(reader));
+    // More than a pipe holds, so this returns only once the check has passed the first file.
+    writer.write_all(&vec![b' '; 2 << 20]).unwrap();
+    project.write("first", "b\n");
+    drop(writer);
+    let stderr = run.wait().await.exited(1).stderr;
+    assert!(stderr.contains("first changed while"), "{stderr}");
+    assert_eq!(marker(&project).await, Value::Null);
 }
 
 #[tokio::test]
