@@ -41,6 +41,7 @@ __version__ = "0.1.0"
 _LONGEST_REASON = 1000
 _LONGEST_DELAY = 24 * 60 * 60
 
+_START = b'{"batch":'
 # Tells feedmill that all that came before on stdout was log, such as what an import printed.
 _READY = b'\n{"feedmill":"ready"}\n'
 
@@ -415,9 +416,7 @@ def _serve(handle: Callable[[Any], object], form: _Form) -> None:
     try:
         # A line with no end means that feedmill was killed as it wrote.
         while (line := runner.read(batches)).endswith(b"\n"):
-            call = _Call(runner, _parse(line))
-            runner.run(form(call))
-            replies.write(call.reply())
+            replies.write(_answer(line, runner, form))
             replies.flush()
     except BrokenPipeError:
         pass  # feedmill is gone, and the batch will come again.
@@ -425,11 +424,19 @@ def _serve(handle: Callable[[Any], object], form: _Form) -> None:
         runner.close()
 
 
-def _parse(line: bytes) -> _Object:
-    if not line.startswith(b'{"batch":'):
+def _answer(line: bytes, runner: _Runner, form: _Form) -> bytes:
+    if not line.startswith(_START):
         sys.exit('this is not a batch from feedmill: the handler needs kind = "coprocess"')
-    batch: _Object = json.loads(line)
-    return batch
+    try:
+        batch = json.loads(line)
+    except (RecursionError, ValueError) as error:
+        # Python limits nesting and the digits of an integer. feedmill halves the batch to find the unit.
+        number = int(line[len(_START) : line.index(b",")])
+        reply = {"batch": number, "error": f"Python cannot parse a body: {error}"}
+        return f"\n{_encode(reply)}\n".encode()
+    call = _Call(runner, batch)
+    runner.run(form(call))
+    return call.reply()
 
 
 def _test(

@@ -199,6 +199,12 @@ class Process(unittest.TestCase):
     def test_a_line_that_was_cut_off_is_not_run(self) -> None:
         self.assertEqual(self.serve("feedmill.serve(print)", tail='{"batch":1,"un'), ([], ""))
 
+    def test_a_body_that_python_cannot_parse_fails_its_batch_and_not_the_process(self) -> None:
+        deep = '{"batch":7,"units":[{"body":' + "[" * 200_000 + "]" * 200_000 + "}]}\n"
+        (failed, next_one), _ = self.serve("feedmill.serve(print)", tail=deep + '{"batch":8,"units":[]}\n')
+        self.assertEqual((failed["batch"], next_one), (7, {"batch": 8}))
+        self.assertIn("cannot parse a body", failed["error"])
+
     def test_all_batches_share_one_event_loop(self) -> None:
         code = """
 import asyncio

@@ -112,7 +112,7 @@ async def handle(unit):
     if unit.body == "bug": raise TypeError("oops")
     if unit.body == "down" and is_new: raise feedmill.Unavailable("no database", after=0.01)
     if unit.body == "later" and is_new: raise feedmill.Retry("locked", after=0.01)
-    return {"got": unit.body, "attempt": unit.attempt}
+    return {"got": unit.body, "first": is_new}
 
 async def handle_all(units):
     return await asyncio.gather(*map(handle, units), return_exceptions=True)
@@ -129,7 +129,7 @@ async function handle(unit) {
   if (unit.body === "bug") throw new TypeError("oops");
   if (unit.body === "down" && isNew) throw new feedmill.Unavailable("no database", { after: 0.01 });
   if (unit.body === "later" && isNew) throw new feedmill.Retry("locked", { after: 0.01 });
-  return { got: unit.body, attempt: unit.attempt };
+  return { got: unit.body, first: isNew };
 }
 
 const handle_all = (units) => units.map(handle);
@@ -152,9 +152,9 @@ async fn exceptions_are_answers_and_returned_values_are_results() {
                 ["TypeError: oops (2)", "never (1)"]
             );
             let results = [
-                r#"{"got":"é","attempt":1}"#,
-                r#"{"got":"later","attempt":2}"#,
-                r#"{"got":"down","attempt":1}"#,
+                r#"{"got":"é","first":true}"#,
+                r#"{"got":"later","first":false}"#,
+                r#"{"got":"down","first":false}"#,
             ];
             let count = if pipeline.is_empty() { 0 } else { 3 };
             assert_eq!(project.lines("out"), results[..count], "{sdk:?} {form}");
