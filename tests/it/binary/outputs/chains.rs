@@ -75,7 +75,17 @@ async fn a_dead_letter_in_the_middle_stalls_the_chain_and_seals_nothing_after_it
 async fn stages_in_processes_of_their_own_end_on_each_others_markers() {
     let project = stages();
     publish(&project, &project.read("input")).await;
-    let stage = |name| project.spawn(&["run", name, "--until", "sealed", "--run", "r1"]);
+    let stage = |name| {
+        project.spawn(&[
+            "run",
+            "--pipeline",
+            name,
+            "--until",
+            "sealed",
+            "--run",
+            "r1",
+        ])
+    };
     let stages = ["load", "double", "split"].map(stage);
     let seal = project.run(&["seal", "units", "--run", "r1"]).await;
     seal.exited(0);

@@ -34,7 +34,7 @@ pub async fn repeats_after_kills_keep_their_first_id_and_dedupe_removes_them(kin
         feeds.source = {{ kind = 'local', keep = 'forever' }}\n{}
         [pipelines.relay]\nfeed = 'source'\nbatch.wait = '10ms'
         handler = {{ kind = 'forward', to = '{name}', keep_id = true }}
-        [pipelines.load]\nfeed = '{name}'\ndead_letters = 'discard'\ndedupe.by = 'id'\n{end}
+        [pipelines.load]\nfeed = '{name}'\ndead_letters = 'discard'\ndedupe = {{ by = 'id', window = '1h' }}\n{end}
         handler = {{ kind = 'file', path = 'loaded', format = 'jsonl' }}",
         site.toml(&proxy.url())
     ));
@@ -50,7 +50,7 @@ pub async fn repeats_after_kills_keep_their_first_id_and_dedupe_removes_them(kin
         let published = project.run_with_input(&["publish", "source"], lines).await;
         published.exited(0);
         sent += ROUND;
-        let worker = project.spawn(&["run", "relay"]);
+        let worker = project.spawn(&["run", "--pipeline", "relay"]);
         let more = async || Some(waiting(&*target, "load").await).filter(|now| *now > stored);
         stored = eventually("a batch", more).await;
         worker.stop(Signal::KILL).await;

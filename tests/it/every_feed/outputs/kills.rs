@@ -6,7 +6,7 @@ use feedmill::Unit;
 use feedmill::feed::Durable;
 
 use crate::every_feed::e2e::job::{Job, has_leases, scaled};
-use crate::support::{Kind, Signal};
+use crate::support::{Broker, Kind, Proxy, Signal, eventually};
 
 const COPROCESS: &str = "handler = { kind = 'coprocess', command = ['python3', 'handler.py'] }";
 const KILLS: usize = 5;
@@ -158,4 +158,43 @@ pub async fn units_that_claim_one_id_each_have_their_results(kind: Kind) {
     job.run().await.exited(0);
     assert_eq!(job.project.lines("out"), [r#"{"of":10,"part":0}"#; 3]);
     assert!(feed.depth(&Durable::new("work")).await.unwrap().is_empty());
+}
+
+pub async fn a_kill_before_a_parked_units_removal_repeats_no_result(kind: Kind) {
+    let keys = "handler = { kind = 'exec', command = ['sh', 'second.sh'] }\nbatch.size = 1
+        lease = '2s'\nretry.schedule = ['1h']\noutput.file = 'out'";
+    let (job, store) = (
+        Job::new(kind, keys).await,
+        Proxy::to(&Broker::Postgres.url()),
+    );
+    let rest = job.project.read("feedmill.toml");
+    let top = format!("store = {{ kind = 'postgres', url = '{}' }}", store.url());
+    job.project.write("feedmill.toml", format!("{top}\n{rest}"));
+    let script = "[ -e tried ] || { touch tried; exit 1; }
+        while [ -e gate ]; do touch at-gate; sleep 0.02; done; cat";
+    job.project.write("second.sh", script);
+    job.project.write("gate", "");
+    job.fill(&["a".into()]).await;
+
+    let (mut worker, feed) = (job.start(), job.site.feed());
+    let is_settled = async || {
+        let depth = feed.depth(&Durable::new("work")).await.unwrap();
+        (job.project.path("tried").exists() && depth.is_empty()).then_some(())
+    };
+    eventually("the unit to be parked", is_settled).await;
+    let retry = job.project.run(&["parked", "work", "--retry"]).await;
+    retry.exited(0);
+    let is_at_gate = || job.project.path("at-gate").exists();
+    worker.until("the gate", is_at_gate).await;
+    store.silence();
+    job.release();
+    let has_result = || job.project.read("out") == "a\n";
+    worker.until("the commit", has_result).await;
+    worker.stop(Signal::KILL).await;
+    store.cut();
+    store.restore();
+
+    job.run().await.exited(0);
+    assert_eq!(job.report()["handled"], 1);
+    assert_eq!(job.project.read("out"), "a\n");
 }
