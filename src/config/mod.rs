@@ -106,6 +106,11 @@ impl Config {
         Self::parse(path, &Source::read(path)?, &|name| env::var_os(name))
     }
 
+    /// Checks a config that is in no file. Relative paths in it start from the folder of `path`.
+    pub(crate) fn from_text(path: &Path, text: &str) -> Result<Self, ConfigError> {
+        Self::parse(path, &Source::new(text), &|name| env::var_os(name))
+    }
+
     fn parse(path: &Path, source: &Source, env: Env<'_>) -> Result<Self, ConfigError> {
         let (toml, errors) = DeTable::parse_recoverable(&source.text);
         if !errors.is_empty() {

@@ -15,6 +15,19 @@ const SAID: [(&str, &str); 4] = [
     ("published", "units"),
 ];
 
+/// Events that a command with no log puts in its own words.
+const TOLD_AT_THE_END: [&str; 9] = [
+    "breaker_stuck",
+    "batch_failed",
+    "batch_rejected",
+    "units_failed",
+    "try_failed",
+    "dead_lettered",
+    "hold_full",
+    "nothing_to_do",
+    "pipeline_ended",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Style {
     Json,
@@ -69,6 +82,27 @@ impl Fields {
             Style::Json => self.json(level, &event, &message),
             _ => self.text(level, event, &message, style),
         }
+    }
+
+    /// The line for a command that keeps no log, if it has one.
+    pub fn render_bare(mut self, level: Level, style: Style) -> Option<String> {
+        let (event, mut message) = (self.take("event")?, bare(&self.take("message")?));
+        if let Some(reason) = self.take("reason") {
+            message = format!("{message}: {}", bare(&reason));
+        }
+        let label = match (event.as_str()?, level) {
+            ("handler_stderr" | "reading_terminal", _) => return Some(message + "\n"),
+            ("signal_received", _) if message.contains("second") => {
+                return Some(
+                    "\rWaiting for the commands that are running; Ctrl-C again ends them.\n".into(),
+                );
+            }
+            (event, _) if TOLD_AT_THE_END.contains(&event) => return None,
+            (_, Level::ERROR) => style.paint("1;31", "error"),
+            (_, Level::WARN) => style.paint("1;33", "warning"),
+            _ => return None,
+        };
+        Some(format!("{label}: {message}\n"))
     }
 
     fn json(self, level: Level, event: &Value, message: &Value) -> String {
@@ -129,8 +163,8 @@ impl Fields {
 }
 
 /// A failure as a compiler would print it. Each of its lines is an error of its own.
-pub(super) fn failure(message: &str, style: Style) -> String {
-    let label = style.paint("1;31", "error");
+pub(super) fn failure(label: &str, message: &str, style: Style) -> String {
+    let label = style.paint("1;31", label);
     let labelled = |line| format!("{label}: {}\n", escape(line));
     message.lines().map(labelled).collect()
 }
@@ -140,7 +174,7 @@ fn bare(value: &Value) -> String {
 }
 
 /// Spells out control characters, and those that change the direction of text.
-fn escape(text: &str) -> String {
+pub(in crate::cli) fn escape(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if (c.is_control() && c != '\t')

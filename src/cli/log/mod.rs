@@ -15,6 +15,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 
+pub(super) use line::escape;
 use line::{Fields, Style};
 use settings::is_kept;
 pub(super) use settings::{Voice, configure, is_interactive, set_voice, shows_bars};
@@ -33,8 +34,13 @@ pub(super) fn failure(message: &str, is_log: bool) {
     let style = settings::style();
     sink::write(&match style {
         Style::Json if is_log => Fields::new("command_failed", message).render(Level::ERROR, style),
-        _ => line::failure(message, style),
+        _ => line::failure("error", message, style),
     });
+}
+
+/// Writes a line for a person, after a word in red.
+pub(super) fn labelled(label: &str, message: &str) {
+    sink::write(&line::failure(label, message, settings::style()));
 }
 
 /// A formatted panic message may quote the data that caused it, so only a literal one is shown.
@@ -92,7 +98,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
                 fields.inherit(outer);
             }
         }
-        let style = settings::style();
-        sink::write(&fields.render(*event.metadata().level(), style));
+        let (level, style) = (*event.metadata().level(), settings::style());
+        let line = match settings::voice() {
+            Some(Voice::Bare) => fields.render_bare(level, style),
+            _ => Some(fields.render(level, style)),
+        };
+        if let Some(line) = line {
+            sink::write(&line);
+        }
     }
 }

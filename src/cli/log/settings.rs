@@ -20,6 +20,8 @@ static VOICE: OnceLock<Voice> = OnceLock::new();
 pub enum Voice {
     /// Only warnings, errors and the verdict.
     Quiet,
+    /// No log at all, but what a shell tool would print: its children's stderr, and warnings.
+    Bare,
 }
 
 struct Settings {

@@ -48,6 +48,14 @@ pub(in crate::cli) fn max_dead(text: &str) -> Result<MaxDead, &'static str> {
 }
 
 impl Bounds {
+    pub fn new(limit: Option<u64>, max_dead: Option<MaxDead>) -> Self {
+        Self {
+            limit,
+            max_dead,
+            ..Self::default()
+        }
+    }
+
     /// Sets each pipeline's end. One that another feeds must take all that
     /// the other sends it, so only the heads of a chain are cut short.
     pub(super) fn apply(&self, config: &mut Config, has_input: bool) -> Result<(), Failure> {

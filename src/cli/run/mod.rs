@@ -1,37 +1,33 @@
-//! `feedmill run`: the daemon, joined to signals, systemd, the terminal and the exit code.
+//! `feedmill run`: its flags, its report and its exit code.
 
 mod bounds;
 mod chain;
 mod input;
-mod progress_file;
+mod launch;
 mod report;
 
-use std::convert::Infallible;
-use std::future::pending;
+use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind};
+use clap::ArgGroup;
 
-use super::signals::{self, Signals};
 use super::{Exit, Failure, Global, log, progress, runtime};
-use crate::config::{Config, ConfigError, Handlers};
-use crate::daemon::Supervisor;
-use crate::daemon::systemd::Systemd;
+use crate::config::Config;
+use crate::input::{Format, Inputs};
 use crate::pipeline::{Outcome, Report};
-use bounds::Bounds;
-use input::Input;
+pub(super) use bounds::{Bounds, max_dead};
+use chain::Chain;
+pub(super) use input::{Ignore, Request, Rerun, Tally, before_discarding, has_journal};
+pub(super) use launch::{Flags, Launch};
 use report::ReportFile;
-
-/// What a stop may take beyond its grace: ending handlers, giving units back and leaving the brokers.
-const AFTER_GRACE: Duration = Duration::from_secs(30);
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill run
   feedmill run --until sealed --run 2026-01-05 --report report.json
-  feedmill run --pipeline load-orders --input orders.jsonl
+  feedmill run --input orders.jsonl --limit 10           Try the first ten
+  feedmill run --input orders.jsonl --resume             Do what has not succeeded
+  feedmill run --restart --input-from -- ./export.sh     Do all, every night
 
 Exit codes:
   0  Every job Completed, or a daemon stopped cleanly
@@ -45,9 +41,6 @@ pub(super) struct Args {
     /// Run only this pipeline; may be repeated
     #[arg(long = "pipeline", value_name = "NAME")]
     pipelines: Vec<String>,
-    /// Publish this file's lines to the first pipeline's feed, seal it and run until sealed
-    #[arg(long, value_name = "FILE")]
-    input: Option<PathBuf>,
     /// Write the outcome to this file as JSON, on every ending
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -56,6 +49,75 @@ pub(super) struct Args {
     quiet: bool,
     #[command(flatten)]
     bounds: Bounds,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Input", group = ArgGroup::new("source"))]
+struct InputArgs {
+    /// Publish these files to the first feed, seal it and run until sealed; `-` is stdin
+    #[arg(long, value_name = "FILE", num_args = 1.., group = "source")]
+    input: Vec<PathBuf>,
+    /// Take the input from the command after `--`, which must exit 0
+    #[arg(long, group = "source", requires = "command")]
+    input_from: bool,
+    /// How the input holds its units [default: lines]
+    #[arg(long, value_enum, value_name = "FORMAT", requires = "source")]
+    input_format: Option<Format>,
+    /// Refuse an input that has fewer units
+    #[arg(long, value_name = "N", requires = "source")]
+    min_units: Option<u64>,
+    /// Publish to this feed [default: the first that no running pipeline writes]
+    #[arg(long, value_name = "NAME", requires = "source")]
+    feed: Option<String>,
+    /// Always begin a new run, and skip what an earlier one left
+    #[arg(long, requires = "source", conflicts_with = "resume")]
+    restart: bool,
+    /// Do only what has not succeeded since the last --restart, even if the input was edited
+    #[arg(long, requires = "source")]
+    resume: bool,
+    /// For --resume, know a unit by the value at this JSON pointer, and not by its content
+    #[arg(long, value_name = "POINTER", requires = "source", value_parser = pointer)]
+    id_from: Option<String>,
+    /// The command of --input-from
+    #[arg(last = true, conflicts_with = "input", requires = "source")]
+    command: Vec<OsString>,
+}
+
+fn pointer(text: &str) -> Result<String, &'static str> {
+    match text.starts_with('/') {
+        true => Ok(text.into()),
+        false => Err("write a JSON pointer, such as /id or /order/number"),
+    }
+}
+
+impl InputArgs {
+    fn is_given(&self) -> bool {
+        self.input_from || !self.input.is_empty()
+    }
+
+    fn open(&self, run: Option<String>) -> Result<(Inputs, Request), Failure> {
+        let inputs = match self.input_from {
+            true => Inputs::command(&self.command, self.input_format.into())?,
+            false => Inputs::files(&self.input, self.input_format.into())?,
+        };
+        let request = Request {
+            feed: self.feed.clone(),
+            rerun: match (self.restart, self.resume) {
+                (true, _) => Rerun::Restart {
+                    drops_letters: false,
+                },
+                (_, true) => Rerun::Resume,
+                _ => Rerun::Plain,
+            },
+            id_from: self.id_from.clone(),
+            run,
+            ignore: None,
+        };
+        let inputs = inputs.min_units(self.min_units);
+        Ok((inputs.format_flag("--input-format"), request))
+    }
 }
 
 impl Args {
@@ -63,30 +125,29 @@ impl Args {
         if self.quiet {
             log::set_voice(log::Voice::Quiet);
         }
-        let config = self.apply_flags(global.read());
+        let flags = Flags {
+            pipelines: self.pipelines.clone(),
+            bounds: self.bounds.clone(),
+            has_input: self.input.is_given(),
+        };
+        let config = (global.read().map_err(Failure::from)).and_then(|it| flags.apply(it));
         let pipelines = config.as_ref().map_or(1, |config| config.pipelines.len());
-        runtime::block_on_pipelines(pipelines, self.run_and_report(global, config))
+        runtime::block_on_pipelines(pipelines, async {
+            let launch = Launch::new(flags, Some(global.clone()))?;
+            self.run_and_report(launch, config).await
+        })
     }
 
     /// A wrong config is an ending too, and goes into the report.
     async fn run_and_report(
         &self,
-        global: &Global,
+        mut launch: Launch,
         config: Result<Config, Failure>,
     ) -> Result<Exit, Failure> {
-        let signals = Signals::install()?;
-        let hangup = signals::listen(SignalKind::hangup())?;
         let file = self.report.as_deref().map(ReportFile::claim).transpose()?;
-        let mut reports = Vec::new();
-        let verdict = match config {
-            Ok(config) => {
-                self.supervise(global, config, &signals, hangup, &mut reports)
-                    .await
-            }
-            Err(failure) => Err(failure),
-        };
+        let verdict = async { self.supervise(&mut launch, &config?).await }.await;
         if let Some(file) = file
-            && let Err(failure) = file.write(&verdict, &reports)
+            && let Err(failure) = file.write(&verdict, launch.reports())
         {
             if let Err(earlier) = verdict {
                 earlier.report(true);
@@ -96,162 +157,50 @@ impl Args {
         Ok(verdict?.map_or(Exit::Success, Exit::from))
     }
 
-    fn apply_flags(&self, config: Result<Config, ConfigError>) -> Result<Config, Failure> {
-        let mut config = config?;
-        for name in &self.pipelines {
-            config.pipeline_config(name)?;
-        }
-        config
-            .pipelines
-            .retain(|it| self.pipelines.is_empty() || self.pipelines.contains(&it.name));
-        self.bounds.apply(&mut config, self.input.is_some())?;
-        Ok(config)
-    }
-
-    /// Returns the verdict, or `None` for a daemon's clean stop.
     async fn supervise(
         &self,
-        global: &Global,
-        config: Config,
-        signals: &Signals,
-        mut hangup: Signal,
-        reports: &mut Vec<Report>,
+        launch: &mut Launch,
+        config: &Config,
     ) -> Result<Option<Outcome>, Failure> {
         log::configure(config.log);
-        let mut supervisor = Supervisor::new(
-            &config,
-            Handlers::new(),
-            &signals.stop,
-            signals.abort.clone(),
-        )
-        .await?;
-        let version = env!("CARGO_PKG_VERSION");
-        tracing::info!(event = "starting", version, config = %config.path.display(), "feedmill is starting");
-
-        let systemd = Systemd::connect();
-        let (registry, stopping) = (supervisor.registry(), supervisor.stopping());
-        let notices = async {
-            stopping.run_until_cancelled(systemd.attend(registry)).await;
-            pending::<Infallible>().await
-        };
-        let work = async {
-            let input = match &self.input {
-                Some(path) => Some(
-                    Input::publish(
-                        path,
-                        self.bounds.run.as_deref(),
-                        &config,
-                        supervisor.feeds(),
-                        signals,
-                    )
-                    .await?,
-                ),
-                None => None,
+        let (mut input, mut readers) = (None, Vec::new());
+        if self.input.is_given() && !config.pipelines.is_empty() {
+            let chain = Chain::for_input(config, self.input.feed.as_deref())?;
+            readers.extend(chain.readers().iter().map(|it| &*it.name));
+            input = Some(self.input.open(self.bounds.run.clone())?);
+        }
+        let show = async |registry, tally: Tally| {
+            let done = |name: &str| {
+                if readers.contains(&name) {
+                    tally.done
+                } else {
+                    0
+                }
             };
-            self.work(global, &mut supervisor, &mut hangup, &systemd, config.grace)
-                .await;
-            let limited = self.bounds.limit.map(|_| Outcome::Stopped);
-            let verdict = supervisor.verdict().or(limited);
-            if let (Some(input), Some(Outcome::Completed)) = (input, verdict) {
-                input.complete().await;
-            }
-            Ok(verdict)
+            progress::show_jobs(registry, done).await
         };
-        let verdict = tokio::select! {
-            verdict = work => verdict,
-            never = notices => match never {},
-        };
-        *reports = supervisor.finish().await;
+        let verdict = launch.run(config, input, show).await;
         if log::is_interactive() {
-            reports.iter().for_each(|report| advise(&config, report));
+            (launch.reports().iter()).for_each(|report| self.advise(config, report));
         }
         verdict
     }
 
-    /// Runs the pipelines to their end.
-    async fn work(
-        &self,
-        global: &Global,
-        supervisor: &mut Supervisor,
-        hangup: &mut Signal,
-        systemd: &Systemd,
-        mut grace: Duration,
-    ) {
-        let show_bars = log::shows_bars()
-            && supervisor
-                .registry()
-                .borrow()
-                .iter()
-                .any(|entry| entry.details().job);
-        if show_bars {
-            supervisor.read_backlogs(progress::BACKLOG_INTERVAL);
+    /// Tells a person what to do about a job that has left dead letters.
+    fn advise(&self, config: &Config, report: &Report) {
+        let name = &*report.name;
+        if let Ok(Some(dead)) = config.pipeline_config(name).map(|it| &it.dead_letters)
+            && report.outcome == Outcome::Stalled
+            && report.dead_lettered > 0
+        {
+            let mend = match self.input.is_given() {
+                true => "; if you mend the input, add `--resume`",
+                false => "",
+            };
+            tracing::info!(
+                event = "advice",
+                "`feedmill peek {dead}` shows the dead letters, and `feedmill redrive {name}` tries them again{mend}"
+            );
         }
-        let mut bars = std::pin::pin!(progress::show_jobs(supervisor.registry()));
-        let (stopping, mut announced) = (supervisor.stopping(), false);
-        supervisor.launch();
-        loop {
-            tokio::select! {
-                biased;
-                () = stopping.cancelled(), if !announced => {
-                    systemd.stopping(grace + AFTER_GRACE);
-                    announced = true;
-                }
-                more = supervisor.step() => if !more { break },
-                _ = hangup.recv(), if !announced => {
-                    systemd.reloading();
-                    match stopping.run_until_cancelled(self.reload(global, supervisor)).await {
-                        Some(Ok(config)) => grace = config.grace,
-                        Some(Err(Failure { message, .. })) => tracing::error!(event = "reload_failed", "the config stays as it was: {message}"),
-                        None => continue,
-                    }
-                    systemd.reloaded();
-                }
-                () = crate::handler::stdout_closed(), if !announced => {
-                    tracing::info!(event = "stdout_closed", "stopping, since nobody reads stdout any more");
-                    stopping.cancel();
-                }
-                never = &mut bars, if show_bars => match never {},
-            }
-        }
-        if !announced {
-            systemd.stopping(AFTER_GRACE);
-        }
-    }
-
-    async fn reload(
-        &self,
-        global: &Global,
-        supervisor: &mut Supervisor,
-    ) -> Result<Config, Failure> {
-        // A secret's file may be slow, and this thread also feeds systemd's watchdog.
-        let global = global.clone();
-        let read = tokio::task::spawn_blocking(move || global.read()).await;
-        let read = read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        let config = self.apply_flags(read)?;
-        let changes = supervisor.reload(&config).await?;
-        log::configure(config.log);
-        let list = |names: Vec<Arc<str>>| (!names.is_empty()).then(|| names.join(","));
-        tracing::info!(
-            event = "reloaded",
-            added = list(changes.added),
-            changed = list(changes.changed),
-            removed = list(changes.removed),
-            "reloaded the config"
-        );
-        Ok(config)
-    }
-}
-
-/// Tells a person what to do about a job that has left dead letters.
-fn advise(config: &Config, report: &Report) {
-    let name = &*report.name;
-    if let Ok(Some(dead)) = config.pipeline_config(name).map(|it| &it.dead_letters)
-        && report.outcome == Outcome::Stalled
-        && report.dead_lettered > 0
-    {
-        tracing::info!(
-            event = "advice",
-            "`feedmill peek {dead}` shows the dead letters, and `feedmill redrive {name}` tries them again"
-        );
     }
 }

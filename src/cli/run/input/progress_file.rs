@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::report::replace;
 use crate::cli::Failure;
+use crate::cli::run::report::replace;
 
 const VERSION: u64 = 1;
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -59,19 +59,17 @@ pub(super) struct ProgressFile {
 
 impl ProgressFile {
     /// Waits until no other process is publishing input to this feed.
-    /// A file that is not `needed` does not make `state_dir` for itself.
+    /// A file that is not `needed` gives no warning where it cannot be written.
     pub async fn open(state_dir: &Path, feed: &str, needed: bool) -> Self {
         let folder = state_dir.join("inputs");
         let mut saved = Self {
             path: folder.join(format!("{feed}.json")),
             lock: None,
         };
-        if needed || state_dir.exists() {
-            match lock(&folder, feed).await {
-                Ok(lock) => saved.lock = Some(lock),
-                Err(error) if needed => saved.give_up(&error),
-                Err(_) => {}
-            }
+        match lock(&folder, feed).await {
+            Ok(lock) => saved.lock = Some(lock),
+            Err(error) if needed => saved.give_up(&error),
+            Err(_) => {}
         }
         saved
     }
@@ -98,6 +96,19 @@ impl ProgressFile {
         {
             self.give_up(&error);
         }
+    }
+
+    pub fn clear(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Takes the lock again, unless another process has it.
+    pub fn try_lock(&self) -> bool {
+        (self.lock.as_ref()).is_some_and(|lock| lock.try_lock().is_ok())
     }
 
     /// Lets the next process in.
