@@ -10,7 +10,7 @@ pub(crate) mod forward;
 mod fuzz;
 mod http;
 mod lambda;
-mod map;
+mod mapping;
 mod options;
 mod placeholder;
 mod process;
@@ -29,7 +29,7 @@ pub(crate) use file::File;
 pub(crate) use file::options::{Compression, FileOptions, Rotation};
 pub(crate) use forward::Forward;
 pub(crate) use lambda::Lambda;
-pub use map::{IntoResults, flat_map, map};
+pub use mapping::{IntoResults, flat_map, map};
 pub(crate) use options::{
     CoprocessOptions, ExecFormat, ExecOptions, ExitCodes, FileFormat, HttpFormat, HttpOptions,
     ReplyTo, StatusOverrides,

@@ -11,12 +11,10 @@ use super::{Calls, Feeds, finish};
 /// Runs a job to its end, and gives the results in the order of their bodies.
 async fn results(feeds: &Feeds, handler: impl Handler) -> Vec<Unit> {
     let out = MemoryStream::named("out");
-    finish(
-        feeds
-            .job(handler)
-            .output(Output::feed(Arc::new(out.clone()))),
-    )
-    .await;
+    let job = feeds
+        .job(handler)
+        .output(Output::feed(Arc::new(out.clone())));
+    assert_eq!(finish(job).await.error, None);
     let mut results = out.entries();
     results.sort_by_key(|unit| unit.body.clone());
     results
