@@ -37,7 +37,7 @@ pub(crate) use options::{
 pub(crate) use placeholder::{has_placeholders, stray_placeholder};
 pub(crate) use process::Program;
 pub(crate) use shared::SharedHandler;
-pub(crate) use sink::{before_stdout, stdout_closed, write_stdout};
+pub(crate) use sink::{after_stdout, before_stdout, stdout_closed, write_stdout};
 
 pub use crate::unit::Results;
 use crate::unit::{Answer, Batch};
