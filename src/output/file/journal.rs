@@ -65,7 +65,7 @@ impl Journal {
         File::create(journal_of(file))?;
         let journal = Self::connect(file)?;
         journal.connection.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; BEGIN;
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; BEGIN;
              PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};
              {} COMMIT;",
             include_str!("schema.sql")

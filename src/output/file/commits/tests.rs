@@ -275,6 +275,17 @@ fn a_sweep_forgets_only_what_cannot_come_again() {
 }
 
 #[test]
+fn a_sweep_gives_the_journals_space_back() {
+    let folder = Folder::new();
+    let size = || fs::metadata(journal_of(&folder.file())).unwrap().len();
+    let many = Vec::from_iter(0..20_000);
+    (folder.open().commit(&scope("a"), &[parcel(&many, &["x"])])).unwrap();
+    assert!(size() > 320_000);
+    (folder.open().sweep(&scope("a"), Sweep::Below(20_000))).unwrap();
+    assert!(size() < 32_000);
+}
+
+#[test]
 fn replacing_empties_our_own_file_and_forgets_its_units() {
     let folder = Folder::killed_in_commit(1024);
     Commits::replace(&folder.file()).unwrap();
