@@ -1,5 +1,8 @@
 #!/bin/sh
 # One night's run. Its exit code is the job's verdict.
-cd "$(dirname "$0")" || exit
+set -eu
+cd "$(dirname "$0")"
+state=${STATE_DIRECTORY:-state}
+mkdir -p "$state"
 exec feedmill run -q -c nightly.toml --restart --min-units 1 --max-dead 5% \
-    --report "${STATE_DIRECTORY:-state}/report.json" --input-from -- sh export.sh
+    --report "$state/report.json" --input-from -- sh export.sh

@@ -105,6 +105,9 @@ async fn completions_know_the_commands_and_each_has_an_example_in_its_help() {
         "peek",
         "purge",
         "redrive",
+        "each",
+        "replay",
+        "try",
     ] {
         assert!(
             script.contains(&format!("feedmill,{command})")),
