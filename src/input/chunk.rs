@@ -51,6 +51,7 @@ impl Place {
         }
     }
 
+    #[cfg(test)]
     pub fn line(input: &str, line: u64) -> Self {
         Self::new(&input.into(), At::Line(line))
     }

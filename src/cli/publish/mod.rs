@@ -1,11 +1,6 @@
 //! `feedmill publish`: streams units into a feed, with confirms.
 
-mod blocks;
-#[allow(dead_code)]
-mod lines;
 mod producer;
-#[allow(dead_code)]
-mod source;
 mod target;
 
 use std::ffi::OsString;
@@ -18,11 +13,9 @@ use jiff::Timestamp;
 use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
-use crate::input::{self, InputError, Inputs, Reader};
+use crate::input::{Format, InputError, Inputs, Reader};
 use crate::unit::Unit;
-pub(super) use lines::Format;
 pub(super) use producer::Producer;
-pub(super) use source::{CHUNK_UNITS, Source, open};
 pub(super) use target::{Target, marker, run_id};
 
 /// Ctrl-C ends a pipe's writer too, and the end of its output can reach us before our own signal.
@@ -45,7 +38,7 @@ pub(super) struct Args {
     files: Vec<PathBuf>,
     /// How the input holds its units [default: lines]
     #[arg(long, value_enum)]
-    format: Option<input::Format>,
+    format: Option<Format>,
     /// Refuse an input with fewer units, and publish none of it
     #[arg(long, value_name = "N")]
     min_units: Option<u64>,

@@ -11,7 +11,7 @@ use crate::cli::Failure;
 use crate::cli::signals::Signals;
 use crate::daemon::CLOSE_TIMEOUT;
 use crate::feed::{Feed, FeedError, Marker, Remedy, ReopeningPublisher};
-use crate::input::{Chunk, Place};
+use crate::input::Chunk;
 
 /// Publishes to one feed and keeps its marker.
 pub(in crate::cli) struct Producer {
@@ -84,16 +84,6 @@ impl Producer {
         let (feed, run) = (self.feed.name(), &*marker.run);
         tracing::info!(event = "sealed", feed, run, "wrote the end marker");
         Ok(())
-    }
-
-    pub async fn publish(
-        &mut self,
-        chunk: super::source::Chunk,
-        name: &str,
-    ) -> Result<(), Failure> {
-        let places = chunk.lines.iter().map(|line| Place::line(name, *line));
-        let (places, units) = (places.collect(), chunk.units);
-        self.send(Chunk { units, places }).await
     }
 
     /// Returns once every unit is confirmed. After a first signal the confirms
@@ -182,6 +172,7 @@ mod tests {
 
     use super::*;
     use crate::feed::{Depth, Durable, Failures, Publisher, Subscribe, Subscription, Terms};
+    use crate::input::Place;
     use crate::unit::Unit;
 
     /// Answers each publish from a script, and records what it was asked.
