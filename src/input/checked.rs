@@ -5,26 +5,11 @@ use super::reader::Reader;
 
 pub(crate) struct Checked {
     pass: Pass,
-    name: String,
-    units: u64,
 }
 
 impl Checked {
-    pub(super) fn new(pass: Pass, units: u64) -> Self {
-        Self {
-            name: pass.name(),
-            pass,
-            units,
-        }
-    }
-
-    /// What messages call the inputs.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn units(&self) -> u64 {
-        self.units
+    pub(super) fn new(pass: Pass) -> Self {
+        Self { pass }
     }
 
     /// Hex digits that depend on the units and their order, and not on how they were saved.

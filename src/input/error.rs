@@ -11,27 +11,13 @@ use super::chunk::{At, Place};
 #[error("{message}")]
 pub(crate) struct InputError {
     message: String,
-    is_changed: bool,
 }
 
 impl InputError {
     pub(super) fn new(message: impl Display) -> Self {
         Self {
             message: message.to_string(),
-            is_changed: false,
         }
-    }
-
-    pub(super) fn changed(name: &str) -> Self {
-        Self {
-            message: format!("{name} changed while it was being published"),
-            is_changed: true,
-        }
-    }
-
-    /// Whether the input no longer holds the units that were checked.
-    pub fn is_changed(&self) -> bool {
-        self.is_changed
     }
 }
 

@@ -113,16 +113,15 @@ impl Inputs {
         mut inspect: impl FnMut(&Unit) -> Result<(), String>,
     ) -> Result<Checked, InputError> {
         self.0.purpose = Purpose::Check;
-        let (mut reader, mut units) = (Reader::start(self.0), 0);
+        let mut reader = Reader::start(self.0);
         while let Some(chunk) = reader.next().await? {
             for (unit, place) in chunk.units.iter().zip(&chunk.places) {
                 inspect(unit).map_err(|cause| InputError::new(format!("{place}: {cause}")))?;
             }
-            units += chunk.units.len() as u64;
         }
         let pass = reader.next_pass();
         let pass = pass.ok_or_else(|| InputError::new("the input was not read to its end"))?;
-        Ok(Checked::new(pass, units))
+        Ok(Checked::new(pass))
     }
 }
 

@@ -50,7 +50,7 @@ pub(super) struct Pass {
 
 impl Pass {
     /// What messages call all of the inputs.
-    pub fn name(&self) -> String {
+    fn name(&self) -> String {
         match &self.inputs[..] {
             [] => String::new(),
             [only] => only.name.to_string(),
@@ -77,7 +77,8 @@ impl Pass {
             }
             let digest = hasher.clone().map(hex).unwrap_or_default();
             if self.purpose == Purpose::Reread && digest != input.digest {
-                return Err(InputError::changed(&input.name));
+                let message = format!("{} changed while it was being published", input.name);
+                return Err(InputError::new(message));
             }
             let input = &mut self.inputs[index];
             input.digest = digest;
