@@ -69,7 +69,8 @@ impl Arrivals {
         for Delivery { unit, .. } in deliveries {
             let is_kept = kept::is_carried(unit);
             if is_kept || self.is_redrive {
-                self.lineages.note(unit);
+                let earlier = self.is_redrive.then(|| letter::take_origin(unit));
+                self.lineages.note(unit, earlier.flatten());
             }
             if is_kept {
                 kept::restore(unit);

@@ -127,8 +127,10 @@ impl Gauge<'_> {
 
     fn room(&self) -> Credit {
         let ledger = self.held.ledger();
-        let not_from_feed = ledger.stored().units + self.held.exits().splits().parts();
-        self.capacity.room(ledger.size(), not_from_feed)
+        let (exits, mut held) = (self.held.exits(), ledger.size());
+        // Those beyond a run's end are only receipts, and must not keep out an earlier unit that comes late.
+        held.units -= exits.beyond();
+        (self.capacity).room(held, ledger.stored().units + exits.splits().parts())
     }
 
     fn room_for_stored(&self) -> Credit {

@@ -145,6 +145,7 @@ impl Entry {
             reason: (self.failure.as_ref().map_or("", |it| it.full_reason())).to_owned(),
             attempts: self.attempts(),
             stage: None,
+            origin: None,
         }
     }
 }

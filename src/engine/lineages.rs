@@ -25,15 +25,15 @@ impl Lineages {
         }
     }
 
-    /// Call it before a unit's id or time changes.
-    pub fn note(&mut self, unit: &mut Unit) {
+    /// Call it before a unit's id or time changes. A dead letter may have an `earlier` origin.
+    pub fn note(&mut self, unit: &mut Unit, earlier: Option<Origin>) {
         let lineage = |origin| {
             Arc::new(Lineage {
                 origin,
                 input: None,
             })
         };
-        unit.lineage = self.origin(unit).map(lineage);
+        unit.lineage = earlier.or_else(|| self.origin(unit)).map(lineage);
     }
 
     /// The steps have made these units of the source. Returns whether they share its body.

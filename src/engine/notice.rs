@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::rules::Park;
 use super::tries::Try;
 use crate::feed::FeedError;
-use crate::unit::UnitId;
+use crate::unit::{Origin, UnitId};
 
 /// Why a unit could not be handled.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub(crate) struct Cause {
     pub attempts: u32,
     /// For a dead letter of a pipeline that has steps: where it failed.
     pub stage: Option<&'static str>,
+    /// For one of a pipeline whose output is exactly once.
+    pub origin: Option<Origin>,
 }
 
 /// How a batch fell short.

@@ -113,6 +113,7 @@ impl Outgoing {
                 entry.unit.clone(),
                 Cause {
                     stage,
+                    origin: self.parcels.as_ref().and_then(|it| it.origin(entry)),
                     ..entry.cause()
                 },
             )

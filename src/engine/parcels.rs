@@ -6,11 +6,11 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::identity::Origins;
-use super::ledger::{Ledger, Slot, Stage};
+use super::ledger::{Entry, Ledger, Slot, Stage};
 use super::outcome::Made;
 use crate::feed::{FeedError, Remedy};
 use crate::output::{OutputTerms, Parcel};
-use crate::unit::{Unit, UnitId};
+use crate::unit::{Origin, Unit, UnitId};
 
 struct Packed {
     parcel: Arc<Parcel>,
@@ -86,6 +86,11 @@ impl Parcels {
             }
         }
         [packed, empty]
+    }
+
+    /// What the output knows a unit by, if it does.
+    pub fn origin(&self, entry: &Entry) -> Option<Origin> {
+        (self.terms.exactly_once).then(|| self.origins.of(&entry.unit, entry.sequence))
     }
 
     pub fn get(&self, slot: Slot) -> Option<Arc<Parcel>> {
@@ -167,8 +172,8 @@ impl Parcels {
         let (slot, mut origins) = (units[0], Vec::new());
         let unit = &ledger[slot].unit;
         if self.terms.exactly_once {
-            let origin = |it: &Slot| self.origins.of(&ledger[*it].unit, ledger[*it].sequence);
-            origins = units.iter().map(origin).collect();
+            origins.reserve_exact(units.len());
+            origins.extend(units.iter().filter_map(|it| self.origin(&ledger[*it])));
         } else {
             let is_shared = |key: &&_| {
                 units

@@ -277,6 +277,14 @@ impl Pipeline {
         self.redriving(feed, Redrive { limit, ..all })
     }
 
+    /// Makes an output feed take results in input order, as only a file does. It is for the simulation too.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn simulate_input_order(mut self) -> Self {
+        (self.settings.rules.output.iter_mut()).for_each(|terms| terms.in_input_order = true);
+        self
+    }
+
     /// Runs until the job has a verdict, an error is fatal, or `stop` is cancelled.
     ///
     /// Dropping the future is like a crash: nothing is lost, but units may be handled again.

@@ -44,6 +44,7 @@ impl DeadLetterPublisher {
                 feed: &self.source,
                 at: Timestamp::now(),
                 stage: cause.stage,
+                origin: cause.origin,
             };
             letter::mark(&mut unit, &info);
             unit

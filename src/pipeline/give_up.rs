@@ -180,6 +180,7 @@ impl GiveUp {
                 attempts: history.attempts,
                 // One that no step has changed may as well pass them again.
                 stage: unit.lineage.is_some().then_some(IN_HANDLER),
+                origin: None,
             };
             (place, (unit, cause))
         };

@@ -135,7 +135,9 @@ impl Job {
         if let Some(output) = output {
             let mut which = Sweep::OlderThan(REDELIVERY);
             // A parked unit lies below the position, and may still come again from the store.
+            // A letter's origin is not its offset at all.
             if self.feed.terms().log
+                && self.durable.name != Durable::REDRIVE
                 && let Depth {
                     position: Some(position),
                     parked: 0,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use jiff::Timestamp;
 
-use super::{Unit, UnitId};
+use super::{Origin, Unit, UnitId};
 
 pub(crate) const REASON: &str = "feedmill-reason";
 pub(crate) const ATTEMPTS: &str = "feedmill-attempts";
@@ -16,6 +16,8 @@ pub(crate) const FAILED_AT: &str = "feedmill-failed-at";
 pub(crate) const STAGE: &str = "feedmill-stage";
 pub(crate) const IN_STEPS: &str = "steps";
 pub(crate) const IN_HANDLER: &str = "handler";
+/// A crash can make two letters of one unit. An output that is exactly once knows them by this.
+const ORIGIN: &str = "feedmill-origin";
 const PUBLISHED_AT: &str = "feedmill-published-at";
 
 /// Parts a reason from its detail. No reason from outside the process holds a control character.
@@ -44,6 +46,7 @@ pub(crate) struct DeadLetterInfo<'a> {
     pub feed: &'a str,
     pub at: Timestamp,
     pub stage: Option<&'a str>,
+    pub origin: Option<Origin>,
 }
 
 /// Adds the dead letter's headers. A unit that fails again keeps its first id and time.
@@ -58,6 +61,10 @@ pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
         Some(stage) => headers.set(STAGE, stage),
         None => drop(headers.remove(STAGE)),
     }
+    match info.origin {
+        Some(Origin { number, print }) => headers.set(ORIGIN, format!("1 {number} {print}")),
+        None => drop(headers.remove(ORIGIN)),
+    }
     if let (None, Some(id)) = (headers.get(ID), &unit.id) {
         headers.set(ID, id.to_string());
     }
@@ -67,7 +74,7 @@ pub(crate) fn mark(unit: &mut Unit, info: &DeadLetterInfo<'_>) {
     }
 }
 
-/// Makes a dead letter the unit that failed, but for the header that [`take_has_passed`] removes.
+/// Makes a dead letter the unit that failed, but for the headers that the next two take.
 pub(crate) fn restore(letter: &mut Unit) {
     if let Some(id) = letter.headers.remove(ID) {
         letter.id = Some(UnitId::new(id.to_text()));
@@ -78,6 +85,16 @@ pub(crate) fn restore(letter: &mut Unit) {
     for name in [REASON, ATTEMPTS, PIPELINE, FEED, FAILED_AT] {
         letter.headers.remove(name);
     }
+}
+
+/// The origin that a letter's unit had in its own feed, if the letter says. The 1 is the format's version.
+pub(crate) fn take_origin(letter: &mut Unit) -> Option<Origin> {
+    let header = letter.headers.remove(ORIGIN)?;
+    let (number, print) = header.as_str()?.strip_prefix("1 ")?.split_once(' ')?;
+    Some(Origin {
+        number: number.parse().ok().filter(|number| *number < 1 << 63)?,
+        print: print.parse().ok()?,
+    })
 }
 
 /// Whether a letter had passed the steps when it failed.

@@ -12,7 +12,7 @@ fn job(change: impl FnOnce(&mut Setup)) -> Script {
 }
 
 /// Plays the steps of a stop that has begun, and gives the verdict.
-fn verdict(script: &mut Script) -> String {
+pub fn verdict(script: &mut Script) -> String {
     let mut said = script.step("reader stopped");
     loop {
         said = script.step(match said.rsplit("; ").next().unwrap() {

@@ -1,7 +1,10 @@
 //! Drives the engine from tables of events and the actions that they must cause.
 
+mod bounds;
 mod ending;
+mod results;
 mod script;
 mod starting;
+mod steps;
 mod units;
 mod waiting;

@@ -129,7 +129,7 @@ fn a_value_that_makes_no_sense_is_refused_on_its_line() {
         ("order_by = { json = 'customer.id' }", "JSON pointer"),
         ("order_by = { json = '/a', header = 'b' }", "exactly one of"),
         ("start = 'last'", r#"is not "first", "next""#),
-        ("start = 2026-01-05T10:00:00", "a zone"),
+        ("start = 10:00:00", "a date"),
         ("durable = '../x'", "is not a name"),
         ("subjects = ['a']", "only a `jetstream` feed"),
         ("checkpoint = 'local'", "only an `amqp-stream` feed"),

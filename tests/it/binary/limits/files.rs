@@ -25,7 +25,7 @@ async fn substitutions_nest_8_deep_and_no_more() {
     let check = async |levels| {
         let value = "${UNSET:-".repeat(levels) + "state" + &"}".repeat(levels);
         let project = Project::new(&format!("state_dir = '{value}'\n{LOCAL}"));
-        capped(&project, &["check"]).await
+        capped(&project, &["check", "--connect"]).await
     };
     check(8).await.exited(0);
     for levels in [9, 100_000] {

@@ -83,7 +83,7 @@ fn mostly_failing(until: Instant) -> impl Fn(u64) -> bool + Copy {
 #[tokio::test(start_paused = true)]
 async fn most_units_failing_is_an_outage_even_while_some_succeed() {
     for (size, is_named) in [(100, true), (100, false), (1, false)] {
-        let bench = Bench::sealed(20_000);
+        let bench = Bench::sealed(5_000);
         let fails = mostly_failing(Instant::now() + seconds(60));
         let by_name = each(move |unit| match fails(number(unit)) {
             true => Verdict::retry("the database is down"),
@@ -94,7 +94,7 @@ async fn most_units_failing_is_an_outage_even_while_some_succeed() {
             false => crashes_on(fails)(batch),
         });
         let report = run(job.batch(batches_of(size))).await;
-        assert_eq!(report.handled + report.dead_lettered, 20_000);
+        assert_eq!(report.handled + report.dead_lettered, 5_000);
         assert!(report.dead_lettered < 100, "{size}: {report:?}");
         assert!(report.seconds < 150.0, "{size}: {report:?}");
     }

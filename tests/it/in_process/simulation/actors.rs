@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use feedmill::feed::Credit;
+use feedmill::output::Output;
 use feedmill::pipeline::{Breaker, End, OrderBy, Until};
 use feedmill::{CancellationToken, Outcome, Pipeline, Report};
 use futures_util::future::{join_all, join4};
@@ -13,8 +14,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::feed::ModelFeed;
 use super::handler::ModelHandler;
 use super::network::Link;
-use super::plan::{Fault, Role, millis, one_in};
+use super::plan::{Fault, Plan, Role, millis, one_in};
 use super::promises::Process;
+use super::stages::STEPS;
 use super::store::DistantStore;
 use super::world::World;
 
@@ -58,7 +60,8 @@ async fn produce(world: &World) {
         sleep(millis(0..=12_000)).await;
         world.change(|state| state.broker.marker = None);
         let odds = fastrand::choice([2, 10, 1000]).unwrap();
-        for _ in world.plan.units.iter().filter(|unit| unit.run == run) {
+        let (units, messages) = (&world.plan.units, &world.plan.stages.messages);
+        for _ in messages.iter().filter(|it| units[it.start].run == run) {
             if one_in(odds) {
                 sleep(millis(0..=700)).await;
             }
@@ -91,6 +94,7 @@ async fn storm(world: &World) {
                 state.outage = Some((fault, until));
             }
             (Fault::StoreDown | Fault::StoreFull, _) => state.store_fault = Some((fault, until)),
+            (Fault::OutputDown, _) => state.output_down_until = Some(until),
             (Fault::Cut, Some(worker)) => state.cut(worker),
             (Fault::Partition, Some(worker)) => {
                 state.processes[worker].unreachable_until = Some(until);
@@ -126,7 +130,12 @@ async fn supervise(world: &Arc<World>, state_dir: PathBuf) {
         });
         let began = Instant::now();
         let death = world.now().processes[worker].death.clone();
-        let life = live(world, worker, pipeline(world, worker, awaited, &state_dir));
+        let end = draw_end(&world.plan, awaited);
+        let life = live(
+            world,
+            worker,
+            pipeline(world, worker, end.clone(), &state_dir),
+        );
         let report = death.run_until_cancelled(life).await.flatten();
         let Some(report) = report.filter(|_| !death.is_cancelled()) else {
             world.changed.notify_waiters();
@@ -134,7 +143,14 @@ async fn supervise(world: &Arc<World>, state_dir: PathBuf) {
         };
         let mut state = world.now();
         state.log(format_args!("worker {worker} ends: {report:?}"));
+        if let (Outcome::Stopped, Some(limit)) = (report.outcome, end.limit) {
+            state.check_limit(&report, limit);
+            continue;
+        }
         state.check_verdict(worker, &report, began);
+        if end.when == Until::CaughtUp {
+            continue;
+        }
         let has_left_units = report.outcome == Outcome::Stalled && world.plan.role.leaves_units();
         if has_left_units || report.outcome == Outcome::Stopped {
             return;
@@ -148,6 +164,20 @@ async fn supervise(world: &Arc<World>, state_dir: PathBuf) {
             awaited = Some(last_run);
         }
     }
+}
+
+/// Some of a job's workers take only so many units, or only what the log has as they start.
+fn draw_end(plan: &Plan, awaited: Option<usize>) -> End {
+    let mut end = End::from(Until::Sealed);
+    end.run = awaited.map(|run| run.to_string());
+    // The model's units come back only after all others are done, and its limit on units out also counts those that come again.
+    if plan.role == Role::Job && !plan.isolates() && plan.limits.max_out.is_none() && one_in(3) {
+        match plan.terms.log && one_in(2) {
+            true => end.when = Until::CaughtUp,
+            false => end.limit = Some(fastrand::u64(1..30)),
+        }
+    }
+    end
 }
 
 /// One life of a worker. It has no report if it was killed or stopped.
@@ -181,26 +211,20 @@ async fn live(world: &Arc<World>, worker: usize, pipeline: Pipeline) -> Option<R
         world.change(|state| state.kill(worker));
         return None;
     }
+    world.now().processes[worker].stopped = Some(Instant::now());
     stop.cancel();
     let report = timeout(world.plan.grace + LONGEST_GOODBYE, run).await.ok();
     world.now().check_wait_ended(report.is_some(), "a stop");
     report.filter(|report| report.outcome != Outcome::Stopped)
 }
 
-fn pipeline(
-    world: &Arc<World>,
-    worker: usize,
-    awaited: Option<usize>,
-    state_dir: &Path,
-) -> Pipeline {
+fn pipeline(world: &Arc<World>, worker: usize, end: End, state_dir: &Path) -> Pipeline {
     let plan = &world.plan;
     let link = Link {
         world: Arc::clone(world),
         worker,
         session: None,
     };
-    let mut end = End::from(Until::Sealed);
-    end.run = awaited.map(|run| run.to_string());
     let feed = Arc::new(ModelFeed::Source(link.clone()));
     let mut pipeline = Pipeline::new("job", feed, ModelHandler(link.clone()))
         .batch(plan.batch)
@@ -238,6 +262,18 @@ fn pipeline(
     }
     if let Some(patience) = waiting.give_up_after {
         pipeline = pipeline.breaker_give_up_after(patience);
+    }
+    if plan.stages.has_steps {
+        pipeline = pipeline.steps(STEPS.clone());
+    }
+    if plan.stages.dedupes {
+        pipeline = pipeline.dedupe(OrderBy::Json("/1".into()), LONGEST_JOB);
+    }
+    if plan.stages.has_output {
+        pipeline = pipeline.output(Output::feed(Arc::new(ModelFeed::Output(link.clone()))));
+    }
+    if plan.stages.in_input_order {
+        pipeline = pipeline.simulate_input_order();
     }
     let dead = Arc::new(ModelFeed::DeadLetters(link));
     match plan.role {

@@ -1,4 +1,5 @@
 //! One model for every broker: the plan's terms and limits say which it is.
+//! To a broker a unit is a whole message, whatever the steps make of it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -60,6 +61,10 @@ impl Broker {
         let published = Instant::now();
         let place = Place::Due(published);
         self.entries.push(Entry { published, place });
+    }
+
+    pub fn published(&self) -> usize {
+        self.entries.len()
     }
 
     pub fn is_settled(&self, unit: usize) -> bool {
@@ -145,8 +150,9 @@ impl State {
     pub fn deliver(&mut self, session: usize, most: usize) -> Vec<(usize, u64)> {
         let (now, plan) = (Instant::now(), self.plan.clone());
         let out: Vec<_> = self.broker.leases().map(|(unit, _)| unit).collect();
+        let key = |unit: usize| plan.units[plan.stages.messages[unit].start].key;
         let is_locked = |unit: usize| {
-            let shares_key = |other: &usize| plan.units[*other].key == plan.units[unit].key;
+            let shares_key = |other: &usize| key(*other) == key(unit);
             plan.terms.locks_keys && out.iter().any(shares_key)
         };
         let is_due = |unit: &usize| match self.broker.entries[*unit].place {
@@ -164,7 +170,9 @@ impl State {
         units.truncate(most.min(room).min(fastrand::usize(1..=20)));
 
         let lease = |unit: usize| {
-            self.records[unit].excuses += u32::from(out.contains(&unit));
+            for part in plan.stages.messages[unit].clone() {
+                self.records[part].excuses += u32::from(out.contains(&unit));
+            }
             let reader = &mut self.broker.sessions[session];
             let (tag, since) = (reader.tags.len() as u64, now);
             reader.tags.push(unit);
@@ -186,10 +194,7 @@ impl State {
     pub fn settle(&mut self, session: usize, tag: u64, how: &Settlement) -> bool {
         let (unit, is_current) = self.look_up(session, tag);
         self.log(format_args!("session {session}: {how:?} unit {unit}"));
-        if let Settlement::Terminate(_) = how {
-            self.check_letter_is_deserved(self.broker.sessions[session].worker, unit);
-            self.records[unit].lettered = true;
-        }
+        self.note_settlement(self.broker.sessions[session].worker, unit, how);
         let reader = &mut self.broker.sessions[session];
         match (how, self.plan.kind) {
             (Settlement::GiveBack(_), Kind::AmqpStream) => drop(reader.tickets.remove(&unit)),
@@ -272,7 +277,9 @@ impl State {
 
     fn forget(&mut self, unit: usize) {
         if !self.broker.is_settled(unit) {
-            self.check_nothing_is_lost(unit);
+            for part in self.plan.stages.messages[unit].clone() {
+                self.check_nothing_is_lost(part);
+            }
             self.broker.entries[unit].place = Place::Settled(Instant::now());
         }
     }
@@ -282,7 +289,9 @@ impl State {
         for (unit, lease) in over {
             self.log(format_args!("the broker takes unit {unit} back"));
             let worker = self.broker.sessions[lease.session].worker;
-            self.check_lease_was_kept(worker, unit, lease.since);
+            for part in self.plan.stages.messages[unit].clone() {
+                self.check_lease_was_kept(worker, part, lease.since);
+            }
             self.broker.entries[unit].place = Place::Due(Instant::now());
         }
     }

@@ -1,6 +1,7 @@
 //! The model broker and its dead letters, as the feeds that one worker is given.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use feedmill::feed::{
@@ -11,19 +12,21 @@ use feedmill::{Depth, Feed, FeedError, Unit, async_trait};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::broker::counted_at;
-use super::handler::{number, unit};
 use super::network::Link;
-use super::plan::{millis, one_in};
+use super::output::ModelOutput;
+use super::plan::{Nature, millis, one_in};
+use super::stages::{message, number};
 use super::world::State;
 
 pub enum ModelFeed {
     Source(Link),
     DeadLetters(Link),
+    Output(Link),
 }
 
 impl ModelFeed {
     fn link(&self) -> &Link {
-        let (Self::Source(link) | Self::DeadLetters(link)) = self;
+        let (Self::Source(link) | Self::DeadLetters(link) | Self::Output(link)) = self;
         link
     }
 }
@@ -34,6 +37,7 @@ impl Feed for ModelFeed {
         match self {
             Self::Source(_) => "feed",
             Self::DeadLetters(_) => "dead",
+            Self::Output(_) => "output",
         }
     }
 
@@ -43,7 +47,7 @@ impl Feed for ModelFeed {
         letters.lag = plan.letters_lag;
         match self {
             Self::Source(_) => plan.terms,
-            Self::DeadLetters(_) => letters,
+            _ => letters,
         }
     }
 
@@ -74,7 +78,7 @@ impl Feed for ModelFeed {
     async fn depth(&self, _: &Durable) -> Result<Depth, FeedError> {
         let count = |state: &mut State| match self {
             Self::Source(_) => state.depth(),
-            Self::DeadLetters(_) => {
+            _ => {
                 let (lag, letters) = (state.plan.letters_lag, &state.broker.letters);
                 let at = counted_at(lag);
                 let mut depth = Depth::new("dead", lag.is_some());
@@ -83,6 +87,13 @@ impl Feed for ModelFeed {
             }
         };
         self.link().call(count).await
+    }
+
+    async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
+        let link = self.link();
+        let end = link.call(|state| state.broker.published()).await?;
+        link.world.now().processes[link.worker].log_end = Some(end);
+        Ok(end.checked_sub(1).map(|last| 0..=last as u64))
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
@@ -98,7 +109,10 @@ impl Feed for ModelFeed {
 
     async fn publisher(&self) -> Result<Box<dyn Publisher>, FeedError> {
         self.link().call(|_| ()).await?;
-        Ok(Box::new(self.link().clone()))
+        Ok(match self {
+            Self::Output(link) => Box::new(ModelOutput(link.clone())),
+            _ => Box::new(self.link().clone()),
+        })
     }
 }
 
@@ -108,7 +122,19 @@ impl Publisher for Link {
     async fn publish(&self, units: &[Unit]) -> Result<Failures, FeedError> {
         let store = |state: &mut State| {
             let mut failures = Failures::new();
-            for (index, unit) in units.iter().map(number).enumerate() {
+            for (index, letter) in units.iter().enumerate() {
+                let unit = number(letter);
+                let is_broken = state.plan.units[unit].nature == Nature::Broken;
+                let stage = state.plan.stages.has_steps.then_some(if is_broken {
+                    "steps"
+                } else {
+                    "handler"
+                });
+                let is_right = letter.headers.text("feedmill-stage") == stage;
+                state.require(
+                    is_right,
+                    format_args!("the letter of unit {unit} is not of {stage:?}"),
+                );
                 state.check_letter_is_deserved(self.worker, unit);
                 if let Some(error) = self.entry_fails(state) {
                     failures.push((index, error));
@@ -142,14 +168,16 @@ impl Open {
             ));
         }
         let mut held = self.held.lock().unwrap();
-        held.extend(taken.iter().map(|(_, tag)| tag));
+        // What lies past the end of a run is held only as a receipt.
+        let end = state.processes[worker].log_end.unwrap_or(usize::MAX);
+        held.extend(taken.iter().filter(|(it, _)| *it < end).map(|(_, tag)| tag));
         state.check_memory_is_bounded(worker, held.len());
         let delivery = |(number, tag)| {
             let receipt = Receipt {
                 number: tag,
                 token: session.to_le_bytes().to_vec().into(),
             };
-            Delivery::new(unit(&state.plan, number), receipt)
+            Delivery::new(message(&state.plan, number), receipt)
         };
         taken.into_iter().map(delivery).collect()
     }

@@ -2,28 +2,15 @@
 
 use std::time::Duration;
 
-use feedmill::{Answer, Batch, Handler, Unit, UnitId, Verdict, async_trait};
+use feedmill::handler::Results;
+use feedmill::{Answer, Batch, Handler, Verdict, async_trait};
 use tokio::time::{Instant, sleep};
 
 use super::network::Link;
-use super::plan::{Fault, Nature, Plan, Planned, millis, one_in};
+use super::plan::{Fault, Nature, millis, one_in};
+use super::stages::{number, result};
 use super::waiting::Symptom;
 use super::world::State;
-
-pub fn unit(plan: &Plan, number: usize) -> Unit {
-    let Planned { key, tenant, .. } = plan.units[number];
-    let mut unit = Unit::new(number.to_string()).with_key(key.to_string());
-    unit.offset = plan.terms.log.then_some(number as u64);
-    // Producers repeat their ids, so nothing may rest on those.
-    unit.id = Some(UnitId::new(
-        if plan.terms.own_ids { number } else { 0 }.to_string(),
-    ));
-    unit.with_header("tenant", tenant.to_string())
-}
-
-pub fn number(unit: &Unit) -> usize {
-    std::str::from_utf8(&unit.body).unwrap().parse().unwrap()
-}
 
 pub struct ModelHandler(pub Link);
 
@@ -40,6 +27,15 @@ impl Drop for Busy<'_> {
 
 #[async_trait]
 impl Handler for ModelHandler {
+    /// It has results even for the units that fail.
+    async fn handle_with_results(&self, batch: &Batch, results: &mut Results) -> Answer {
+        for (index, unit) in batch.units.iter().map(number).enumerate() {
+            let places = 0..self.0.world.plan.units[unit].results;
+            places.for_each(|place| results.push(index, result(unit, place)));
+        }
+        self.handle(batch).await
+    }
+
     async fn handle(&self, batch: &Batch) -> Answer {
         let Link { world, worker, .. } = &self.0;
         let units: Vec<_> = batch.units.iter().map(number).collect();
@@ -54,6 +50,7 @@ impl Handler for ModelHandler {
                 "worker {worker} runs {units:?}, hangs: {hangs}"
             ));
             state.check_order(*worker, &units);
+            state.check_twins(*worker, &units);
             state.check_rate(*worker, units.len());
             state.processes[*worker].running.extend(&units);
             if hangs {
@@ -174,12 +171,13 @@ impl State {
             _ => {
                 record.successes += 1;
                 self.check_no_duplicate(unit);
+                self.note_if_done(unit);
                 Verdict::Done
             }
         }
     }
 
-    fn blame_if_alone(&mut self, worker: usize, units: &[usize], attempts: u32) {
+    pub fn blame_if_alone(&mut self, worker: usize, units: &[usize], attempts: u32) {
         if let [unit] = *units {
             *self.processes[worker].blamed.entry(unit).or_default() += attempts;
             self.records[unit].blamed += attempts;

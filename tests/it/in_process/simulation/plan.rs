@@ -7,6 +7,7 @@ use feedmill::BatchLimits;
 use feedmill::feed::{Lag, Limits, Terms};
 use feedmill::pipeline::{Concurrency, Retry};
 
+use super::stages::Stages;
 use super::waiting::{By, Symptom, Waiting};
 
 /// Faults stop this long after the start.
@@ -51,6 +52,19 @@ pub enum Nature {
     Unfit,
     /// Kills the worker, always.
     Killer,
+    /// The filter drops it.
+    Filtered,
+    /// The transform fails on its message.
+    Broken,
+    /// It succeeds, and the output will never take its results.
+    Refused,
+}
+
+impl Nature {
+    /// Whether it needs no dead letter.
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Good | Self::Flaky(_) | Self::Filtered)
+    }
 }
 
 /// What kind of pipeline the workers run.
@@ -80,6 +94,10 @@ pub struct Planned {
     pub key: usize,
     pub tenant: usize,
     pub nature: Nature,
+    pub message: usize,
+    /// What `dedupe` goes by.
+    pub value: usize,
+    pub results: usize,
 }
 
 /// Each plan has only some of these, so that one fault does not excuse what another would show.
@@ -102,6 +120,7 @@ pub enum Fault {
     StoreDown,
     /// The store takes no more units for a while.
     StoreFull,
+    OutputDown,
 }
 
 #[derive(Debug)]
@@ -124,6 +143,7 @@ pub struct Plan {
     /// The longest that a batch takes, in milliseconds.
     pub slowest: u64,
     pub waiting: Waiting,
+    pub stages: Stages,
     pub keeps_notes: bool,
     pub units: Vec<Planned>,
 }
@@ -163,6 +183,13 @@ impl Plan {
         };
         let strikes = |_: &Fault| waiting.park.is_some() && one_in(odds);
         faults.extend([StoreDown, StoreFull].into_iter().filter(strikes));
+        let mut stages = Stages {
+            has_steps: one_in(3) && !matches!(role, Role::Redrive(Some(_))),
+            dedupes: waiting.park.is_some() && one_in(3),
+            has_output: one_in(3),
+            ..Stages::default()
+        };
+        faults.extend((stages.has_output && one_in(odds)).then_some(OutputDown));
         let most_units = if slowest > 500 { 25 } else { 90 };
         let mut units = units(most_units, runs, retry.attempts, waiting.has_hot_key);
         // An open breaker that has only poison to probe with stays open. A daemon never gives
@@ -178,7 +205,8 @@ impl Plan {
         for _ in (0..2).filter(|_| keeps_notes && has_letters && one_in(3)) {
             (fastrand::choice(&mut units).into_iter()).for_each(|it| it.nature = Nature::Killer);
         }
-        Self {
+        stages.apply(&mut units);
+        let mut plan = Self {
             kind,
             role,
             terms,
@@ -206,9 +234,13 @@ impl Plan {
             grace: millis(0..=10_000),
             slowest,
             waiting,
+            stages,
             keeps_notes,
             units,
-        }
+        };
+        let may_keep_input_order = terms.log && plan.delivers_in_order() && !is_redrive;
+        plan.stages.in_input_order = plan.stages.has_output && may_keep_input_order && one_in(2);
+        plan
     }
 
     pub fn has(&self, fault: Fault) -> bool {
@@ -246,17 +278,17 @@ impl Plan {
                     && down.symptom != Symptom::Failure
             }
         });
-        is_isolated && !self.role.leaves_units()
+        is_isolated
+            && !self.role.leaves_units()
+            && !self.stages.in_input_order
+            && !self.stages.dedupes
     }
 
     /// A good unit that is neither down nor, under order, behind one that is not healthy.
     pub fn is_healthy(&self, unit: usize) -> bool {
         let is_ahead =
             |other: &usize| self.ordered && self.units[*other].key == self.units[unit].key;
-        let is_well = |unit: usize| {
-            matches!(self.units[unit].nature, Nature::Good | Nature::Flaky(_))
-                && !self.goes_down(unit)
-        };
+        let is_well = |unit: usize| self.units[unit].nature.is_good() && !self.goes_down(unit);
         let ahead = if self.keeps_order() {
             unit
         } else {
@@ -267,19 +299,29 @@ impl Plan {
 
     /// Whether a key's units reach the handlers in feed order, as the docs say that they do.
     pub fn keeps_order(&self) -> bool {
+        // A redrive with a limit passes over letters, and takes others if they come again.
+        self.ordered && !matches!(self.role, Role::Redrive(Some(_))) && self.delivers_in_order()
+    }
+
+    /// Whether nothing makes a unit wait or fail, so that only the end of its grace excuses a stop for a repeat.
+    pub fn is_calm(&self) -> bool {
+        let is_plain = |unit: &Planned| matches!(unit.nature, Nature::Good | Nature::Filtered);
+        self.faults.iter().all(|fault| *fault == Fault::Stop)
+            && self.waiting.down.is_none()
+            && self.units.iter().all(is_plain)
+    }
+
+    fn delivers_in_order(&self) -> bool {
         use Fault::{BadCalls, Cut, Kill, Partition};
         let may_lapse = [Kill, Cut, Partition, BadCalls].map(|fault| self.has(fault));
-        // A redrive with a limit passes over letters, and takes others if they come again.
-        self.ordered
-            && !matches!(self.role, Role::Redrive(Some(_)))
-            && match self.kind {
-                Kind::AmqpStream | Kind::SqsFifo => true,
-                Kind::AmqpQueue => self.workers == 1,
-                Kind::JetStream => {
-                    self.workers == 1 && !may_lapse.contains(&true) && !self.has_killer()
-                }
-                Kind::Sqs => false,
+        match self.kind {
+            Kind::AmqpStream | Kind::SqsFifo => true,
+            Kind::AmqpQueue => self.workers == 1,
+            Kind::JetStream => {
+                self.workers == 1 && !may_lapse.contains(&true) && !self.has_killer()
             }
+            Kind::Sqs => false,
+        }
     }
 }
 
@@ -328,6 +370,9 @@ fn units(most: usize, runs: usize, attempts: u32, has_hot_key: bool) -> Vec<Plan
                 true => Nature::Flaky(fastrand::u32(..attempts)),
                 false => Nature::Good,
             },
+            message: index,
+            value: index,
+            results: 0,
         })
         .collect();
     // Half of the plans can Complete. Ten poison units and nothing else would be an outage.

@@ -1,12 +1,13 @@
 //! The promises of `docs/guarantees.md`, as checks on each step of the world.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use feedmill::feed::Settlement;
 use feedmill::{CancellationToken, Outcome, Report};
 use tokio::time::Instant;
 
-use super::plan::{Kind, Role};
+use super::plan::{Kind, Nature, Planned, Role};
 use super::world::State;
 
 /// A call that failed is made again within the pipeline's longest backoff.
@@ -17,6 +18,9 @@ const MOST_DEATHS: u32 = 15;
 #[derive(Default)]
 pub struct Record {
     pub successes: u32,
+    pub missing_results: BTreeSet<usize>,
+    /// The filter drops it, or a twin is done.
+    pub may_be_dropped: bool,
     /// How often a fault made the broker deliver it again.
     pub excuses: u32,
     pub failures: u32,
@@ -50,6 +54,10 @@ pub struct Process {
     pub running: Vec<usize>,
     /// The run of the last marker that it read.
     pub sealed_run: Option<usize>,
+    /// In a job that ends when it has caught up, how many messages there were as it began.
+    pub log_end: Option<usize>,
+    /// When it was told to stop.
+    pub stopped: Option<Instant>,
     /// When each of its batches began, and its size.
     pub batches: Vec<(Instant, usize)>,
 }
@@ -68,8 +76,22 @@ impl Process {
 }
 
 impl Record {
+    pub fn new(unit: &Planned) -> Self {
+        Self {
+            missing_results: (0..unit.results).collect(),
+            may_be_dropped: unit.nature == Nature::Filtered,
+            may_be_given_up: unit.nature == Nature::Broken,
+            ..Self::default()
+        }
+    }
+
     pub fn is_finished(&self) -> bool {
-        self.successes > 0 || self.lettered
+        self.is_done() || self.may_be_dropped || self.lettered
+    }
+
+    /// It has succeeded, and its results are stored.
+    fn is_done(&self) -> bool {
+        self.successes > 0 && self.missing_results.is_empty()
     }
 
     pub fn start_waiting(&mut self) {
@@ -78,6 +100,44 @@ impl Record {
 }
 
 impl State {
+    pub fn note_if_done(&mut self, unit: usize) {
+        let (units, is_done) = (&self.plan.units, self.records[unit].is_done());
+        for (twin, record) in units.iter().zip(&mut self.records).filter(|_| is_done) {
+            record.may_be_dropped |=
+                twin.value == units[unit].value && twin.nature != Nature::Broken;
+        }
+    }
+
+    /// A worker settles a message.
+    pub fn note_settlement(&mut self, worker: usize, message: usize, how: &Settlement) {
+        let (plan, parked) = (self.plan.clone(), self.parked_units());
+        let parts = plan.stages.messages[message].clone();
+        let is_late = (self.processes[worker].stopped).is_some_and(|at| at.elapsed() >= plan.grace);
+        for unit in parts.clone() {
+            let record = &mut self.records[unit];
+            let is_discarded = match how {
+                // A split message goes back whole, and so does a unit whose results cannot be written yet.
+                Settlement::GiveBack(_) => {
+                    let may_repeat = parts.len() > 1 || plan.stages.has_output;
+                    record.excuses += u32::from(may_repeat && (is_late || !plan.is_calm()));
+                    false
+                }
+                Settlement::Terminate(_) => plan.units[unit].nature != Nature::Filtered,
+                // The broker is not told of a part that was discarded.
+                _ => {
+                    plan.role == Role::Discarding
+                        && parts.len() > 1
+                        && !record.is_finished()
+                        && !parked.contains(&unit)
+                }
+            };
+            if is_discarded {
+                self.check_letter_is_deserved(worker, unit);
+                self.records[unit].lettered = true;
+            }
+        }
+    }
+
     /// The broker is about to forget the unit.
     pub fn check_nothing_is_lost(&mut self, unit: usize) {
         self.require(
@@ -144,7 +204,8 @@ impl State {
     pub fn check_no_duplicate(&mut self, unit: usize) {
         let record = &self.records[unit];
         self.require(
-            record.successes <= record.excuses + 1,
+            record.successes <= record.excuses + 1
+                || self.plan.units[unit].nature == Nature::Refused,
             format_args!("promise 2: unit {unit} was handled again, and no fault explains it"),
         );
     }
@@ -169,9 +230,13 @@ impl State {
 
     pub fn check_verdict(&mut self, worker: usize, report: &Report, began: Instant) {
         let run = self.processes[worker].sealed_run;
-        let of_run = |unit: &usize| Some(self.plan.units[*unit].run) <= run;
+        let log_end = self.processes[worker].log_end;
+        let of_run = |unit: &usize| match log_end {
+            Some(end) => self.plan.units[*unit].message < end,
+            None => Some(self.plan.units[*unit].run) <= run,
+        };
         let units = || (0..self.records.len()).filter(of_run);
-        let is_drained = run.is_some() && units().all(|unit| self.is_settled(unit));
+        let is_drained = run.or(log_end).is_some() && units().all(|unit| self.is_settled(unit));
         let has_discarded = report.dead_lettered > 0;
         let is_true = match (report.outcome, self.plan.role) {
             (outcome, Role::Daemon) => outcome == Outcome::Stopped && self.is_all_settled(),
@@ -182,7 +247,7 @@ impl State {
             (Outcome::Completed, Role::Discarding) => is_drained && !has_discarded,
             (Outcome::Stalled, Role::Discarding) => is_drained && has_discarded,
             (Outcome::Completed, _) => {
-                is_drained && units().all(|unit| self.records[unit].successes > 0)
+                is_drained && units().all(|unit| self.records[unit].may_be_dropped)
             }
             (Outcome::Stalled, Role::Redrive(Some(_))) => !self.records.is_empty(),
             (Outcome::Stalled, role) if role.leaves_units() => self.only_failed_units_are_left(),
@@ -203,22 +268,35 @@ impl State {
         );
     }
 
+    /// A worker has stopped at its limit. Steps and a store change how many units that makes.
+    pub fn check_limit(&mut self, report: &Report, limit: u64) {
+        let (plan, finished) = (&self.plan, report.handled + report.dead_lettered);
+        let is_exact = !plan.stages.has_steps && !plan.has_store() && plan.faults.is_empty();
+        self.require(
+            report.reason.is_some() && (finished == limit || !is_exact),
+            format_args!("a limit of {limit} ended with {report:?}"),
+        );
+    }
+
     pub fn is_all_settled(&self) -> bool {
         (0..self.records.len()).all(|unit| self.is_settled(unit))
     }
 
     /// Its feed has forgotten it, and not because it is parked.
     fn is_settled(&self, unit: usize) -> bool {
-        self.broker.is_settled(unit) && self.records[unit].is_finished()
+        self.broker.is_settled(self.plan.units[unit].message) && self.records[unit].is_finished()
     }
 
     /// Some unit has failed, and where nothing can hide the others behind it they are all settled.
     fn only_failed_units_are_left(&self) -> bool {
         let (plan, records) = (&self.plan, &self.records);
-        let may_hide =
-            plan.ordered || plan.limits.max_out.is_some() || plan.hold < 25 || plan.has_store();
+        let may_hide = plan.ordered
+            || plan.limits.max_out.is_some()
+            || plan.hold < 25
+            || plan.has_store()
+            || plan.stages.in_input_order;
         let may_miscount = plan.terms.lag.is_some() || !plan.faults.is_empty();
-        let is_over = |unit: usize| records[unit].may_be_given_up || self.is_settled(unit);
+        let is_over = |unit: usize| records[unit].may_be_given_up || records[unit].is_finished();
         records.iter().any(|record| record.may_be_given_up)
             && (may_hide || may_miscount || (0..records.len()).all(is_over))
     }
@@ -251,7 +329,10 @@ impl State {
         let blamed = self.blamed(worker, unit);
         let is_probe = self.plan.waiting.give_up_after.is_some() && self.records[unit].blamed > 0;
         self.require(
-            blamed >= self.plan.retry.attempts || is_probe || self.is_given_up_untried(unit),
+            blamed >= self.plan.retry.attempts
+                || is_probe
+                || self.plan.units[unit].nature == Nature::Broken
+                || self.is_given_up_untried(unit),
             format_args!("promise 8: unit {unit} was dead-lettered after {blamed} failures"),
         );
     }
@@ -261,6 +342,58 @@ impl State {
         let (record, waiting) = (&self.records[unit], &self.plan.waiting);
         let mut ages = record.waiting_since.zip(waiting.max_age).into_iter();
         ages.any(|(since, most)| since.elapsed() >= most) || record.deaths_alone >= 3
+    }
+
+    /// A batch is about to run. Only a lost subscription lets a worker run twins together.
+    pub fn check_twins(&mut self, worker: usize, batch: &[usize]) {
+        let (plan, is_troubled) = (
+            self.plan.clone(),
+            self.processes[worker].troubled_until.is_some(),
+        );
+        for (place, &unit) in batch.iter().enumerate() {
+            let nature = plan.units[unit].nature;
+            let is_own =
+                (self.processes[worker].log_end).is_none_or(|end| plan.units[unit].message < end);
+            self.require(
+                (is_own || plan.has_store())
+                    && !matches!(nature, Nature::Filtered | Nature::Broken),
+                format_args!("unit {unit} should not have reached the handler"),
+            );
+            let mut others = self.processes[worker].running.iter().chain(&batch[..place]);
+            let has_twin = others.any(|it| plan.units[*it].value == plan.units[unit].value);
+            let is_repeat =
+                self.records[unit].may_be_dropped && plan.workers == 1 && plan.is_calm();
+            self.require(
+                !plan.stages.dedupes || !(is_repeat || (has_twin && !is_troubled)),
+                format_args!("dedupe: unit {unit} ran beside or after its twin"),
+            );
+        }
+    }
+
+    /// A result is about to be stored. `failed` are the units with an earlier one in its write that was not.
+    pub fn check_result(&mut self, unit: usize, failed: &[usize]) {
+        let plan = self.plan.clone();
+        self.require(
+            self.records[unit].successes > 0,
+            format_args!("unit {unit} has a result, and has not succeeded"),
+        );
+        let is_missing = |earlier: &usize| {
+            let (record, is_of_key) = (
+                &self.records[*earlier],
+                plan.units[*earlier].key == plan.units[unit].key,
+            );
+            // A letter may follow out of turn, once it is certain.
+            let is_certain = record.may_be_given_up
+                || self.is_given_up_untried(*earlier)
+                || (plan.waiting.give_up_after.is_some() && record.blamed > 0);
+            (plan.stages.in_input_order || (plan.keeps_order() && is_of_key))
+                && !(record.is_finished() || is_certain || failed.contains(earlier))
+        };
+        let overtaken = (0..unit).find(is_missing);
+        self.require(
+            overtaken.is_none(),
+            format_args!("order: a result of unit {unit} overtook {overtaken:?}"),
+        );
     }
 
     /// A batch is about to run.
@@ -276,7 +409,9 @@ impl State {
             let needs_no_letter = matches!(plan.role, Role::Discarding | Role::Redrive(_));
             let overtaken = (0..unit).find(|earlier| {
                 let record = &self.records[*earlier];
-                let is_over = record.is_finished() || (needs_no_letter && record.may_be_given_up);
+                let is_over = record.is_finished()
+                    || (needs_no_letter && record.may_be_given_up)
+                    || plan.units[*earlier].nature == Nature::Broken;
                 plan.units[*earlier].key == key && !is_over && !batch[..place].contains(earlier)
             });
             self.require(

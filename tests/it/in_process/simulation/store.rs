@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use feedmill::async_trait;
 use feedmill::store::{
-    Counts, Key, KeySummary, ParkedUnit, Removal, Reply, Request, Scope, Store, StoreError, Sweep,
+    Counts, Key, KeySummary, ParkedUnit, Removal, Reply, Request, Scope, Sightings, Store,
+    StoreError, Sweep,
 };
 use tokio::time::{Instant, sleep};
 
-use super::handler::number;
 use super::network::{Link, Mishap};
 use super::plan::{Fault, millis, one_in};
+use super::stages::number;
 use super::world::State;
 
 pub struct DistantStore(pub Link);
@@ -110,6 +111,14 @@ impl Store for DistantStore {
         let worker = self.0.worker;
         self.call(move |state| state.exchange(worker, request))
             .await
+    }
+
+    async fn seen(&self, _: &Scope, request: Sightings) -> Result<Vec<bool>, StoreError> {
+        self.call(|state| Ok(state.store.seen(request))).await
+    }
+
+    async fn clear_seen(&self, _: &Scope) -> Result<(), StoreError> {
+        unused()
     }
 
     async fn counts(&self, _: &Scope) -> Result<Counts, StoreError> {

@@ -24,6 +24,7 @@ pub struct State {
     pub broker: Broker,
     pub(crate) store: Records,
     pub store_fault: Option<(Fault, Instant)>,
+    pub output_down_until: Option<Instant>,
     /// When the units that were down came back.
     pub recovered_at: Option<Instant>,
     /// What has happened to each unit, whatever the broker believes.
@@ -45,8 +46,9 @@ impl World {
             broker: Broker::default(),
             store: Records::default(),
             store_fault: None,
+            output_down_until: None,
             recovered_at: plan.waiting.down.is_none().then(Instant::now),
-            records: plan.units.iter().map(|_| Record::default()).collect(),
+            records: plan.units.iter().map(Record::new).collect(),
             processes: Vec::new(),
             outage: None,
             calm_at: Instant::now() + STORM,
