@@ -41,7 +41,7 @@ fn a_job_catches_up_with_where_the_log_ended_before_it_took_anything() {
 #[test]
 fn a_queue_cannot_be_caught_up_with() {
     let mut script = unstarted(|setup, _| setup.settings.end.when = Until::CaughtUp);
-    assert!(verdict(script.skip(&["begin"])).contains("only a log can be caught up with"));
+    assert!(verdict(script.skip(&["begin"])).contains("on a queue, run until it is empty"));
 }
 
 #[test]

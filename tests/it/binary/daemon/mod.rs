@@ -5,6 +5,7 @@ mod endings;
 mod input;
 mod library;
 mod logs;
+mod on_call;
 mod reload;
 #[cfg(target_os = "linux")]
 mod service;

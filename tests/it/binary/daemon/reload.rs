@@ -6,7 +6,7 @@ use super::{copying, numbers, publish, report};
 use crate::support::{Process, Project, Signal, eventually};
 
 /// Writes the config, signals, and returns the log line that says what came of it.
-async fn reload(project: &Project, process: &mut Process, config: &str, event: &str) -> Value {
+pub async fn reload(project: &Project, process: &mut Process, config: &str, event: &str) -> Value {
     let earlier = process.events(event).len();
     project.write("feedmill.toml", config);
     process.signal(Signal::HUP);
