@@ -48,7 +48,7 @@ impl Exits {
     }
 
     /// A unit is on its way to the handler.
-    pub fn expect(&mut self, slot: Slot, ledger: &Ledger) {
+    pub fn expect(&mut self, slot: Slot, ledger: &mut Ledger) {
         if let (Some(order), None) = (&mut self.input_order, ledger[slot].stored) {
             order.push(slot, ledger);
         }
@@ -63,15 +63,13 @@ impl Exits {
     /// Sends the results of units that are done to the output. Returns the units that have none.
     pub fn store(&mut self, done: &[Slot], made: Made, ledger: &mut Ledger) -> Vec<Slot> {
         let [mut packed, empty] = self.outgoing.pack(done, made, ledger);
-        if self.input_order.is_some() {
-            packed.retain(|slot| ledger[*slot].stored.is_some());
-        }
+        packed.retain(|slot| !ledger[*slot].has_turn);
         self.outgoing.write(Destination::Output, &packed);
         empty
     }
 
     /// Lets the results go whose turn has come.
-    pub fn advance_input_order(&mut self, ledger: &Ledger) {
+    pub fn advance_input_order(&mut self, ledger: &mut Ledger) {
         if let Some(order) = &mut self.input_order {
             (self.outgoing).write(Destination::Output, &order.take_due(ledger));
         }

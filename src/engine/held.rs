@@ -79,7 +79,7 @@ impl Held {
 
     /// Puts a unit in line for a handler.
     pub fn admit(&mut self, slot: Slot) {
-        self.exits.expect(slot, &self.ledger);
+        self.exits.expect(slot, &mut self.ledger);
         if !(self.twins.as_mut()).is_some_and(|twins| twins.enter(slot, &mut self.ledger)) {
             self.waiting.push(slot, &mut self.ledger);
         }
@@ -309,7 +309,7 @@ impl Held {
     // Towards the brokers.
 
     pub fn make_calls(&mut self, now: Instant, out: &mut Effects) {
-        self.exits.advance_input_order(&self.ledger);
+        self.exits.advance_input_order(&mut self.ledger);
         let (is_renewing, outgoing) = (self.leases.is_renewing(), self.exits.outgoing_mut());
         while let Some(call) = outgoing.next_call(now, is_renewing, &self.ledger) {
             out.ask(call);

@@ -13,12 +13,13 @@ pub(super) struct InputOrder {
 }
 
 impl InputOrder {
-    pub fn push(&mut self, slot: Slot, ledger: &Ledger) {
+    pub fn push(&mut self, slot: Slot, ledger: &mut Ledger) {
+        ledger[slot].has_turn = true;
         self.units.push_back((slot, ledger[slot].sequence));
     }
 
     /// Takes the units whose results may be written now, in order. A dead letter leaves a gap once it is confirmed.
-    pub fn take_due(&mut self, ledger: &Ledger) -> Vec<Slot> {
+    pub fn take_due(&mut self, ledger: &mut Ledger) -> Vec<Slot> {
         use Stage::{Parking, Recording, Screening, Settling, Storing};
         let mut due = Vec::new();
         while let Some(&(slot, sequence)) = self.units.front().filter(|_| !self.is_closed) {
@@ -27,6 +28,8 @@ impl InputOrder {
                 None | Some(Recording | Settling) => {}
                 // It follows units that were parked before there was this order, and comes here again.
                 Some(Parking | Screening) => {}
+                // Its twin has had its turn, so it runs only if the output refuses that one.
+                Some(_) if ledger[slot].follows_twin => ledger[slot].has_turn = false,
                 Some(_) => break,
             }
             self.units.pop_front();

@@ -85,6 +85,8 @@ pub(super) struct Entry {
     /// Its value under `dedupe`, for as long as that concerns its twins.
     pub digest: Option<Digest>,
     pub follows_twin: bool,
+    /// Its results wait for their turn in the input order.
+    pub has_turn: bool,
     pub stage: Stage,
     /// Feed order. Never reused.
     pub sequence: u64,
@@ -171,6 +173,7 @@ impl Ledger {
             source: None,
             digest: None,
             follows_twin: false,
+            has_turn: false,
             stage: Stage::Ready,
             sequence: FIRST_FROM_FEED + self.arrivals,
             keys,

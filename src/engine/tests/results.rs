@@ -1,7 +1,9 @@
 //! Results, on their way to an output.
 
+use std::time::Duration;
+
 use super::script::{Script, subscribed};
-use crate::engine::{OrderBy, Rules};
+use crate::engine::{Dedupe, OrderBy, Rules};
 use crate::output::OutputTerms;
 
 fn with_output(change: impl FnOnce(&mut Rules)) -> Script {
@@ -123,5 +125,19 @@ fn in_input_order_a_stop_writes_nothing_past_a_unit_that_must_wait() {
          1: a=1h with b:x
          stop                => log Stopping; StopReading
          reader stopped      => GiveBack(0ns) a b",
+    );
+}
+
+#[test]
+fn in_input_order_a_twin_holds_nothing_up_once_the_first_has_had_its_turn() {
+    with_output(|rules| {
+        let (by, window) = (OrderBy::Key, Duration::MAX);
+        rules.dedupe = Some(Dedupe { by, window });
+        (rules.output.iter_mut()).for_each(|terms| terms.in_input_order = true);
+    })
+    .play(
+        "receive a1 a2 b1       => record 0, ask 3
+         seen no no no          => run 1: a1 b1
+         1: done with a1:x b1:y => Store x y",
     );
 }

@@ -22,8 +22,12 @@ async fn the_worst_verdict_of_several_jobs_is_the_exit_code() {
     let mut written = report(&project);
     assert_eq!(written["outcome"], "stalled");
     assert!(written["pipelines"][0]["seconds"].take().is_f64());
+    for field in ["run", "sealed_at"] {
+        assert!(written["pipelines"][0][field].take().is_string(), "{field}");
+    }
     let good = json!({"name": "good", "outcome": "completed", "handled": 3, "retried": 0,
-                      "dead_lettered": 0, "seconds": null, "error": null});
+                      "dead_lettered": 0, "seconds": null, "error": null,
+                      "run": null, "sealed_at": null, "resumed": false});
     assert_eq!(written["pipelines"][0], good);
     assert_eq!(written["pipelines"][1]["dead_lettered"], 1);
 

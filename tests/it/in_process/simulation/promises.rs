@@ -389,7 +389,14 @@ impl State {
             (plan.stages.in_input_order || (plan.keeps_order() && is_of_key))
                 && !(record.is_finished() || is_certain || failed.contains(earlier))
         };
-        let overtaken = (0..unit).find(is_missing);
+        // A twin gives up its turn to the first of its value, and runs late if that one's results are refused.
+        let is_late = |it: &usize| {
+            let is_refused = |other: &Planned| {
+                other.value == plan.units[*it].value && other.nature == Nature::Refused
+            };
+            plan.stages.dedupes && plan.units[..*it].iter().any(is_refused)
+        };
+        let overtaken = (0..unit).find(|it| is_missing(it) && !is_late(it));
         self.require(
             overtaken.is_none(),
             format_args!("order: a result of unit {unit} overtook {overtaken:?}"),
