@@ -34,7 +34,7 @@ pub(super) struct Args {
     /// In a log, leave out what this pipeline has settled
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
-    /// In a log, begin here: an offset, a date, a time, or a span such as '2h ago'
+    /// In a log, begin here: an offset, a date, a time, or '2h ago'
     #[arg(long, value_name = "POSITION", value_parser = parse_place)]
     from: Option<Start>,
     #[command(flatten)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::print::{count, print};
 use super::redrive::{Select, with_spinner};
+use super::run::before_discarding;
 use super::signals::Signals;
 use super::stored::{Stored, and_removed};
 use super::{Exit, Failure, Global};
@@ -11,6 +12,7 @@ use crate::config::{Config, Feeds};
 use crate::feed::{Durable, Feed};
 use crate::pipeline::{Outcome, Purge};
 use crate::store::Removal;
+use crate::unit::letter::Selection;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -47,10 +49,16 @@ impl Args {
                 "this discards {what} `{name}` for good; add `--yes` to go ahead"
             )));
         }
-        let purged = if self.select.picks_all() {
+        let picks_all = self.select.picks_all();
+        let selection = Selection::from(self.select);
+        // A selection is refused below unless the feed holds dead letters.
+        if picks_all || config.owner_of_dead_letters(name).is_some() {
+            before_discarding(&config, &mut feeds, name, &selection).await?;
+        }
+        let purged = if picks_all {
             purge_all(&config, &mut feeds, &*feed).await
         } else {
-            let purged = purge_selected(&config, &feed, self.select).await;
+            let purged = purge_selected(&config, &feed, selection).await;
             purged.map(|units| report(name, Some(units)))
         };
         feeds.close().await;
@@ -84,7 +92,7 @@ async fn purge_all(config: &Config, feeds: &mut Feeds, feed: &dyn Feed) -> Resul
 async fn purge_selected(
     config: &Config,
     feed: &Arc<dyn Feed>,
-    select: Select,
+    selection: Selection,
 ) -> Result<u64, Failure> {
     let Some(owner) = config.owner_of_dead_letters(feed.name()) else {
         return Err(Failure::usage(format!(
@@ -97,7 +105,7 @@ async fn purge_selected(
     let purge = Purge {
         name: owner.name.as_str().into(),
         letters: Arc::clone(feed),
-        selection: select.into(),
+        selection,
         end,
         monitor: Arc::default(),
     };

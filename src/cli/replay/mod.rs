@@ -32,7 +32,7 @@ Exits as a job does: 0 Completed, 1 Failed, 2 refused, 3 Stalled, 4 stopped.";
 pub(super) struct Args {
     /// The pipeline whose steps and handler to run
     pipeline: String,
-    /// The first entry: `first`, an offset, a date, a time, or a span such as '2h ago'
+    /// The first entry: `first`, an offset, a date, a time, or '2h ago'
     #[arg(long, value_name = "POSITION", value_parser = range::parse_from)]
     from: Start,
     /// The last entry. A date includes all of that day [default: the newest entry now]

@@ -9,11 +9,13 @@ pub(super) mod history;
 mod removal;
 
 use super::print::{count, print};
+use super::run::before_discarding;
 use super::stored::{Stored, and_removed};
 use super::{Exit, Failure, Global};
 use crate::config::{Config, Feeds, NAME, is_name};
 use crate::feed::{Durable, Feed, FeedError, Start};
 use crate::store::Removal;
+use crate::unit::letter::Selection;
 use history::{History, locate, parse_place};
 
 pub(super) const EXAMPLES: &str = "\
@@ -34,7 +36,7 @@ Example:
 pub(super) struct Args {
     /// The pipeline whose durable to move
     pipeline: String,
-    /// `first`, `next`, an offset, a date, a time, or a span such as '2h ago'
+    /// `first`, `next`, an offset, a date, a time, or '2h ago'
     #[arg(value_name = "POSITION", value_parser = parse_place)]
     to: Start,
 }
@@ -59,6 +61,7 @@ impl Args {
         let mut feeds = Feeds::new(&config);
         let feed = feeds.get(&pipeline.feed)?;
         require_log(&*feed)?;
+        before_discarding(&config, &mut feeds, &pipeline.feed, &Selection::default()).await?;
         let stored = Stored::new(&config, &mut feeds, &*feed, std::slice::from_ref(durable));
         let moved = seek(&config, &*feed, durable, self.to, &stored).await;
         feeds.close().await;
@@ -149,6 +152,7 @@ impl ForgetArgs {
         let mut feeds = Feeds::new(&config);
         let feed = feeds.get(&self.feed)?;
         require_log(&*feed)?;
+        before_discarding(&config, &mut feeds, &self.feed, &Selection::default()).await?;
         let named = config
             .durables(&self.feed)
             .into_iter()

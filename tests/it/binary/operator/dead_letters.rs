@@ -116,3 +116,12 @@ async fn a_pipeline_that_discards_has_nothing_to_redrive() {
         .exited(2);
     assert!(refused.stderr.contains("discards"), "{}", refused.stderr);
 }
+
+#[tokio::test]
+async fn an_id_selects_without_its_logs_mark_and_not_with_another_logs() {
+    let project = published(CONFIG, "a\nbad-x\nbad-y\n").await;
+    work(&project, 3).await;
+    let selected = async |id| peek_bodies(&project, &["orders-dead", "--id", id]).await;
+    assert_eq!(selected("orders:1").await, ["bad-x"]);
+    assert_eq!(selected("orders@000000:1").await, [""; 0]);
+}
