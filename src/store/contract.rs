@@ -24,15 +24,11 @@ pub trait Store: Send + Sync + 'static {
     /// Says of each asked value whether it has succeeded within the window. With none to record it
     /// writes nothing, and otherwise it also removes expired values, so that they cannot pile up.
     #[doc(hidden)]
-    async fn seen(&self, _scope: &Scope, _request: Sightings) -> Result<Vec<bool>, StoreError> {
-        Err(StoreError::retry("not built yet"))
-    }
+    async fn seen(&self, scope: &Scope, request: Sightings) -> Result<Vec<bool>, StoreError>;
 
     /// Forgets every value that has succeeded.
     #[doc(hidden)]
-    async fn clear_seen(&self, _scope: &Scope) -> Result<(), StoreError> {
-        Ok(())
-    }
+    async fn clear_seen(&self, scope: &Scope) -> Result<(), StoreError>;
 
     /// It takes the same time however much is parked, and writes nothing.
     #[doc(hidden)]
@@ -60,7 +56,7 @@ pub trait Store: Send + Sync + 'static {
     #[doc(hidden)]
     async fn make_due(&self, scope: &Scope, key: Option<&Key>) -> Result<u64, StoreError>;
 
-    /// Removes these units, leased or not, and all tombstones. Returns how many units.
+    /// Removes these units, leased or not, and all tombstones, but no seen value. Returns how many units.
     #[doc(hidden)]
     async fn remove(&self, scope: &Scope, which: Removal) -> Result<u64, StoreError>;
 
