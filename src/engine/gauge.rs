@@ -3,12 +3,14 @@
 use std::time::Instant;
 
 use super::action::Destination;
+use super::breaker::Outage;
 use super::capacity::Capacity;
 use super::crowding::Load;
 use super::dispatcher::Dispatcher;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, FAILED_UNITS};
 use super::held::Held;
 use super::job::Activity;
+use super::ledger::{Entry, Stage};
 use super::parked::{Demand, Parked, Pressure};
 use super::stepping::Stepping;
 use super::twins::Twins;
@@ -25,7 +27,7 @@ pub(super) struct Gauge<'a> {
     pub is_drained: bool,
 }
 
-impl Gauge<'_> {
+impl<'a> Gauge<'a> {
     /// How much more to take: what the handlers can start soon, so that workers share a backlog.
     pub fn credit(&self, now: Instant) -> Credit {
         let soon = self.dispatcher.appetite(now, self.capacity.batch_size());
@@ -125,6 +127,23 @@ impl Gauge<'_> {
         self.running() > 0 || self.arriving() > 0 || self.held.outgoing().is_storing()
     }
 
+    /// All that is held.
+    pub fn size(&self) -> Credit {
+        self.held.ledger().size()
+    }
+
+    /// How many of the feed's units would come again, if the subscription were lost now.
+    pub fn unfinished(&self) -> usize {
+        let is_feeds = |it: &Entry| it.stored.is_none() && it.source.is_none();
+        let entries = self.held.ledger().iter().map(|(_, entry)| entry);
+        let unsettled = entries.filter(|it| is_feeds(it) && it.stage != Stage::Settling);
+        unsettled.count() - self.held.exits().beyond()
+    }
+
+    pub fn outage(&self) -> Option<Outage<'a>> {
+        (self.evidence).outage(self.held.waiting().is_paused(FAILED_UNITS) || self.running() > 0)
+    }
+
     fn room(&self) -> Credit {
         let ledger = self.held.ledger();
         let (exits, mut held) = (self.held.exits(), ledger.size());
@@ -153,7 +172,7 @@ impl Gauge<'_> {
         self.arriving() + self.held.waiting().ready().in_batch()
     }
 
-    fn running(&self) -> usize {
+    pub fn running(&self) -> usize {
         self.dispatcher.running().len()
     }
 

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::evidence::Evidence;
-use super::ledger::{Entry, Ledger, Stage};
+use super::gauge::Gauge;
+use super::ledger::{Entry, Stage};
 use super::rules::Rules;
-use super::running::Running;
 use super::tries::key_name;
 use crate::unit::Unit;
 use crate::unit::letter::is_id;
@@ -55,13 +55,9 @@ struct Wait {
 
 impl Inventory {
     /// With an `id`, only that unit and those that the steps have made of it.
-    pub(super) fn new(
-        now: Instant,
-        id: Option<&str>,
-        (ledger, running): (&Ledger, &Running),
-        (evidence, rules): (&Evidence, &Rules),
-    ) -> Self {
-        let lent: HashMap<_, _> = running.units().collect();
+    pub(super) fn new(now: Instant, id: Option<&str>, gauge: &Gauge<'_>, rules: &Rules) -> Self {
+        let (ledger, evidence) = (gauge.held.ledger(), gauge.evidence);
+        let lent: HashMap<_, _> = gauge.dispatcher.running().units().collect();
         let is_over =
             |it: &Entry| matches!(it.stage, Stage::Split | Stage::Recording | Stage::Settling);
         let mut all: Vec<_> = (ledger.iter().filter(|(_, entry)| !is_over(entry)))

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::action::Destination;
 use super::arrivals::{Arrivals, Entrance};
-use super::breaker::Outage;
 use super::capacity::Capacity;
 use super::crowding::{self, Crowding, Load};
 use super::deaths::Deaths;
@@ -16,10 +15,9 @@ use super::evidence::{Call, Evidence, FAILED_UNITS};
 use super::gauge::Gauge;
 use super::held::Held;
 use super::identity::Origins;
-use super::inventory::Inventory;
 use super::job::Activity;
 use super::judge::Judge;
-use super::ledger::{Entry, Stage};
+use super::ledger::Stage;
 use super::notes::Notes;
 use super::notice::Notice;
 use super::outcome::NextSteps;
@@ -32,7 +30,7 @@ use super::stepping::Stepping;
 use crate::feed::{Credit, Delivery, Failures, Limits, Terms};
 use crate::output::Unstored;
 use crate::step::Stepped;
-use crate::store::{Counts, Reply};
+use crate::store::Reply;
 use crate::unit::{Answer, Results};
 
 /// A debug build checks about this many units' stages at each poll, so that a test of a deep backlog stays quick.
@@ -273,14 +271,14 @@ impl Scheduler {
         let (waiting, ledger) = self.held.waiting_mut();
         waiting.wake_retries(now, ledger);
         self.start_batches(now, out);
-        let (size, has_others) = (self.held(), self.gauge().expects_answers());
+        let (size, has_others) = (self.gauge().size(), self.gauge().expects_answers());
         let ((waiting, ledger), breaker) = (self.held.waiting_mut(), self.evidence.pipeline());
         for slot in waiting.take_poison((now, ledger), has_others, |it, quiet| {
             breaker.is_poison(it, quiet)
         }) {
             self.held.fail_permanently(slot, out);
         }
-        if self.held() != size || self.held.twins().is_some() {
+        if self.gauge().size() != size || self.held.twins().is_some() {
             // A discarded unit has unlocked its key, or one that was given up has let its twin go.
             self.start_batches(now, out);
         }
@@ -342,42 +340,8 @@ impl Scheduler {
 
     /// Whether a stop has nothing more to wait for.
     pub fn is_stopped(&self) -> bool {
-        let is_empty = self.running() == 0 && self.held().units == 0;
+        let is_empty = self.gauge().running() == 0 && self.gauge().size().units == 0;
         self.phase.is_giving_back() && is_empty && self.parked.iter().all(Parked::is_stopped)
-    }
-
-    pub fn held(&self) -> Credit {
-        self.held.ledger().size()
-    }
-
-    /// How many of the feed's units would come again, if the subscription were lost now.
-    pub fn unfinished(&self) -> usize {
-        let is_feeds = |it: &Entry| it.stored.is_none() && it.source.is_none();
-        let entries = self.held.ledger().iter().map(|(_, entry)| entry);
-        let unsettled = entries.filter(|it| is_feeds(it) && it.stage != Stage::Settling);
-        unsettled.count() - self.held.exits().beyond()
-    }
-
-    pub fn inventory(&self, now: Instant, id: Option<&str>) -> Inventory {
-        let units = (self.held.ledger(), self.dispatcher.running());
-        Inventory::new(now, id, units, (&self.evidence, &self.rules))
-    }
-
-    pub fn running(&self) -> usize {
-        self.dispatcher.running().len()
-    }
-
-    pub fn concurrency(&self) -> usize {
-        self.dispatcher.limit()
-    }
-
-    pub fn outage(&self) -> Option<Outage<'_>> {
-        (self.evidence).outage(self.held.waiting().is_paused(FAILED_UNITS) || self.running() > 0)
-    }
-
-    /// Why a job should stop waiting for the units or keys that are put off.
-    pub fn hopeless(&self) -> Option<&str> {
-        self.evidence.hopeless()
     }
 
     /// What fills `hold`, while that blocks the pipeline.
@@ -385,19 +349,7 @@ impl Scheduler {
         self.crowding.blocked()
     }
 
-    pub fn parked_counts(&self) -> Option<Counts> {
-        self.parked.as_ref()?.counts()
-    }
-
-    pub fn are_appends_failing(&self) -> bool {
-        self.parked.iter().any(Parked::are_appends_failing)
-    }
-
-    pub fn has_reached_store(&self) -> bool {
-        self.parked.is_none() || self.parked_counts().is_some()
-    }
-
-    fn gauge(&self) -> Gauge<'_> {
+    pub fn gauge(&self) -> Gauge<'_> {
         Gauge {
             capacity: &self.capacity,
             stepping: self.arrivals.stepping(),
@@ -410,7 +362,7 @@ impl Scheduler {
     }
 
     fn has_work(&mut self) -> bool {
-        self.running() > 0 || self.held.has_work()
+        self.gauge().running() > 0 || self.held.has_work()
     }
 
     fn start_batches(&mut self, now: Instant, out: &mut Effects) {
@@ -430,7 +382,10 @@ impl Scheduler {
             is_full,
         });
         if is_full && self.phase.is_working() && self.gauge().is_idle(now) {
-            (self.capacity).starved(self.held().units - self.held.exits().splits().parts(), out);
+            (self.capacity).starved(
+                self.gauge().size().units - self.held.exits().splits().parts(),
+                out,
+            );
         }
     }
 
@@ -472,7 +427,7 @@ impl Scheduler {
             let breaker = self.evidence.pipeline();
             let may_start = !breaker.is_open() && breaker.not_before() <= Some(now);
             let has_more = may_start && self.held.waiting_mut().0.has_runnable();
-            if !has_more && self.running() == 0 && !self.held.is_sending() {
+            if !has_more && self.gauge().running() == 0 && !self.held.is_sending() {
                 self.phase.stop_finishing();
                 self.held.wind_down(Vec::new(), 0);
             }
@@ -480,7 +435,7 @@ impl Scheduler {
         // JetStream redelivers in the order of giving back, and a running batch may yet come back.
         let is_ordered = self.rules.order_by.is_some() || self.rules.is_in_input_order();
         let would_overtake =
-            is_ordered && (self.running() > 0 || self.held.outgoing().is_storing());
+            is_ordered && (self.gauge().running() > 0 || self.held.outgoing().is_storing());
         if !self.phase.is_giving_back()
             || would_overtake
             || self.parked.iter().any(Parked::is_appending)
