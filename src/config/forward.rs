@@ -1,12 +1,10 @@
 //! The keys of a `forward` handler.
 
-use std::sync::Arc;
-
 use super::error::ConfigError;
 use super::feeds::DeclaredFeeds;
+use super::output::FindFeed;
 use super::reader::{Shape, Table, boolean, table};
 use super::steps::program;
-use crate::feed::Feed;
 use crate::handler::Forward;
 use crate::handler::forward::Routes;
 use crate::step::Program;
@@ -57,7 +55,7 @@ impl ForwardConfig {
     pub(super) fn build(
         &self,
         run: Option<String>,
-        feed: &mut dyn FnMut(&str) -> Result<Arc<dyn Feed>, ConfigError>,
+        feed: &mut FindFeed<'_>,
     ) -> Result<Forward, ConfigError> {
         let names = self.targets();
         let feeds = names.iter().map(|name| feed(name));

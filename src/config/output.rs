@@ -10,6 +10,9 @@ use super::reader::{Shape, Table, boolean, path, table, text, words};
 use crate::feed::Feed;
 use crate::output::{Output, replace_file};
 
+/// Gives the feed of this name.
+pub(super) type FindFeed<'a> = dyn FnMut(&str) -> Result<Arc<dyn Feed>, ConfigError> + 'a;
+
 const STDOUT: &str = "-";
 const NO_RESULTS: &str = "this handler has no results; they come from `exec`, `coprocess`, `rust`, \
                           and `http` with format = \"raw\" or \"batch\"";
@@ -90,10 +93,7 @@ impl OutputConfig {
         self.file().map_or(Ok(()), replace_file)
     }
 
-    pub(super) fn build(
-        &self,
-        feed: &mut dyn FnMut(&str) -> Result<Arc<dyn Feed>, ConfigError>,
-    ) -> Result<Output, ConfigError> {
+    pub(super) fn build(&self, feed: &mut FindFeed<'_>) -> Result<Output, ConfigError> {
         Ok(match self {
             Self::Feed {
                 name, seal: true, ..

@@ -97,7 +97,7 @@ impl Output {
     pub(crate) fn writer(&self, writing: Writing) -> Arc<dyn Writer> {
         match &self.place {
             Place::Feed(feed) => Arc::new(FeedWriter::new(Arc::clone(feed), self.seal, writing)),
-            Place::File(path) => Arc::new(FileWriter::new(path, writing.scope)),
+            Place::File(path) => Arc::new(FileWriter::new(path, writing)),
             Place::Stdout { is_verbatim } => Arc::new(StdoutWriter::new(*is_verbatim)),
         }
     }

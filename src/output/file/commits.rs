@@ -25,6 +25,8 @@ pub(super) struct Commits {
     stamp: Option<Stamp>,
     /// The journal has no intent, and agrees with `committed`.
     is_settled: bool,
+    /// The bytes that an earlier worker left unfinished, until someone asks.
+    cut_off: u64,
 }
 
 impl Commits {
@@ -52,6 +54,7 @@ impl Commits {
             committed: Prefix::default(),
             stamp: None,
             is_settled: false,
+            cut_off: 0,
         };
         commits.verify()?;
         Ok(commits)
@@ -89,6 +92,11 @@ impl Commits {
         Ok(selection.unstored)
     }
 
+    /// How many bytes of torn writes have been cut off since the last call.
+    pub fn take_cut_off(&mut self) -> u64 {
+        std::mem::take(&mut self.cut_off)
+    }
+
     pub fn sweep(&self, scope: &Scope, which: Sweep) -> Result<()> {
         self.journal.sweep(scope, which)
     }
@@ -120,6 +128,7 @@ impl Commits {
                 committed = written;
             } else if intent.was_torn_at(written) {
                 stamp = self.cut_back(stamp, committed)?;
+                self.cut_off += written.length - committed.length;
             }
         }
         if stamp.length() > committed.length {

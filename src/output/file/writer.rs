@@ -9,7 +9,7 @@ use super::commits::Commits;
 use super::error::Fault;
 use crate::feed::FeedError;
 use crate::handler::HandlerError;
-use crate::output::contract::{Parcel, Unstored, Writer};
+use crate::output::contract::{Parcel, Unstored, Writer, Writing};
 use crate::output::lines::NO_FEED;
 use crate::sqlite::Jobs;
 use crate::store::{Scope, Sweep};
@@ -20,16 +20,18 @@ pub(crate) fn replace_file(path: &Path) -> Result<(), String> {
 }
 
 pub(crate) struct FileWriter {
+    pipeline: Arc<str>,
     path: Arc<Path>,
     scope: Arc<Scope>,
     jobs: Arc<Jobs<Commits>>,
 }
 
 impl FileWriter {
-    pub fn new(path: &Path, scope: Scope) -> Self {
+    pub fn new(path: &Path, writing: Writing) -> Self {
         Self {
+            pipeline: writing.pipeline,
             path: path.into(),
-            scope: Arc::new(scope),
+            scope: Arc::new(writing.scope),
             jobs: Jobs::new(),
         }
     }
@@ -52,7 +54,17 @@ impl FileWriter {
 #[async_trait]
 impl Writer for FileWriter {
     async fn start(&self) -> Result<(), HandlerError> {
-        self.run(|_, _| Ok(())).await.map_err(handler_error)
+        let opened = self.run(|commits, _| Ok(commits.take_cut_off())).await;
+        if let bytes @ 1.. = opened.map_err(handler_error)? {
+            tracing::info!(
+                event = "output_cut_back",
+                pipeline = &*self.pipeline,
+                bytes,
+                "cut an unfinished write off the end of {}; its units will run again",
+                self.path.display()
+            );
+        }
+        Ok(())
     }
 
     async fn write(&self, parcels: Vec<Arc<Parcel>>) -> Result<Unstored, FeedError> {

@@ -118,8 +118,9 @@ fn assert_fatal(result: Result<()>, words: &str) {
 fn a_kill_at_any_step_of_a_commit_leaves_each_unit_once() {
     for length in [3 * LINE, 1024, 1536, 2048, 2560, 9 * LINE] {
         let folder = Folder::killed_in_commit(length);
-        let commits = folder.open();
+        let mut commits = folder.open();
         let whole = if length == 9 * LINE { 9 } else { 3 };
+        assert_eq!(commits.take_cut_off(), length as u64 - whole * LINE as u64);
         assert_eq!(folder.read(), lines(0..whole));
         let again = folder.killed();
         drop(commits);

@@ -13,7 +13,7 @@ for line in sys.stdin.buffer:
     for unit in batch["units"]:
         number = int(unit["body"])
         results += [{"index": unit["index"], "body": {"of": number, "part": part}} for part in range(number % 3)]
-        if number % 50 == 7:
+        if number % 50 == 7 and not os.path.exists("mended"):
             failed.append({"index": unit["index"], "verdict": "reject", "reason": "unlucky"})
     # Batches end out of order.
     time.sleep(random.uniform(0, 0.06))

@@ -91,16 +91,15 @@ pub async fn a_file_has_the_same_bytes_however_often_its_worker_is_killed(kind: 
     );
 }
 
-/// Kills a worker whose first batch is in the file, while its broker has heard nothing of that.
-async fn kill_before_the_settlement(job: &Job) {
+/// Kills a worker whose first batch `is_written`, while its broker has heard nothing of that.
+async fn kill_before_the_settlement(job: &Job, is_written: impl AsyncFnMut() -> Option<String>) {
     job.project.write("gate", "");
     let mut worker = job.start();
     let is_at_gate = || job.project.path("at-gate").exists();
     worker.until("the gate", is_at_gate).await;
     job.proxy().silence();
     job.release();
-    let has_results = || !job.project.read("out").is_empty();
-    worker.until("the commit", has_results).await;
+    eventually("the write", is_written).await;
     worker.stop(Signal::KILL).await;
     job.proxy().cut();
     job.proxy().restore();
@@ -116,7 +115,7 @@ pub async fn a_kill_between_the_commit_and_the_settlement_repeats_no_result(kind
     let job = job(kind, "", "").await;
     let (bodies, results) = with_one_result(12);
     job.fill(&bodies).await;
-    kill_before_the_settlement(&job).await;
+    kill_before_the_settlement(&job, async || job.project.lines("out").pop()).await;
     job.run().await.exited(0);
     assert_eq!(job.report()["handled"], bodies.len());
     let mut found = comparable(&job, kind);
@@ -135,7 +134,7 @@ pub async fn a_batchs_results_are_not_repeated_when_its_units_come_in_other_batc
     job.project.write("copy.sh", script);
     let (bodies, _) = with_one_result(9);
     job.site.produce(&bodies[..4]).await;
-    kill_before_the_settlement(&job).await;
+    kill_before_the_settlement(&job, async || job.project.lines("out").pop()).await;
     job.fill(&bodies[4..]).await;
     let larger = job
         .project
@@ -197,4 +196,21 @@ pub async fn a_kill_before_a_parked_units_removal_repeats_no_result(kind: Kind) 
     job.run().await.exited(0);
     assert_eq!(job.report()["handled"], 1);
     assert_eq!(job.project.read("out"), "a\n");
+}
+
+pub async fn two_letters_of_one_unit_are_redriven_into_one_result(kind: Kind) {
+    let job = job(kind, "", "").await;
+    job.fill(&["7".into()]).await;
+    let has_letter = async || job.dead_bodies().await.pop();
+    kill_before_the_settlement(&job, has_letter).await;
+    job.run().await.exited(3);
+    assert_eq!(job.dead_bodies().await, ["7", "7"]);
+
+    job.project.write("mended", "");
+    for _ in 0..2 {
+        let one = ["redrive", "work", "--limit", "1"];
+        job.project.run(&one).await;
+        assert_eq!(job.project.lines("out"), [r#"{"of":7,"part":0}"#]);
+    }
+    assert!(job.dead_bodies().await.is_empty());
 }
