@@ -141,7 +141,7 @@ async fn the_readme_shows_what_its_commands_print() {
         let run = type_in(&project, line, &shown).await;
         codes.push(run.unwrap_or_else(|screen| panic!("{screen}")).code);
     }
-    assert_eq!(codes, [0, 0, 3].map(Some));
+    assert_eq!(codes, [0, 0, 3, 0].map(Some));
 }
 
 #[tokio::test]
