@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Durable;
-
 /// A place in a log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,6 +19,30 @@ pub enum Start {
     Time(Timestamp),
     /// As [`Time`](Self::Time), this long before the durable is created or moved.
     Ago(Duration),
+}
+
+impl Start {
+    /// Logs that this start has no effect on a durable that exists, if someone may expect it to.
+    /// `recorded` is the start that it had when it was made or last moved, if the feed knows.
+    pub(super) fn report_unused(self, feed: &str, name: &str, recorded: Option<&str>) {
+        let unused =
+            format_args!("`start = \"{self}\"` has no effect; `feedmill seek` moves a durable");
+        match recorded {
+            Some(recorded) if recorded != self.to_string() => tracing::warn!(
+                event = "start_has_no_effect",
+                feed,
+                durable = name,
+                "the durable `{name}` began with `start = {recorded:?}` and goes on from where it is, so {unused}"
+            ),
+            None if self != Self::First => tracing::info!(
+                event = "start_has_no_effect",
+                feed,
+                durable = name,
+                "the durable `{name}` exists and goes on from where it is, so {unused}"
+            ),
+            _ => {}
+        }
+    }
 }
 
 /// The form that a config takes. Feeds store it, so it must not change.
@@ -40,27 +62,4 @@ impl fmt::Display for Start {
 pub(crate) fn before(now: Timestamp, age: Duration) -> Timestamp {
     let time = now.checked_sub(age).unwrap_or_default();
     time.max(Timestamp::UNIX_EPOCH)
-}
-
-/// Logs that the `start` of a durable that exists has no effect, if someone may expect it to.
-/// `recorded` is the start that it had when it was made or last moved, if the feed knows.
-pub(super) fn report_unused(feed: &str, durable: &Durable, recorded: Option<&str>) {
-    let Durable { name, start, .. } = durable;
-    let unused =
-        format_args!("`start = \"{start}\"` has no effect; `feedmill seek` moves a durable");
-    match recorded {
-        Some(recorded) if recorded != start.to_string() => tracing::warn!(
-            event = "start_has_no_effect",
-            feed,
-            durable = name,
-            "the durable `{name}` began with `start = {recorded:?}` and goes on from where it is, so {unused}"
-        ),
-        None if *start != Start::First => tracing::info!(
-            event = "start_has_no_effect",
-            feed,
-            durable = name,
-            "the durable `{name}` exists and goes on from where it is, so {unused}"
-        ),
-        _ => {}
-    }
 }

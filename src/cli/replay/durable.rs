@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::range::refuse_if_cut;
+use super::range::{is_amqp_stream, refuse_if_cut};
 use crate::cli::Failure;
 use crate::cli::seek::history::History;
 use crate::config::Config;
@@ -32,7 +32,7 @@ impl ReplayDurable {
         first: u64,
     ) -> Result<Self, Failure> {
         let mut durable = original.for_replay(first);
-        let folder = super::is_amqp_stream(config, feed)
+        let folder = is_amqp_stream(config, feed)
             .then(|| TempDir::with_prefix("feedmill-replay-"))
             .transpose()
             .map_err(|error| {

@@ -23,7 +23,7 @@ Examples:
   feedmill replay load-orders --from '2h ago'
   feedmill replay load-orders --from '2026-01-05 10:00' --to '2026-01-05 11:00'
   feedmill replay load-orders --from 4100 --to 4199
-  feedmill replay enrich --from 2026-01-05 --to 2026-01-05 --output monday.jsonl
+  feedmill replay enrich --from 2026-01-05 --output again.jsonl
 
 Both ends are included. A time with no offset is in UTC. The pipeline's workers may keep running.
 Exits as a job does: 0 Completed, 1 Failed, 2 refused, 3 Stalled, 4 stopped.";
@@ -194,9 +194,4 @@ async fn replace_output(own: &PipelineConfig) -> Result<(), Failure> {
     };
     let replaced = tokio::task::spawn_blocking(move || output.replace()).await;
     replaced.map_err(Failure::failed)?.map_err(Failure::usage)
-}
-
-fn is_amqp_stream(config: &Config, feed: &dyn Feed) -> bool {
-    let feed = config.feeds.get(feed.name());
-    feed.is_some_and(|feed| feed.kind() == "amqp-stream")
 }

@@ -72,7 +72,7 @@ impl Ends {
             Start::Offset(offset) => offset.saturating_add(1),
             Start::Time(time) => {
                 // A RabbitMQ stream finds only whole seconds.
-                let step = match super::is_amqp_stream(config, feed) {
+                let step = match is_amqp_stream(config, feed) {
                     true => SignedDuration::from_secs(1),
                     false => TICK,
                 };
@@ -108,4 +108,9 @@ pub async fn refuse_if_cut(
         feed.name(),
         history.beginning(feed).await
     )))
+}
+
+pub fn is_amqp_stream(config: &Config, feed: &dyn Feed) -> bool {
+    let feed = config.feeds.get(feed.name());
+    feed.is_some_and(|feed| feed.kind() == "amqp-stream")
 }

@@ -24,7 +24,7 @@ Examples:
   feedmill seek load-orders next                  Skip all that is in it now
   feedmill seek load-orders 41                    Go on from this offset
   feedmill seek load-orders '2026-01-05 10:00'    Go on from this time, in UTC
-  feedmill seek load-orders '2h ago'              Handle the last two hours again
+  feedmill seek load-orders '2h ago'              Handle those two hours again
 
 Stop the pipeline's workers first.";
 

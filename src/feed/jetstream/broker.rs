@@ -13,7 +13,7 @@ use super::link::Link;
 use super::lock::lock;
 use super::login::Login;
 use super::options::JetStreamOptions;
-use super::position::Starts;
+use super::starts::Starts;
 use crate::feed::FeedError;
 
 /// The connection of all feeds with the same logins.

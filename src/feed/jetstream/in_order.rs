@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::fault::Result;
 use super::info::{Consumer, Sequences};
+use super::numbering::Numbering;
 use super::reader::Puller;
 use super::session::Session;
 use super::{position, recovery};
@@ -25,30 +26,6 @@ const QUIET: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(250);
 /// How many offsets are given back in one call.
 const RUN: u64 = 256;
-
-/// Follows the numbers that the server gives its deliveries, to notice one that went elsewhere.
-pub(super) struct Numbering {
-    last: u64,
-    has_gap: bool,
-}
-
-impl Numbering {
-    pub fn after(last: u64) -> Self {
-        Self {
-            last,
-            has_gap: false,
-        }
-    }
-
-    pub fn note(&mut self, number: u64) {
-        self.has_gap |= number > self.last + 1;
-        self.last = number;
-    }
-
-    pub fn note_gap(&mut self) {
-        self.has_gap = true;
-    }
-}
 
 /// The entries that are out and that this reader does not have.
 #[derive(Clone, Copy)]
@@ -133,7 +110,7 @@ impl InOrder {
         missing.count = missing.count.saturating_sub(received.deliveries.len());
         // The server sends a new entry only when it has none to send again.
         let is_new = |it: &Delivery| it.receipt.number > missing.delivered.stream_seq;
-        let is_whole = received.deliveries.iter().any(is_new) && !self.puller.numbering().has_gap;
+        let is_whole = received.deliveries.iter().any(is_new) && !self.puller.numbering().has_gap();
         self.gathered.append(&mut received.deliveries);
         if is_whole {
             received.deliveries = self.flow().unwrap_or_default().deliveries;
@@ -150,7 +127,7 @@ impl InOrder {
 
     /// Only a new subscription can put a delivery that went astray before these.
     fn unless_gap(&mut self, received: Received) -> std::result::Result<Received, FeedError> {
-        if !self.puller.numbering().has_gap {
+        if !self.puller.numbering().has_gap() {
             return Ok(received);
         }
         Err(FeedError::reopen(

@@ -18,6 +18,7 @@ mod interest;
 mod link;
 mod lock;
 mod login;
+mod numbering;
 mod options;
 mod position;
 mod publisher;
@@ -26,6 +27,8 @@ mod reader;
 mod recovery;
 mod session;
 mod settings;
+mod starts;
+mod subscription;
 mod trim;
 
 use std::ops::RangeInclusive;
@@ -77,7 +80,7 @@ impl Feed for JetStream {
 
 impl JetStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        let open = reader::subscribe(&self.broker, request);
+        let open = subscription::open(&self.broker, request);
         self.broker.call(open).await.map(Some)
     }
 

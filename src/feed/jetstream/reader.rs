@@ -10,76 +10,20 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout};
 
 use super::api::Api;
-use super::broker::Broker;
 use super::content::{self, Decoder};
 use super::fault::{DEADLINE, Fault, Result};
 use super::held::Arrival;
-use super::in_order::{InOrder, Numbering};
 use super::inbox::{Event, Progress, PullInbox, Summary};
-use super::info::limit;
+use super::info::Consumer;
+use super::numbering::Numbering;
 use super::pulls::{BRIEF, Pull, Pulls};
 use super::recovery::{self, Recovered, Unreadable};
-use super::session::{MAX_DELAY, Session};
-use super::{consumer, inspect, settings};
+use super::session::Session;
 use crate::feed::boxing::box_methods;
-use crate::feed::{
-    Credit, Delivery, FeedError, Limits, Reader, Received, Subscribe, Subscription, start,
-};
+use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
 
 /// While no units come, the consumer is checked for a pause at most this often.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
-
-pub(super) async fn subscribe(broker: &Arc<Broker>, request: &Subscribe) -> Result<Subscription> {
-    let (api, durable) = (broker.api().await?, &request.durable);
-    let stream = broker.ensure(&api).await?;
-    let consumer = consumer::ensure(broker, &api, durable).await?;
-    settings::validate(&consumer, durable, api.link.version())?;
-    settings::warn_of_stream(broker.feed(), &stream);
-    settings::warn_of_durable(broker.feed(), &stream, &durable.name, Some(&consumer));
-    start::report_unused(broker.feed(), durable, consumer::recorded_start(&consumer));
-    broker.starts().note(&consumer);
-    let session = Session::new(broker, &api, &consumer);
-    let inbox = PullInbox::open(&api, &stream, &consumer).await?;
-    let dropped = inspect::overtaken(&api, &stream, &consumer).await?;
-    session.record_loss(&api, &stream, dropped.clone()).await;
-    let reader = Puller {
-        session: Arc::clone(&session),
-        decoder: Decoder::new(api.stream, &stream),
-        interrupted: consumer.paused.then(|| inbox.progress()),
-        inbox: Some(inbox),
-        recovering: None,
-        unreadable: Unreadable::default(),
-        checking: None,
-        next_check: Instant::now(),
-        gap: None,
-        explaining: None,
-        taken: Received {
-            dropped,
-            ..Received::default()
-        },
-        fault: None,
-        health: Health::Working,
-        probe: None,
-        last_probe_was_empty: false,
-        is_stopped: false,
-        numbering: Numbering::after(consumer.delivered.consumer_seq),
-    };
-    let reader: Box<dyn Reader> = match request.in_order {
-        true => Box::new(InOrder::new(reader, &session)),
-        false => Box::new(reader),
-    };
-    Ok(Subscription {
-        reader,
-        settler: session,
-        limits: Limits {
-            lease: Some(consumer.lease()),
-            max_out: limit(consumer.config.max_ack_pending),
-            // Under `max_deliver`, each delay would use up one of a unit's deliveries.
-            max_delay: (consumer.config.max_deliver <= 0).then_some(MAX_DELAY),
-            ..Limits::default()
-        },
-    })
-}
 
 /// What the caller has been told, and what it takes to tell it that the feed works again.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,6 +67,38 @@ pub(super) struct Puller {
 }
 
 impl Puller {
+    /// `dropped` is what retention had taken from the consumer before it was opened.
+    pub fn new(
+        session: &Arc<Session>,
+        consumer: &Consumer,
+        inbox: PullInbox,
+        decoder: Decoder,
+        dropped: Option<RangeInclusive<u64>>,
+    ) -> Self {
+        Self {
+            session: Arc::clone(session),
+            decoder,
+            interrupted: consumer.paused.then(|| inbox.progress()),
+            inbox: Some(inbox),
+            recovering: None,
+            unreadable: Unreadable::default(),
+            checking: None,
+            next_check: Instant::now(),
+            gap: None,
+            explaining: None,
+            taken: Received {
+                dropped,
+                ..Received::default()
+            },
+            fault: None,
+            health: Health::Working,
+            probe: None,
+            last_probe_was_empty: false,
+            is_stopped: false,
+            numbering: Numbering::after(consumer.delivered.consumer_seq),
+        }
+    }
+
     pub fn numbering(&mut self) -> &mut Numbering {
         &mut self.numbering
     }

@@ -16,8 +16,8 @@ use super::log::Reading;
 use super::store::{Call, Store};
 use super::subscribers::{Subscriber, Subscribers};
 use crate::feed::{
-    Credit, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler, Subscribe,
-    Subscription, start,
+    Credit, Durable, Failures, FeedError, Limits, Reader, Receipt, Received, Settlement, Settler,
+    Subscribe, Subscription,
 };
 use crate::mutex::lock;
 
@@ -53,8 +53,10 @@ pub(super) async fn subscribe(
     let Some((subscriber, changes, recorded_start)) = call.answer().await? else {
         return Ok(None);
     };
-    start::report_unused(&store.name, &request.durable, recorded_start.as_deref());
-    let lease = request.durable.lease;
+    let Durable {
+        name, start, lease, ..
+    } = request.durable.clone();
+    start.report_unused(&store.name, &name, recorded_start.as_deref());
     let settler = LocalSettler {
         store: Arc::clone(store),
         subscriber: Arc::new(subscriber),

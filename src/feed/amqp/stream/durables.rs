@@ -13,7 +13,7 @@ use super::store::Store;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::mutex::lock;
-use crate::feed::{Durable, Limits, Start, Subscribe, Subscription, start};
+use crate::feed::{Durable, Limits, Start, Subscribe, Subscription};
 
 /// Where a durable stands.
 pub(super) struct Standing {
@@ -106,7 +106,10 @@ impl Durables {
                         .verify(&link, &durable.name, &checkpoint, newest)
                         .await?;
                 }
-                start::report_unused(&broker.feed, durable, checkpoint.start.as_deref());
+                let recorded = checkpoint.start.as_deref();
+                durable
+                    .start
+                    .report_unused(&broker.feed, &durable.name, recorded);
                 checkpoint
             }
             None => self.new_checkpoint(&link, durable, durable.start).await?,
