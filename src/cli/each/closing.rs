@@ -88,7 +88,7 @@ impl Closing<'_> {
                 format!(
                     "Stopped with {succeeded} of {all} done, {failures} failed and {rest} to go"
                 ),
-                "To run all but those that are done",
+                "To retry and go on",
             ),
         };
         let stdin = match self.reads_stdin {

@@ -95,6 +95,22 @@ fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number above zero, such as 50 or 0.5")
 }
 
+/// The first word after a shell's script becomes `$0`, so a script that reads `$1` needs another before it.
+fn wants_first_argument(command: &[String]) -> bool {
+    let [shell, .., flag, script] = command else {
+        return false;
+    };
+    let is_shell = ["sh", "bash", "dash", "ksh", "zsh"]
+        .map(Some)
+        .contains(&shell.rsplit('/').next());
+    let is_script = flag.starts_with('-') && flag.ends_with('c');
+    is_shell
+        && is_script
+        && ["$1", "${1", "$@", "$*"]
+            .iter()
+            .any(|it| script.contains(it))
+}
+
 impl Args {
     pub fn run(self, _global: &Global) -> Result<Exit, Failure> {
         log::set_voice(log::Voice::Bare);
@@ -119,6 +135,7 @@ impl Args {
         }
         let mut command = self.command.clone();
         if !has_placeholders(&command).map_err(Failure::usage)? {
+            command.extend(wants_first_argument(&command).then(|| command[0].clone()));
             command.push("{}".into());
             has_placeholders(&command).map_err(Failure::usage)?;
         }
@@ -192,7 +209,14 @@ impl Args {
             };
             tokio::join!(guard, watch::show(&config, registry.clone(), tally)).1
         };
-        let verdict = launch.run(&config, Some((inputs, request)), show).await?;
+        let verdict = launch.run(&config, Some((inputs, request)), show).await;
+        // Here a restart has no flag.
+        let verdict = verdict.map_err(|Failure { exit, message }| {
+            Failure::new(
+                exit,
+                message.replace("`--restart`", "leaving out `--resume`"),
+            )
+        })?;
         if let Some(why) = mistake {
             return Err(Failure::failed(why));
         }

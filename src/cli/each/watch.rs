@@ -12,7 +12,7 @@ use crate::daemon::registry::{StatusRegistry, views};
 use crate::pipeline::monitor::State;
 
 /// The first failures are shown as they come, since they may be a mistake in the command.
-const SHOWN_AT_ONCE: usize = 3;
+const SHOWN_AT_ONCE: usize = 10;
 const SUSPICIOUS: u64 = 10;
 
 /// Returns why, if the command is a script whose interpreter cannot be started. Waiting would not mend that.

@@ -94,7 +94,7 @@ impl Fields {
             ("handler_stderr" | "reading_terminal", _) => return Some(message + "\n"),
             ("signal_received", _) if message.contains("second") => {
                 return Some(
-                    "\rWaiting for the commands that are running; Ctrl-C again ends them.\n".into(),
+                    "\rStopping. Running commands may finish; Ctrl-C again ends them.\n".into(),
                 );
             }
             (event, _) if TOLD_AT_THE_END.contains(&event) => return None,

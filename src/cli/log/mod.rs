@@ -10,6 +10,7 @@ mod sink;
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::panic::PanicHookInfo;
 
+use futures_util::FutureExt;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -100,6 +101,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         }
         let (level, style) = (*event.metadata().level(), settings::style());
         let line = match settings::voice() {
+            // A reader that has left, as `head` does, ends a shell tool quietly.
+            Some(Voice::Bare) if crate::handler::stdout_closed().now_or_never().is_some() => None,
             Some(Voice::Bare) => fields.render_bare(level, style),
             _ => Some(fields.render(level, style)),
         };

@@ -196,7 +196,7 @@ pub(in crate::cli) fn has_journal(config: &Config, feed: &str) -> bool {
 fn unreadable(path: &Path, cause: &dyn std::fmt::Display) -> Failure {
     let path = path.display();
     cannot_resume(format!(
-        "cannot read {path}: {cause}; start afresh with `--restart`"
+        "cannot read {path}: {cause}; `--restart` does all again"
     ))
 }
 

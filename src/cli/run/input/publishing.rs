@@ -166,6 +166,8 @@ impl Publishing<'_> {
             self.index.parts = vec![kept];
             self.journal.commit(&self.index)?;
         }
+        // With its failures taken out, the old run would Complete on its marker.
+        self.producer.begin().await?;
         for (stage, steps) in self.context.chain.stages().iter().zip(&plan.stages) {
             resume::take_out(&self.context, stage, steps).await?;
             // A log cannot count the gaps that the letters taken out have left among older ones.
@@ -280,9 +282,9 @@ impl Publishing<'_> {
     ) -> Result<Marker, Failure> {
         let first = self.context.chain.first();
         let (feed, durable) = (&*first.feed, &first.settings.durable);
-        self.note_run(&progress, picked)?;
         self.note_progress(&progress);
         self.producer.begin().await?;
+        self.note_run(&progress, picked)?;
         for reader in self.context.chain.readers() {
             let durable = &reader.settings.durable;
             (self
@@ -305,7 +307,7 @@ impl Publishing<'_> {
         publish::log_published(feed, confirmed);
 
         let end = self.context.end_of(feed, durable).await.ok().flatten();
-        if let Some(part) = self.index.parts.last_mut() {
+        if let Some(part) = self.index.parts.last_mut().filter(|it| !it.is_confirmed) {
             let oldest = end.and_then(|end| end.checked_sub(part.units));
             // A log that did not exist begins at zero or one.
             let is_unmixed = start.map_or(oldest <= Some(1), |start| oldest == Some(start));
@@ -330,6 +332,14 @@ impl Publishing<'_> {
         progress: &InputProgress,
         picked: Option<&[bool]>,
     ) -> Result<(), Failure> {
+        // A publish that goes on has its part already, and a second would look like a run that succeeded.
+        let last = self.index.parts.last().and_then(|part| part.whole.as_ref());
+        if progress.confirmed > 0
+            && self.index.run == progress.run
+            && last == Some(&progress.digest)
+        {
+            return Ok(());
+        }
         match self.content.part(&self.journal, picked) {
             Ok(part) if picked.is_some() => self.index.parts.push(part),
             Ok(mut part) => {

@@ -17,6 +17,31 @@ async fn success_prints_only_the_commands_output_and_leaves_nothing_behind() {
 }
 
 #[tokio::test]
+async fn a_shells_script_gets_the_input_as_the_argument_that_it_reads() {
+    let desk = Desk::new("a");
+    for script in ["echo \"$1\"", "echo $0", "cat; echo"] {
+        let mut command = desk.command(&["list", "--", "sh", "-c", script]);
+        assert_eq!(
+            Process::spawn(&mut command).wait().await.exited(0).stdout,
+            "a\n"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_leaves_stops_it_quietly() {
+    let desk = Desk::new(&"a ".repeat(1000));
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let ended = desk
+        .command(&["list", "--", "echo"])
+        .stdout(writer)
+        .output()
+        .unwrap();
+    assert_eq!((ended.status.code(), &*ended.stderr), (Some(4), &b""[..]));
+}
+
+#[tokio::test]
 async fn a_table_gives_fields_and_a_folder_gives_paths() {
     let desk = Desk::new("");
     desk.work.write("t.csv", "city,n\n\"Rio, BR\",1\n");

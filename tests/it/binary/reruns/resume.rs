@@ -242,3 +242,21 @@ async fn a_kill_in_mid_publish_neither_skips_nor_repeats() {
     }
     assert!(handled == wanted, "{} were handled", handled.len());
 }
+
+#[tokio::test]
+async fn a_publish_that_was_finished_by_a_second_start_counts_once() {
+    let project = project("");
+    run(&project, "a b c", &["--limit", "1"]).await.exited(4);
+    // This is what a kill leaves between the last confirm and the marker.
+    project.run(&["unseal", "input"]).await.exited(0);
+    let note = project
+        .read(".feedmill/inputs/input.json")
+        .replace(":0}", ":2}");
+    project.write(".feedmill/inputs/input.json", note);
+    says(
+        &run(&project, "a b c", &["--limit", "1"]).await.exited(4),
+        &["going on after"],
+    );
+    run(&project, "a b c", RESUME).await.exited(0);
+    assert!(tried(&project).starts_with("a b c"));
+}
