@@ -188,6 +188,11 @@ pub(super) fn make_way_for_stdout() {
             log::bars().set_draw_target(ProgressDrawTarget::hidden());
         }
     });
+    crate::handler::after_stdout(|has_ended_line| {
+        if has_ended_line {
+            *lock(&SCREEN) = Screen::Free;
+        }
+    });
 }
 
 /// Waits until the bars are due, and brings them back if they have made way.

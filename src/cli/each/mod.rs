@@ -27,7 +27,7 @@ use state::State;
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill each photos/ -j 8 -- convert {} -resize 50% small/{/}
-  feedmill each cities.csv --rate 50 --output weather.jsonl --resume -- ./lookup {city}
+  feedmill each cities.csv --output out.jsonl --resume -- ./lookup {city}
   find . -name '*.log' -print0 | feedmill each --format nul -- gzip
   feedmill each hosts.txt -k -- sh -c 'dig +short \"$1\" | head -1' sh {}
 

@@ -25,9 +25,9 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill run
   feedmill run --until sealed --run 2026-01-05 --report report.json
-  feedmill run --input orders.jsonl --limit 10           Try the first ten
-  feedmill run --input orders.jsonl --resume             Do what has not succeeded
-  feedmill run --restart --input-from -- ./export.sh     Do all, every night
+  feedmill run --input orders.jsonl --limit 10   Try the first ten
+  feedmill run --input orders.jsonl --resume     Do what has not succeeded
+  feedmill run --restart --input-from -- ./export.sh
 
 Exit codes:
   0  Every job Completed, or a daemon stopped cleanly

@@ -82,11 +82,11 @@ impl ReportFile {
 }
 
 fn complaint(path: &Path, error: &io::Error) -> String {
-    format!(
-        "cannot write the report {}: {}",
-        path.display(),
-        error.kind()
-    )
+    let cause = match error.kind() {
+        io::ErrorKind::NotFound => "its folder does not exist".into(),
+        other => other.to_string(),
+    };
+    format!("cannot write the report {}: {cause}", path.display())
 }
 
 /// Replaces a file so that a reader, or a crash, finds either all of the old or all of the new.

@@ -161,7 +161,7 @@ async fn mark_owed(
             let mut part =
                 (journal.write_part(own.copied())).map_err(|it| journal.unwritable(&it))?;
             (part.is_confirmed, part.is_completed) = (old.is_confirmed, old.is_completed);
-            part.whole = old.whole.take();
+            (part.whole, part.start) = (old.whole.take(), old.start);
             *old = part;
         }
     }

@@ -15,7 +15,7 @@ use super::progress_file::{InputProgress, ProgressFile};
 use super::request::{Content, Request, Rerun};
 use super::sealed::{COMPLETED, Sealed, Tally};
 use super::sending::Sending;
-use super::survey::Survey;
+use super::survey::{self, Survey};
 use super::{others, restart, resume};
 use crate::cli::Failure;
 use crate::cli::publish::{self, Producer, units};
@@ -212,7 +212,7 @@ impl Publishing<'_> {
                 tracing::warn!(
                     event = "input_rerun",
                     feed,
-                    "an earlier run has taken all of this input, so nothing is done again; \
+                    "an earlier run has taken all of this input, so none is published again; \
                      `--resume` does what failed, and `--restart` does all"
                 );
             }
@@ -224,8 +224,20 @@ impl Publishing<'_> {
             }
             return Ok(marker);
         }
+        let mut noted = noted.filter(|_| marker.is_none());
+        let last = self
+            .index
+            .parts
+            .last()
+            .and_then(|part| part.whole.as_deref());
+        if let Some(progress) = noted.as_mut().filter(|it| it.run == self.index.run)
+            && last == Some(digest)
+        {
+            let stored = survey::stored_so_far(&self.context, &self.journal, &self.index).await?;
+            progress.confirmed = progress.confirmed.max(stored);
+        }
         // Units may be skipped only if they can still be there: the feed may have been purged.
-        if let Some(progress) = noted.filter(|it| marker.is_none() && it.confirmed > 0)
+        if let Some(progress) = noted.filter(|it| it.confirmed > 0)
             && left().await?.total() >= progress.confirmed
         {
             let (run, done) = (&*progress.run, units(progress.confirmed));
@@ -284,7 +296,6 @@ impl Publishing<'_> {
         let (feed, durable) = (&*first.feed, &first.settings.durable);
         self.note_progress(&progress);
         self.producer.begin().await?;
-        self.note_run(&progress, picked)?;
         for reader in self.context.chain.readers() {
             let durable = &reader.settings.durable;
             (self
@@ -294,6 +305,7 @@ impl Publishing<'_> {
         }
         // Offsets only make the journal more exact, so a login that may not read them can still publish.
         let start = self.context.end_of(feed, durable).await.ok().flatten();
+        self.note_run(&progress, picked, start)?;
         let before = progress.confirmed;
         let sending = Sending {
             context: &self.context,
@@ -310,8 +322,8 @@ impl Publishing<'_> {
         if let Some(part) = self.index.parts.last_mut().filter(|it| !it.is_confirmed) {
             let oldest = end.and_then(|end| end.checked_sub(part.units));
             // A log that did not exist begins at zero or one.
-            let is_unmixed = start.map_or(oldest <= Some(1), |start| oldest == Some(start));
-            part.first = oldest.filter(|_| is_unmixed && before == 0);
+            let is_unmixed = (part.start).map_or(oldest <= Some(1), |start| oldest == Some(start));
+            part.first = oldest.filter(|_| is_unmixed);
             part.is_confirmed = true;
         }
         self.index.end = end;
@@ -331,6 +343,7 @@ impl Publishing<'_> {
         &mut self,
         progress: &InputProgress,
         picked: Option<&[bool]>,
+        start: Option<u64>,
     ) -> Result<(), Failure> {
         // A publish that goes on has its part already, and a second would look like a run that succeeded.
         let last = self.index.parts.last().and_then(|part| part.whole.as_ref());
@@ -340,7 +353,8 @@ impl Publishing<'_> {
         {
             return Ok(());
         }
-        match self.content.part(&self.journal, picked) {
+        let part = self.content.part(&self.journal, picked);
+        match part.map(|part| part.starting_at(start)) {
             Ok(part) if picked.is_some() => self.index.parts.push(part),
             Ok(mut part) => {
                 part.whole = Some(progress.digest.clone());

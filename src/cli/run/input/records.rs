@@ -47,6 +47,8 @@ pub(super) struct Part {
     crc: u32,
     /// Until the feed has confirmed all its units, each is owed.
     pub is_confirmed: bool,
+    /// The end of the log before the first unit was sent.
+    pub start: Option<u64>,
     /// The offset of the first unit, if the others follow it with no gap.
     pub first: Option<u64>,
     /// The input's digest, if all of it was published whatever had succeeded before.
@@ -55,6 +57,10 @@ pub(super) struct Part {
 }
 
 impl Part {
+    pub fn starting_at(self, start: Option<u64>) -> Self {
+        Self { start, ..self }
+    }
+
     pub fn read(&self, folder: &Path, part: usize, into: &mut Vec<Record>) -> io::Result<()> {
         let mut file = BufReader::new(File::open(folder.join(&self.file))?);
         let (mut bytes, mut crc) = ([[0; 8]; WORDS], crc32fast::Hasher::new());

@@ -1,7 +1,8 @@
 //! Looks for the journal's units among those that are waiting, parked or dead.
 
 use super::context::Context;
-use super::journal::Index;
+use super::journal::{Index, Journal};
+use super::print;
 use super::records::Record;
 use super::sift::Tag;
 use super::tracer::{Clue, Tracer, source_of};
@@ -68,6 +69,34 @@ impl Survey {
         let confused = tracer.into_confused();
         Ok(Self { stages, confused })
     }
+}
+
+/// How many units of a publish that was cut off are in the log, in order from where it began.
+/// That may be more than were confirmed, and an output file would take a second copy for another unit.
+pub(super) async fn stored_so_far(
+    context: &Context<'_>,
+    journal: &Journal,
+    index: &Index,
+) -> Result<u64, Failure> {
+    let (first, feed) = (context.chain.first(), context.chain.feed());
+    // Only a local log does not exist until it is published to.
+    let cut_off = index.parts.last().filter(|part| !part.is_confirmed);
+    let start = cut_off.and_then(|part| part.start.or(context.is_local(feed).then_some(0)));
+    let (Some(start), Ok(mut records)) = (start, journal.records(index)) else {
+        return Ok(0);
+    };
+    records.retain(|record| record.part + 1 == index.parts.len());
+    let mut stored = 0;
+    let mut visit = |unit: Unit| {
+        let is_next = |record: &Record| record.print.body == print::digest(&unit.body);
+        if unit.offset == Some(start + stored as u64) && records.get(stored).is_some_and(is_next) {
+            stored += 1;
+        }
+    };
+    context
+        .peek(feed, &first.settings.durable, &mut visit)
+        .await?;
+    Ok(stored as u64)
 }
 
 async fn waiting(

@@ -260,3 +260,23 @@ async fn a_publish_that_was_finished_by_a_second_start_counts_once() {
     run(&project, "a b c", RESUME).await.exited(0);
     assert!(tried(&project).starts_with("a b c"));
 }
+
+#[tokio::test]
+async fn units_that_were_stored_and_not_yet_noted_are_not_published_again() {
+    let project = project("output = { file = 'out', order = 'input' }");
+    let mut first = start(&project, "hang b", &[]);
+    first
+        .until("the hang", || project.path("hung").exists())
+        .await;
+    first.stop(Signal::KILL).await;
+    // This is what a kill leaves between the feed's commit and the note of it.
+    project.run(&["unseal", "input"]).await.exited(0);
+    let index = ".feedmill/inputs/input.journal/index.json";
+    let unconfirmed = project
+        .read(index)
+        .replace(r#"confirmed":true"#, r#"confirmed":false"#);
+    project.write(index, unconfirmed);
+    project.write("mended", "");
+    run(&project, "hang b", &[]).await.exited(0);
+    assert_eq!(project.lines("out"), ["hang", "b"]);
+}
