@@ -21,7 +21,7 @@ pub(crate) struct ForwardConfig {
 impl ForwardConfig {
     pub(super) fn read(table: &mut Table<'_>, feeds: &DeclaredFeeds) -> Self {
         if table.get("to").is_none() && table.get("routes").is_none() {
-            table.lacks("to", "");
+            table.value().error("it needs a feed in `to`, or `routes`");
         }
         Self {
             to: table

@@ -189,7 +189,7 @@ fn read_table(
         .is_none_or(|split| split || !is_exec);
 
     if keys.get("feed").is_none() && keys.get("file").is_none() {
-        keys.lacks("file", "; an output needs a `file` or a `feed`");
+        keys.value().error("an output needs a `file` or a `feed`");
     }
     Some(match feed {
         Some(name) => OutputConfig::Feed {

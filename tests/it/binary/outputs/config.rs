@@ -99,7 +99,7 @@ async fn what_is_probably_not_meant_gets_a_warning() {
 #[tokio::test]
 async fn every_route_is_checked() {
     for (keys, words) in [
-        ("seal = true", "the key `to` is missing"),
+        ("seal = true", "needs a feed in `to`"),
         ("routes = []", "must not be empty"),
         ("routes = [{ to = 'next' }]", "the key `when` is missing"),
         (
