@@ -21,7 +21,7 @@ pub(in crate::cli) struct Bounds {
     sealed_within: Option<Duration>,
     /// Take only this many units, finish them, and exit 4 unless the job has ended
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    pub(super) limit: Option<u64>,
+    limit: Option<u64>,
     /// End Failed after more dead letters than this, such as 10 or 5%
     #[arg(long, value_name = "N|P%", value_parser = max_dead)]
     max_dead: Option<MaxDead>,
@@ -69,6 +69,10 @@ impl Bounds {
                 Some(When::Empty | When::CaughtUp) => Until::Empty,
                 Some(When::Sealed) => Until::Sealed,
                 None if has_input => Until::Sealed,
+                // It would go on for ever after the pipeline that feeds it has reached the limit.
+                None if self.limit.is_some() && !is_head && end.when == Until::Never => {
+                    Until::Empty
+                }
                 None => end.when,
             };
             end.max_dead = self.max_dead.or(end.max_dead);

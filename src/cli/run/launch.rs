@@ -17,7 +17,7 @@ use crate::cli::signals::{self, Signals};
 use crate::cli::{Failure, Global, log, progress};
 use crate::config::{Config, Handlers};
 use crate::daemon::Supervisor;
-use crate::daemon::registry::{StatusRegistry, views};
+use crate::daemon::registry::StatusRegistry;
 use crate::daemon::systemd::Systemd;
 use crate::input::Inputs;
 use crate::pipeline::{Outcome, Report};
@@ -147,8 +147,7 @@ impl Launch {
             supervisor.amend(&amended)?;
             let shown = show(supervisor.registry(), self.tally);
             self.work(&mut supervisor, &systemd, config, shown).await;
-            let limited = self.flags.bounds.limit.map(|_| Outcome::Stopped);
-            let verdict = supervisor.verdict().or(limited);
+            let verdict = supervisor.verdict();
             if let (Some(sealed), Some(Outcome::Completed)) = (sealed, verdict) {
                 sealed.complete().await;
             }
@@ -188,11 +187,7 @@ impl Launch {
                     systemd.stopping(grace + AFTER_GRACE);
                     announced = true;
                 }
-                more = supervisor.step() => match more {
-                    true if is_limit_reached(config, &supervisor.registry()) => stopping.cancel(),
-                    true => {}
-                    false => break,
-                },
+                more = supervisor.step() => if !more { break },
                 _ = self.hangup.recv(), if !announced => {
                     let Some(source) = self.source.clone() else {
                         stopping.cancel();
@@ -236,14 +231,4 @@ impl Launch {
         );
         Ok(config)
     }
-}
-
-/// Whether there is a limit, and only daemons that have none are left. They would never end.
-fn is_limit_reached(config: &Config, registry: &StatusRegistry) -> bool {
-    let limited = || (config.pipelines.iter()).filter(|it| it.settings.end.limit.is_some());
-    limited().next().is_some()
-        && views(registry).iter().all(|(entry, view)| {
-            let ends_itself = view.details.job || limited().any(|it| *it.name == *entry.name);
-            view.details.outcome.is_some() || !ends_itself
-        })
 }

@@ -32,6 +32,15 @@ async fn input_and_a_limit_go_to_the_head_of_a_chain() {
 }
 
 #[tokio::test]
+async fn a_limit_on_daemons_lets_the_later_stage_finish() {
+    let project = chain();
+    let published = project.run_with_input(&["publish", "raw"], "a,b,c\nd\n");
+    published.await.exited(0);
+    project.run(&["run", "--limit", "1"]).await.exited(4);
+    assert_eq!(tried(&project), "a b c");
+}
+
+#[tokio::test]
 async fn only_the_part_that_failed_runs_again() {
     let transform = project("transform = 'split(\",\")[]'\noutput = { file = 'out' }");
     for project in [transform, chain()] {
