@@ -1,13 +1,18 @@
 //! The keys of a `forward` handler.
 
+use std::sync::Arc;
+
 use super::error::ConfigError;
 use super::feeds::DeclaredFeeds;
-use super::output::FindFeed;
 use super::reader::{Shape, Table, boolean, table};
 use super::steps::program;
+use crate::feed::Feed;
 use crate::handler::Forward;
 use crate::handler::forward::Routes;
 use crate::step::Program;
+
+/// Gives the feed of this name.
+pub(super) type FindFeed<'a> = dyn FnMut(&str) -> Result<Arc<dyn Feed>, ConfigError> + 'a;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ForwardConfig {

@@ -1,17 +1,13 @@
 //! A pipeline's `output`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::error::ConfigError;
 use super::feeds::{DeclaredFeeds, FeedConfig};
+use super::forward::FindFeed;
 use super::handlers::HandlerConfig;
 use super::reader::{Shape, Table, boolean, path, table, text, words};
-use crate::feed::Feed;
 use crate::output::{Output, replace_file};
-
-/// Gives the feed of this name.
-pub(super) type FindFeed<'a> = dyn FnMut(&str) -> Result<Arc<dyn Feed>, ConfigError> + 'a;
 
 const STDOUT: &str = "-";
 const NO_RESULTS: &str = "this handler has no results; they come from `exec`, `coprocess`, `rust`, \
