@@ -7,6 +7,7 @@ use jaq_core::{Bind, Cv, Lut, RunPtr, ValXs};
 use memchr::memmem;
 
 use super::access::places;
+use super::order::rank;
 use super::read::read;
 use super::regex::{Parts, find, is_match};
 use super::text::char_starts;
@@ -74,7 +75,10 @@ pub(super) fn natives() -> impl Iterator<Item = Fun<Metered>> {
         ("length", v(0), |cv| bome(length(cv.1))),
         ("has", v(1), |cv| unary(cv, has)),
         ("contains", v(1), |cv| {
-            unary(cv, |all, part| Ok(contains(&all, &part).into()))
+            unary(cv, |all, part| match rank(&all) == rank(&part) {
+                true => Ok(contains(&all, &part).into()),
+                false => Err(Error::str(format_args!("{all} cannot contain {part}"))),
+            })
         }),
         ("indices", v(1), |cv| unary(cv, indices)),
         ("bsearch", v(1), |cv| unary(cv, search)),

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::value::{Kind, Members, Value};
 use crate::step::meter;
 
-fn rank(value: &Value) -> u8 {
+pub(super) fn rank(value: &Value) -> u8 {
     match value.kind() {
         Kind::Null => 0,
         Kind::Bool(false) => 1,

@@ -79,6 +79,16 @@ fn programs_give_what_jq_gives() {
 }
 
 #[test]
+fn contains_refuses_another_type_and_does_not_answer_false() {
+    let failure = run(r#".tags | contains("a")"#, ORDER).unwrap_err();
+    assert_eq!(
+        failure.detail.unwrap(),
+        r#"["a","b","c"] cannot contain "a""#
+    );
+    assert_eq!(run(r#"[1, "a"] | contains(["a"])"#, "0").unwrap(), "true");
+}
+
+#[test]
 fn numbers_that_are_only_passed_on_keep_their_digits() {
     let body = "[12345678901234567890123,19.90,1e400,-0]";
     assert_eq!(run(".", body).unwrap(), body);
