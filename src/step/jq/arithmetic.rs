@@ -5,7 +5,6 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use std::rc::Rc;
 
 use jaq_core::ops::Math;
-use jaq_json::Num;
 
 use super::text::{char_starts, check_length};
 use super::value::{Computed, Error, Kind, Members, Nested, Value};
@@ -18,8 +17,10 @@ fn on_numbers(left: Value, operator: Math, right: Value) -> Computed {
         Math::Add => a + b,
         Math::Sub => a - b,
         Math::Mul => a * b,
+        Math::Div | Math::Rem if right.as_float() == Some(0.0) => {
+            return Err(Error::math(left, operator, right));
+        }
         Math::Div => a / b,
-        Math::Rem if b == Num::Int(0) => return Err(Error::math(left, operator, right)),
         Math::Rem => a % b,
     }))
 }

@@ -49,7 +49,12 @@ impl<'a> HasLut<'a, Metered> for Terms<'a> {
 /// Those that are written in jq. A later one hides an earlier one.
 pub(super) fn definitions<'a>() -> Vec<Def<&'a str>> {
     let own = jaq_core::load::parse(include_str!("functions.jq"), |parser| parser.defs());
-    let is_native = |it: &Def| matches!((it.name, it.args.len()), ("tonumber", 0) | ("test", 2));
+    let is_native = |it: &Def| {
+        matches!(
+            (it.name, it.args.len()),
+            ("tonumber" | "nan" | "infinite", 0) | ("test", 2)
+        )
+    };
     let theirs = (jaq_core::defs()
         .chain(jaq_std::defs())
         .chain(jaq_json::defs()))
@@ -72,6 +77,8 @@ pub(super) fn natives() -> impl Iterator<Item = Fun<Metered>> {
         ("fromjson", v(0), |cv| bome(from_json(cv.1))),
         ("tojson", v(0), |cv| bome(Ok(Value::string(to_json(&cv.1))))),
         ("tonumber", v(0), |cv| bome(to_number(cv.1))),
+        ("nan", v(0), |_| bome(Ok(f64::NAN.into()))),
+        ("infinite", v(0), |_| bome(Ok(f64::INFINITY.into()))),
         ("length", v(0), |cv| bome(length(cv.1))),
         ("has", v(1), |cv| unary(cv, has)),
         ("contains", v(1), |cv| {

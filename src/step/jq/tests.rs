@@ -89,6 +89,20 @@ fn contains_refuses_another_type_and_does_not_answer_false() {
 }
 
 #[test]
+fn a_division_by_zero_fails_and_gives_no_number() {
+    for source in ["1 / .", "0 / .", "1 % ."] {
+        for zero in ["0", "0.0", "-0"] {
+            let detail = run(source, zero).unwrap_err().detail.unwrap();
+            assert!(detail.starts_with("cannot calculate"), "{detail}");
+        }
+    }
+    assert_eq!(
+        run("(nan | isnan), (-infinite | isinfinite)", "0").unwrap(),
+        "true true"
+    );
+}
+
+#[test]
 fn numbers_that_are_only_passed_on_keep_their_digits() {
     let body = "[12345678901234567890123,19.90,1e400,-0]";
     assert_eq!(run(".", body).unwrap(), body);
