@@ -7,7 +7,7 @@ def IN(values): . as $x | any(values; . == $x);
 def IN(source; values): any(source; IN(values));
 def INDEX(rows; name): reduce rows as $row ({}; .[$row | name | tostring] = $row);
 def INDEX(name): INDEX(.[]; name);
-def leaf_paths: paths(. < []);
+def leaf_paths: paths(scalars);
 def delpaths($paths): reduce ($paths | unique | reverse[]) as $path (.;
   if getpath($path[:-1]) != null then getpath($path) |= empty end);
 def del(f): delpaths([path(f)]);
@@ -25,3 +25,4 @@ def cells(text): .[] | if isstring then text elif . >= [] then error("a cell mus
 def @csv: [cells("\"" + (split("\"") | join("\"\"")) + "\"")] | join(",");
 def @tsv: [cells(reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$plain, $escaped]
   (.; split($plain) | join($escaped)))] | join("\t");
+def @base64d: tostring | . + "=" * ((4 - length % 4) % 4) | decode_base64;

@@ -63,6 +63,8 @@ has("id"), (.tags | has(3)), contains({tags:["a"]}), (.id | IN(1, 7)) => true fa
 "é1b22" | test("B"; "i"), [scan("[0-9]+")], gsub("(?<n>[0-9])"; "<\(.n)>"), [splits("[0-9]+")] => true ["1","22"] é<1>b<2><2> ["é","b",""]
 "é1b22" | [match("[0-9]+"; "g").offset], capture("(?<x>[a-z])") => [1,3] {"x":"b"}
 .who.name | @base64, (@base64 | @base64d), @uri, ascii_upcase => Wm/Dqw== Zoë Zo%C3%AB ZOë
+"YQ", "YWI", "YWJj", "YQ==" | @base64d => a ab abc a
+.who | [leaf_paths] => [["name"]]
 0 | todate, ("2026-01-05T10:00:00Z" | fromdate) => 1970-01-01T00:00:00Z 1767607200
 [nan, infinite, "\u0001"] => [null,1.7976931348623157e+308,"\u0001"]
 def twice(f): f | f; def down(f): if . > 0 then f | down(f) end; .id | twice(. + 1), down(. - 1) => 9 0
