@@ -102,14 +102,14 @@ pub(super) fn trim(bytes: &[u8]) -> &[u8] {
         .trim_ascii()
 }
 
-/// Whether this begins as a reply to the batch does, and so is no stray print.
-pub(super) fn begins_for(bytes: &[u8], batch: &Batch) -> bool {
-    let start = trim(bytes)
-        .iter()
-        .filter(|byte| !byte.is_ascii_whitespace());
-    let start: Vec<u8> = start.take(32).copied().collect();
-    let rest = start.strip_prefix(format!(r#"{{"batch":{}"#, batch.number).as_bytes());
-    rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_digit))
+/// Whether this names the batch, and so is no stray print.
+pub(super) fn is_for(bytes: &[u8], batch: &Batch) -> bool {
+    #[derive(Deserialize)]
+    struct Numbered {
+        batch: u64,
+    }
+
+    serde_json::from_slice(trim(bytes)).is_ok_and(|it: Numbered| it.batch == batch.number)
 }
 
 /// The longest reply or response that is read.

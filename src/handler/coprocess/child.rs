@@ -81,7 +81,7 @@ impl LineChild {
 
     /// Whether this was printed before the process had read any of its first batch.
     async fn is_from_start(&mut self, line: &[u8], batch: &Batch, written: usize) -> bool {
-        if !self.is_starting || reply::begins_for(line, batch) {
+        if !self.is_starting || reply::is_for(line, batch) {
             return false;
         }
         if self.process.unread() >= written {
@@ -89,7 +89,7 @@ impl LineChild {
         }
         while let Ok(Some(line)) = timeout(READY_GRACE, self.lines.recv()).await {
             match line {
-                Line::Reply(line) if reply::begins_for(&line, batch) => break,
+                Line::Reply(line) if reply::is_for(&line, batch) => break,
                 Line::Reply(line) => log_stdout_line(&line, &self.pipeline),
                 Line::Ready => {
                     self.is_starting = false;

@@ -43,7 +43,7 @@ impl Coprocess {
             reply::check_length(&reply, self.reply_limit)?;
             reply::parse(&reply, batch, Number::Required, results).map_err(|fault| {
                 let may_be_print = self.options.reply == ReplyTo::Stdout;
-                match may_be_print && !reply::begins_for(&reply, batch) {
+                match may_be_print && !reply::is_for(&reply, batch) {
                     true => format!("{fault}; {PRINT_CURE}"),
                     false => fault,
                 }

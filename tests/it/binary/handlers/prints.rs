@@ -64,6 +64,15 @@ async fn what_a_process_prints_before_it_says_that_it_is_ready_is_log() {
 }
 
 #[tokio::test]
+async fn a_first_reply_is_known_by_its_number_wherever_that_stands() {
+    // A line that is taken for a print is given up once the process says that it is ready.
+    let script = r#"read -r line; echo '{"failed":[],"batch":1}'; echo '{"feedmill":"ready"}'"#;
+    let job = Job::script(COPROCESS, ONE_TRY, script);
+    job.publish(["a"]).await;
+    assert!(job.ends(0).await.events("handler_stdout").is_empty());
+}
+
+#[tokio::test]
 async fn under_order_a_batch_says_which_units_share_a_key() {
     let job = Job::script(COPROCESS, "order_by.json = '/k'", &serving(":", ""));
     let keys = ["7", "8", "7", "9", "8"].map(|key| Unit::new(format!(r#"{{"k":{key}}}"#)));
