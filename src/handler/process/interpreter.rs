@@ -97,13 +97,19 @@ pub(in crate::handler) fn code(command: &[String]) -> Vec<Code<'_>> {
         if start > 0 && !is_wrapped && needs_no_option.contains(&language.operands) {
             continue;
         }
-        let (code, _) = language.read(&command[start + 1..]);
+        let arguments = &command[start + 1..];
+        let (code, _) = language.read(arguments);
+        // A module that `python -m` runs reads options as any program does.
+        let option = code
+            .first()
+            .and_then(|at| options(&arguments[*at]).find(|it| has(language.code, &it.0)));
+        let is_python_text =
+            language.names.starts_with("python") && option.is_some_and(|it| it.0 == "-c");
         found.extend(code.into_iter().map(|index| Code {
             index: start + 1 + index,
             program,
             advice: language.advice,
-            ends_options: language.operands == Operands::Shell
-                || language.names.starts_with("python"),
+            ends_options: language.operands == Operands::Shell || is_python_text,
         }));
     }
     found

@@ -104,8 +104,16 @@ async fn a_value_is_never_taken_for_an_option() {
     bare.assert_dead(&[("in/--version", "put `--` before it")])
         .await;
 
+    let module = templated(&["python3", "-m", "json.tool", "{}"]);
+    module.publish(["--help"]).await;
+    module.ends(3).await;
+    module
+        .assert_dead(&[("--help", "put `--` before it")])
+        .await;
+
     for command in [
-        &["touch", "--", "{}"][..],
+        &["python3", "-c", "import sys; open(sys.argv[1], 'w')", "{}"][..],
+        &["touch", "--", "{}"],
         &["touch", "./{}"],
         &["sh", "-c", r#"touch -- "$1""#, "sh", "{}"],
     ] {
