@@ -12,6 +12,7 @@ use super::chunk::At;
 use super::error::Fault;
 use super::text::{Encoding, NOT_UTF8, Text};
 use super::units::{LONGEST, Units, too_long};
+use crate::unit::object::text_or_compact;
 
 pub(super) fn elements(text: Text<'_>, flag: &str, units: &mut Units<'_>) -> Result<(), Fault> {
     let progress = Progress::default();
@@ -124,13 +125,8 @@ impl Elements<'_, '_> {
             element: self.units.count() + 1,
         };
         self.encoding.check(json.as_bytes(), at)?;
-        let body = if json.starts_with('"') {
-            serde_json::from_str::<String>(json)
-                .map_err(|_| Fault::at(at, "the string has half of a surrogate pair"))?
-                .into_bytes()
-        } else {
-            compact(json)
-        };
+        let body = text_or_compact(json)
+            .ok_or_else(|| Fault::at(at, "the string has half of a surrogate pair"))?;
         self.units.body(body, at)
     }
 }
@@ -152,17 +148,4 @@ impl<'de> Visitor<'de> for Elements<'_, '_> {
         }
         Ok(())
     }
-}
-
-/// Drops the white space between the tokens of valid JSON.
-fn compact(json: &str) -> Vec<u8> {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let mut bytes = Vec::from(json);
-    bytes.retain(|&byte| {
-        in_string ^= byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        in_string || !byte.is_ascii_whitespace()
-    });
-    bytes.shrink_to_fit();
-    bytes
 }

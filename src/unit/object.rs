@@ -237,6 +237,8 @@ pub(crate) fn text_or_compact(json: &str) -> Option<Vec<u8>> {
         }
         rest = &rest[end..];
     }
+    // It may become a body, and limits count only a body's length.
+    out.shrink_to_fit();
     Some(out)
 }
 
