@@ -119,7 +119,7 @@ impl Pass {
             copy = Some((&*file, start.map_err(|error| cannot_copy(name, &error))?));
         }
         let opened = input.origin.open();
-        let mut tap = Tap {
+        let mut reader = CopyingReader {
             bytes: opened.map_err(|error| Fault::Other(format!("cannot read {name}: {error}")))?,
             name,
             outbox,
@@ -128,18 +128,18 @@ impl Pass {
             length: 0,
             has_ended: false,
         };
-        self.cut(input, BufReader::with_capacity(BLOCK, &mut tap), units)?;
+        self.cut(input, BufReader::with_capacity(BLOCK, &mut reader), units)?;
         Ok(copy.map(|(file, start)| Origin::Copy {
             file: Arc::clone(file),
             start,
-            length: tap.length,
+            length: reader.length,
         }))
     }
 
     fn cut(
         &self,
         input: &Input,
-        bytes: BufReader<&mut Tap<'_>>,
+        bytes: BufReader<&mut CopyingReader<'_>>,
         units: &mut Units<'_>,
     ) -> Result<(), Fault> {
         let flag = self.flag;
@@ -192,8 +192,8 @@ impl Pass {
     }
 }
 
-/// Sees the bytes of an input as they are read.
-struct Tap<'a> {
+/// Counts the bytes of an input as they are read, and copies them if they cannot be read again.
+struct CopyingReader<'a> {
     bytes: Box<dyn Read + 'a>,
     name: &'a str,
     outbox: &'a Outbox,
@@ -204,7 +204,7 @@ struct Tap<'a> {
     has_ended: bool,
 }
 
-impl Read for Tap<'_> {
+impl Read for CopyingReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.has_ended || buffer.is_empty() {
             return Ok(0);

@@ -5,7 +5,7 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -22,6 +22,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint::{Address, Endpoint};
+use crate::mutex::lock;
 use crate::unit::Answer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -95,14 +96,14 @@ impl Client {
     }
 
     pub fn close(&self) {
-        self.idle().clear();
+        lock(&self.idle).clear();
     }
 
     async fn take_idle(&self, address: &Address) -> Option<Connection> {
-        self.idle()
+        lock(&self.idle)
             .retain(|idle| idle.address == *address && idle.used.elapsed() < IDLE_LIMIT);
         loop {
-            let mut connection = self.idle().pop()?;
+            let mut connection = lock(&self.idle).pop()?;
             // It is not ready while it still sends a request that was answered early.
             if let Ok(Ok(())) = timeout(Duration::from_secs(1), connection.sender.ready()).await {
                 return Some(connection);
@@ -125,16 +126,12 @@ impl Client {
                 Some(Err(error)) => return Response::from_parts(head, Err(explain(&error))),
                 None => {
                     connection.used = Instant::now();
-                    self.idle().push(connection);
+                    lock(&self.idle).push(connection);
                     break;
                 }
             }
         }
         Response::from_parts(head, Ok(body))
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

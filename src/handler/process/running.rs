@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -17,6 +17,7 @@ use super::exit::Exit;
 use super::group::Group;
 use super::output::log_stderr;
 use super::pipe::Pipe;
+use crate::mutex::lock;
 use crate::unit::Batch;
 
 /// A running child. Dropping it ends the child's process group.
@@ -149,20 +150,16 @@ pub(in crate::handler) struct BatchProcesses(Mutex<HashMap<u64, Exited>>);
 
 impl BatchProcesses {
     pub fn insert(&self, batch: &Batch, process: &Process) {
-        self.entries().insert(batch.number, process.exit());
+        lock(&self.0).insert(batch.number, process.exit());
     }
 
     pub fn remove(&self, batch: &Batch) -> Option<Exited> {
-        self.entries().remove(&batch.number)
+        lock(&self.0).remove(&batch.number)
     }
 
     /// Waits for the children of batches that were dropped and not asked about.
     pub async fn finish(&self) {
-        let left = std::mem::take(&mut *self.entries());
+        let left = std::mem::take(&mut *lock(&self.0));
         futures_util::future::join_all(left.into_values()).await;
-    }
-
-    fn entries(&self) -> MutexGuard<'_, HashMap<u64, Exited>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
