@@ -3,6 +3,9 @@
 use std::io::Write;
 use std::process::Stdio;
 
+use feedmill::Feed;
+use feedmill::feed::{LocalFeed, LocalOptions};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::support::{Process, Project, Signal, closed_port};
@@ -187,6 +190,19 @@ async fn flags_give_headers_and_a_key_to_units_that_lack_them() {
         labels.collect::<Value>(),
         json!([["k", {"tenant": "x=1"}], ["own", {"tenant": "own"}]])
     );
+}
+
+#[tokio::test]
+async fn the_marker_says_when_it_was_sealed() {
+    let project = Project::new(&format!("state_dir = 'state'\n{CONFIG}"));
+    project.write("in.txt", "a");
+    for command in [&["publish", "in", "in.txt", "--seal"][..], &["seal", "in"]] {
+        let before = Timestamp::now();
+        project.run(command).await.exited(0);
+        let feed = LocalFeed::new("in", LocalOptions::new(project.path("state")));
+        let sealed = feed.marker().await.unwrap().unwrap().sealed.unwrap();
+        assert!((before..=Timestamp::now()).contains(&sealed), "{sealed}");
+    }
 }
 
 #[tokio::test]

@@ -13,3 +13,4 @@ mod prints;
 #[cfg(target_os = "linux")]
 mod processes;
 mod results;
+mod trial;

@@ -53,3 +53,10 @@ async fn what_is_not_one_whole_array_is_refused_with_its_cause_and_line() {
     ];
     assert_refused("json", cases).await;
 }
+
+#[tokio::test]
+async fn an_element_past_64_mib_is_refused_with_its_line() {
+    let array = format!("[1,\n\"{}\"]", "x".repeat(64 << 20));
+    let words = "line 2: an element is longer than the limit of 64 MiB";
+    assert_refused("json", &[(array.as_bytes(), words)]).await;
+}
