@@ -76,7 +76,7 @@ impl ConfigError {
     }
 
     /// A problem that belongs to no key.
-    pub(super) fn of_file(file: &Path, place: Option<Place>, message: impl fmt::Display) -> Self {
+    pub(crate) fn of_file(file: &Path, place: Option<Place>, message: impl fmt::Display) -> Self {
         let problem = Problem {
             place,
             key: String::new(),

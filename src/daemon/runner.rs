@@ -60,7 +60,7 @@ impl Runner {
             let failed = total.outcome == Outcome::Failed;
             self.entry.details().failure.clone_from(&total.error);
             let settings = &self.pipeline.settings;
-            let is_bounded = settings.is_job() || settings.end.max_dead.is_some();
+            let is_bounded = settings.is_job() || settings.is_bounded();
             if !failed || at_start_up || is_bounded || self.stop.is_cancelled() {
                 return total;
             }

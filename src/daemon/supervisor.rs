@@ -16,7 +16,7 @@ use super::error::StartError;
 use super::plan::{Plan, Planned};
 use super::registry::{Entry, StatusRegistry};
 use super::slot::Slot;
-use crate::config::{Config, Feeds, Handlers, check_runnable, check_stranded};
+use crate::config::{Config, ConfigError, Feeds, Handlers, check_runnable, check_stranded};
 use crate::feed::Feed;
 use crate::pipeline::{Outcome, Report, Upstream};
 
@@ -124,6 +124,17 @@ impl Supervisor {
         let mut feeds = self.feeds.reloaded(config);
         check_stranded(config, &config.pipelines, &mut feeds).await?;
         let plan = Plan::new(config, feeds, &self.handlers)?;
+        let restarts_bounded = |new: &&Planned| {
+            let old = (self.position(&new.pipeline.name)).and_then(|it| self.slots[it].wanted());
+            old.is_some_and(|old| old != *new && old.pipeline.settings.is_bounded())
+        };
+        if let Some(planned) = plan.pipelines.iter().find(restarts_bounded) {
+            let why = format!(
+                "the pipeline `{}` is in a bounded run, which a change would begin again",
+                planned.pipeline.name
+            );
+            return Err(ConfigError::of_file(&config.path, None, why).into());
+        }
         match config.admin {
             Some(address)
                 if self

@@ -120,7 +120,7 @@ impl Arrivals {
         let answered = |it: &mut Stepping| it.answered(outcomes.len(), at.held.ledger());
         let slots = self.stepping.as_mut().map(answered).unwrap_or_default();
         let mut dropped = Vec::new();
-        for (slot, outcome) in slots.into_iter().zip(outcomes) {
+        for ((slot, has_passed), outcome) in slots.into_iter().zip(outcomes) {
             match outcome {
                 Stepped::Unchanged => {
                     at.held.ledger_mut().set_passed(slot, None);
@@ -130,7 +130,16 @@ impl Arrivals {
                     at.out.count().filtered += filtered;
                     dropped.push(slot);
                 }
-                Stepped::Replaced { units, filtered } => {
+                // A letter that is mended is still the unit that it was.
+                Stepped::Replaced { mut units, .. } if has_passed && units.len() == 1 => {
+                    let ledger = at.held.ledger_mut();
+                    units[0].lineage.clone_from(&ledger[slot].unit.lineage);
+                    ledger.set_passed(slot, units.pop());
+                    self.pass(slot, None, at);
+                }
+                Stepped::Replaced {
+                    units, filtered, ..
+                } => {
                     at.out.count().filtered += filtered;
                     self.replace(slot, units, at);
                 }

@@ -10,6 +10,7 @@ use super::exits::Exits;
 use super::failure::FailureRecord;
 use super::leases::Leases;
 use super::ledger::{Entry, Ledger, Slot, Stage, Stored};
+use super::notice::Notice;
 use super::outcome::Made;
 use super::outgoing::{How, Outgoing};
 use super::policy::Policy;
@@ -234,14 +235,9 @@ impl Held {
         };
         let mut sighted = twins.answered(seen, &mut self.ledger);
         self.acknowledge_untaken(&sighted.recorded);
-        if !sighted.followed.is_empty() {
-            let has_succeeded = |digest| sighted.followed.contains(&digest);
-            for slot in
-                self.take_waiting(|it| it.follows_twin && it.digest.is_some_and(has_succeeded))
-            {
-                self.unlock_key(slot);
-                sighted.duplicates.push(slot);
-            }
+        for slot in self.waiting.take_followers(sighted.followers, &self.ledger) {
+            self.unlock_key(slot);
+            sighted.duplicates.push(slot);
         }
         self.acknowledge_untaken(&sighted.duplicates);
         (sighted.fresh.iter()).for_each(|slot| self.waiting.push(*slot, &mut self.ledger));
@@ -276,18 +272,9 @@ impl Held {
         self.dissolve_batch();
     }
 
-    /// For a stop: keeps anything more from starting, but for the feed's units up to the sequence
-    /// `through` that need not wait. `others` are the units of parts outside this one.
-    pub fn wind_down(&mut self, others: Vec<Slot>, through: u64) {
-        let may_finish = |entry: &Entry| {
-            let is_next = matches!(
-                entry.stage,
-                Stage::Checking | Stage::Ready | Stage::BehindTwin
-            );
-            is_next && entry.stored.is_none() && entry.sequence <= through
-        };
-        let slots = self.take_waiting(|entry| !may_finish(entry));
-        (slots.into_iter().chain(others)).for_each(|slot| self.leave(slot));
+    /// For a stop: leaves these units, which will not run, and waits for no call that is failing.
+    pub fn wind_down(&mut self, unwanted: Vec<Slot>) {
+        unwanted.into_iter().for_each(|slot| self.leave(slot));
         // Leaving a dead letter that cannot be written holds up the results behind it in turn.
         while let slots @ [_, ..] = &self.exits.abandon_writes(&mut self.ledger)[..] {
             slots.iter().for_each(|slot| self.leave(*slot));
@@ -316,6 +303,9 @@ impl Held {
         }
         if let Some(call) = (self.twins.as_mut()).and_then(|it| it.next_call(now, &self.ledger)) {
             out.ask(Action::Sight(call));
+        }
+        if self.twins.as_mut().is_some_and(Twins::take_finds_nothing) {
+            out.log(Notice::SelectorFindsNothing("dedupe.by"));
         }
         if let Some(receipts) = self.leases.due(now, &mut self.ledger) {
             out.ask(Action::Renew(receipts));

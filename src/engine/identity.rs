@@ -70,9 +70,10 @@ impl Origins {
 
 /// The origin of the unit at this place among those that the steps made of one. It must never change either.
 pub(super) fn origin_of_part(source: Origin, place: usize) -> Origin {
-    let step = (place as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let mixed = (source.print ^ (place as u64 + 1).wrapping_mul(ODD)).wrapping_mul(ODD);
     Origin {
-        print: source.print.wrapping_add(step),
+        print: mixed.rotate_left(32),
         ..source
     }
 }
@@ -107,6 +108,16 @@ mod tests {
             (in_queue.number, in_queue.print),
             (1_767_607_200_000, 0xa60e_ca94_4c11_c5e8)
         );
+    }
+
+    #[test]
+    fn the_origins_of_parts_are_as_stored_ones_have_them() {
+        let source = Origin {
+            number: 7,
+            print: 1,
+        };
+        let prints = [0, 1].map(|place| origin_of_part(source, place).print);
+        assert_eq!(prints, [0x4efd_dda4_410c_b369, 0x1bdb_2f87_5cbf_d3ff]);
     }
 
     #[test]

@@ -107,7 +107,8 @@ impl Judge<'_> {
         for pause in steps.pauses {
             // The trouble of a whole batch is the breaker's to tell.
             let is_alone = pause.slots.len() == 1 && pause.kind == PauseKind::Unavailable;
-            let tried = self.describe_try(pause.slots[0], &pause.reason);
+            let mut tried = self.describe_try(pause.slots[0], &pause.reason);
+            tried.iter_mut().for_each(|(it, _)| it.was_put_off = true);
             self.put_off(pause);
             self.log_failed(tried.filter(|_| is_alone));
         }

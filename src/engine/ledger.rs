@@ -163,7 +163,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn insert(&mut self, unit: Unit, receipt: Receipt, keys: Keys, now: Instant) -> Slot {
-        let bytes = unit.size();
+        let bytes = size_with_input(&unit);
         self.bytes += bytes;
         self.arrivals += 1;
         self.entries.insert(Entry {
@@ -195,16 +195,18 @@ impl Ledger {
         self.arrivals += 1;
         self.entries[slot].sequence = FIRST_FROM_FEED + self.arrivals;
         if let Some(unit) = replacement {
-            self.resize(slot, unit.size());
+            self.resize(slot, size_with_input(&unit));
             self.entries[slot].unit = unit;
         }
     }
 
     /// Enters one of the units that `source` was split into. The source has the lease.
     pub fn insert_part(&mut self, source: Slot, unit: Unit) -> Slot {
-        let arrived = self.entries[source].arrived;
+        let (arrived, bytes) = (self.entries[source].arrived, unit.size());
         let slot = self.insert(unit, Receipt::default(), Keys::default(), arrived);
         (self.entries[slot].source, self.entries[slot].leased) = (Some(source), None);
+        // Any input that it keeps is counted once, with the source.
+        self.resize(slot, bytes);
         slot
     }
 
@@ -291,6 +293,11 @@ impl Ledger {
         }
     }
 
+    /// It grows with every unit that enters.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
     pub fn stored(&self) -> Credit {
         self.stored
     }
@@ -307,6 +314,11 @@ impl Ledger {
         }
         assert_eq!(count, self.len(), "a held unit is in no part");
     }
+}
+
+fn size_with_input(unit: &Unit) -> usize {
+    let input = unit.lineage.as_ref().and_then(|it| it.input.as_ref());
+    unit.size() + input.map_or(0, |input| input.len())
 }
 
 impl Index<Slot> for Ledger {

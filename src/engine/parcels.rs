@@ -194,8 +194,9 @@ impl Parcels {
             let earlier = unit.lineage.as_ref().and_then(|it| it.input.as_ref());
             earlier.unwrap_or(&unit.body).clone()
         });
-        // An empty result takes memory too.
-        let size = |result: &Unit| result.size() + mem::size_of::<Unit>();
+        // An empty result takes memory too, and the input is written out with each.
+        let extra = mem::size_of::<Unit>() + input.as_ref().map_or(0, |input| input.len());
+        let size = |result: &Unit| result.size() + extra;
         let bytes = results.iter().map(size).sum();
         self.bytes += bytes;
         ledger.resize(slot, ledger[slot].bytes + bytes);

@@ -1,6 +1,7 @@
 //! How far a stop has come for the units, and which of them it still lets run.
 
 use super::held::Held;
+use super::ledger::{Slot, Stage};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
@@ -17,6 +18,8 @@ pub(super) struct Phase {
     /// A split unit goes back whole, and so do results that wait for an earlier unit. So that neither
     /// is done twice, the units up to this sequence still run. Zero is none.
     through: Option<u64>,
+    /// How many units had entered when those that will not run were last taken.
+    taken_at: Option<u64>,
 }
 
 impl Phase {
@@ -28,9 +31,25 @@ impl Phase {
         self.step = Step::GivingBack;
     }
 
-    /// The last sequence that still runs. It is set by what has begun when this is first asked.
-    pub fn through(&mut self, held: &Held) -> u64 {
-        *(self.through).get_or_insert_with(|| held.exits().begun_through(held.ledger()))
+    /// Takes the units that will not run. The first call decides which do, by what has begun.
+    pub fn take_unwanted(&mut self, held: &mut Held) -> Vec<Slot> {
+        let begun = || held.exits().begun_through(held.ledger());
+        let (through, arrivals) = (
+            *self.through.get_or_insert_with(begun),
+            held.ledger().arrivals(),
+        );
+        // Looking through all that still run, after each batch, would use up the grace.
+        let is_unchanged = self.taken_at.replace(arrivals) == Some(arrivals);
+        if through > 0 && is_unchanged && !held.waiting().has_waits() {
+            return Vec::new();
+        }
+        held.take_waiting(|entry| {
+            let is_next = matches!(
+                entry.stage,
+                Stage::Checking | Stage::Ready | Stage::BehindTwin
+            );
+            !is_next || entry.stored.is_some() || entry.sequence > through
+        })
     }
 
     pub fn stop_finishing(&mut self) {

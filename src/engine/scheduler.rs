@@ -420,22 +420,23 @@ impl Scheduler {
                 .iter_mut()
                 .flat_map(|it| it.wind_down(self.held.ledger())),
         );
-        let through = self.phase.through(&self.held);
-        self.held.wind_down(others, through);
-        if through > 0 {
+        others.extend(self.phase.take_unwanted(&mut self.held));
+        self.held.wind_down(others);
+        if self.phase.is_finishing() {
             self.start_batches(now, out);
             let breaker = self.evidence.pipeline();
             let may_start = !breaker.is_open() && breaker.not_before() <= Some(now);
             let has_more = may_start && self.held.waiting_mut().0.has_runnable();
             if !has_more && self.gauge().running() == 0 && !self.held.is_sending() {
                 self.phase.stop_finishing();
-                self.held.wind_down(Vec::new(), 0);
+                let rest = self.phase.take_unwanted(&mut self.held);
+                self.held.wind_down(rest);
             }
         }
         // JetStream redelivers in the order of giving back, and a running batch may yet come back.
         let is_ordered = self.rules.order_by.is_some() || self.rules.is_in_input_order();
         let would_overtake =
-            is_ordered && (self.gauge().running() > 0 || self.held.outgoing().is_storing());
+            is_ordered && (self.gauge().running() > 0 || self.held.outgoing().is_writing());
         if !self.phase.is_giving_back()
             || would_overtake
             || self.parked.iter().any(Parked::is_appending)

@@ -16,34 +16,47 @@ pub(super) struct Keys {
     pub breaker: u64,
 }
 
-struct Selector {
-    setting: &'static str,
-    by: OrderBy,
+/// Watches how often a selector finds nothing.
+#[derive(Default)]
+pub(super) struct Sample {
     seen: u32,
     missing: u32,
     has_warned: bool,
+}
+
+impl Sample {
+    /// Returns true once, when it has found nothing in most units.
+    pub fn add(&mut self, value: &[u8]) -> bool {
+        self.seen += 1;
+        self.missing += u32::from(value.is_empty());
+        if self.seen < SAMPLE {
+            return false;
+        }
+        let is_mostly_missing = self.missing > SAMPLE / 2;
+        (self.seen, self.missing) = (0, 0);
+        is_mostly_missing && !std::mem::replace(&mut self.has_warned, true)
+    }
+}
+
+struct Selector {
+    setting: &'static str,
+    by: OrderBy,
+    sample: Sample,
 }
 
 impl Selector {
     fn new(setting: &'static str, by: &OrderBy) -> Self {
         Self {
             setting,
-            has_warned: *by == OrderBy::Feed,
             by: by.clone(),
-            seen: 0,
-            missing: 0,
+            sample: Sample::default(),
         }
     }
 
     fn key(&mut self, unit: &Unit, out: &mut Effects) -> u64 {
         let value = self.by.value(unit);
-        self.seen += 1;
-        self.missing += u32::from(value.is_empty());
-        if self.seen == SAMPLE {
-            if self.missing > SAMPLE / 2 && !std::mem::replace(&mut self.has_warned, true) {
-                out.log(Notice::SelectorFindsNothing(self.setting));
-            }
-            (self.seen, self.missing) = (0, 0);
+        if self.sample.add(&value) && self.by != OrderBy::Feed {
+            out.log(Notice::SelectorFindsNothing(self.setting));
         }
         hash(&value)
     }

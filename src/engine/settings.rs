@@ -111,6 +111,11 @@ impl Settings {
         self.end.when != Until::Never || self.end.limit.is_some()
     }
 
+    /// Whether it counts toward an end, which a new start would count from again.
+    pub fn is_bounded(&self) -> bool {
+        self.end.when == Until::CaughtUp || self.end.limit.is_some() || self.end.max_dead.is_some()
+    }
+
     pub fn for_redrive(mut self) -> Self {
         self.durable = Durable {
             lease: self.durable.lease,

@@ -37,10 +37,10 @@ impl Stepping {
     }
 
     /// Takes the first units, which the call has been through.
-    pub fn answered(&mut self, count: usize, ledger: &Ledger) -> Vec<Slot> {
+    pub fn answered(&mut self, count: usize, ledger: &Ledger) -> Vec<(Slot, bool)> {
         let count = count.min(self.queue.len()) * usize::from(mem::take(&mut self.is_asking));
-        let slots: Vec<_> = self.queue.drain(..count).map(|(slot, _)| slot).collect();
-        self.bytes -= slots.iter().map(|it| ledger[*it].bytes).sum::<usize>();
+        let slots: Vec<_> = self.queue.drain(..count).collect();
+        self.bytes -= slots.iter().map(|it| ledger[it.0].bytes).sum::<usize>();
         slots
     }
 

@@ -9,6 +9,8 @@ pub(crate) struct Try {
     pub key: Option<String>,
     pub attempt: u32,
     pub trace_id: Option<String>,
+    /// The handler said that it was unavailable, which does not count as an attempt.
+    pub was_put_off: bool,
 }
 
 impl Try {
@@ -18,6 +20,7 @@ impl Try {
             key: key_name(unit, rules),
             attempt: unit.attempt,
             trace_id: trace_id(unit).map(str::to_owned),
+            was_put_off: false,
         }
     }
 }

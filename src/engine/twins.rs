@@ -8,11 +8,12 @@ use std::collections::hash_map::Entry as MapEntry;
 use std::mem;
 use std::time::Instant;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use sha2::{Digest as _, Sha256};
 
 use super::ledger::{Ledger, Slot, Stage};
 use super::rules::Dedupe;
+use super::selectors::Sample;
 use crate::backoff::Backoff;
 use crate::store::{Digest, Sightings};
 
@@ -21,8 +22,8 @@ use crate::store::{Digest, Sightings};
 pub(super) struct Sighted {
     /// These are done and recorded.
     pub recorded: Vec<Slot>,
-    /// The values of those that have followers, which are now duplicates.
-    pub followed: HashSet<Digest>,
+    /// The units that waited for those, and are now duplicates too.
+    pub followers: Vec<Slot>,
     pub duplicates: Vec<Slot>,
     /// These go on, in this order.
     pub fresh: Vec<Slot>,
@@ -30,6 +31,8 @@ pub(super) struct Sighted {
 
 pub(super) struct Twins {
     rule: Dedupe,
+    sample: Sample,
+    finds_nothing: bool,
     /// In order, each with its place in the call that is out.
     checking: VecDeque<(Slot, Option<usize>)>,
     /// For each value, the first unit that has it, and the others that wait for that one.
@@ -46,6 +49,8 @@ impl Twins {
     pub fn new(rule: Dedupe, seed: u64) -> Self {
         Self {
             rule,
+            sample: Sample::default(),
+            finds_nothing: false,
             checking: VecDeque::new(),
             held: HashMap::default(),
             succeeded: Vec::new(),
@@ -58,6 +63,7 @@ impl Twins {
     /// Returns whether it keeps the unit. One with no value only waits its turn.
     pub fn enter(&mut self, slot: Slot, ledger: &mut Ledger) -> bool {
         let value = self.rule.by.value(&ledger[slot].unit);
+        self.finds_nothing |= self.sample.add(&value);
         let digest = (!value.is_empty()).then(|| Sha256::digest(value));
         let entry = &mut ledger[slot];
         entry.digest = digest.and_then(|it| it.first_chunk().copied());
@@ -123,9 +129,7 @@ impl Twins {
             ..Sighted::default()
         };
         for digest in sighted.recorded.iter().filter_map(|it| ledger[*it].digest) {
-            if (self.held.remove(&digest)).is_some_and(|(_, followers)| !followers.is_empty()) {
-                sighted.followed.insert(digest);
-            }
+            (sighted.followers).extend(self.held.remove(&digest).into_iter().flat_map(|it| it.1));
         }
         while let Some(&(slot, Some(place))) = self.checking.front() {
             self.checking.pop_front();
@@ -165,6 +169,11 @@ impl Twins {
             Some(_) => mem::take(&mut self.succeeded),
             None => Vec::new(),
         }
+    }
+
+    /// Whether it is time to warn that most units have no value.
+    pub fn take_finds_nothing(&mut self) -> bool {
+        mem::take(&mut self.finds_nothing)
     }
 
     pub fn checking(&self) -> usize {

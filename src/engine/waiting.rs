@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Instant;
 
+use foldhash::HashSet;
+
 use super::effects::Effects;
 use super::failure::FailureRecord;
 use super::ledger::{Entry, Ledger, Slot, Stage};
@@ -225,6 +227,17 @@ impl Waiting {
         slots.extend(self.retries.extract(&is_taken));
         slots.extend(self.paused.extract(&is_taken));
         slots.extend(self.behind_twins.extract_if(.., |slot| is_taken(*slot)));
+        slots
+    }
+
+    /// Takes units that follow a twin. Only those whose turn has not come need a search.
+    pub fn take_followers(&mut self, mut slots: Vec<Slot>, ledger: &Ledger) -> Vec<Slot> {
+        let in_line: HashSet<_> = slots
+            .extract_if(.., |it| !self.behind_twins.remove(it))
+            .collect();
+        if !in_line.is_empty() {
+            slots.extend(self.ready.extract(ledger, |slot| in_line.contains(&slot)));
+        }
         slots
     }
 

@@ -89,11 +89,18 @@ impl Log {
                     key,
                     attempt,
                     trace_id,
+                    was_put_off,
                 } = tried;
+                let message = match was_put_off {
+                    true => {
+                        "the handler was unavailable for a unit, which does not count as an attempt"
+                    }
+                    false => "a unit's try failed",
+                };
                 let id = id.map(|id| id.to_string());
                 let next_try_seconds = next.map(|delay| delay.as_millis() as f64 / 1000.0);
                 entry! { warn, self, "try_failed", id, key, attempt, reason, next_try_seconds, trace_id,
-                "a unit's try failed" }
+                "{message}" }
             }
             Notice::TryFailed(..) => {}
             Notice::TryDone(Try {
@@ -101,6 +108,7 @@ impl Log {
                 key,
                 attempt,
                 trace_id,
+                ..
             }) => {
                 let id = id.map(|id| id.to_string());
                 entry! { info, self, "try_done", id, key, attempt, trace_id, "a unit's try succeeded" }
@@ -155,8 +163,12 @@ impl Log {
                 "running this unit alone, since it may be what kills the worker" }
             }
             Notice::SelectorFindsNothing(setting) => {
+                let effect = match setting {
+                    "dedupe.by" => "those are never dropped",
+                    _ => "those count as one key",
+                };
                 entry! { warn, self, "selector_empty", setting,
-                "`{setting}` finds nothing in most units, so those count as one key" }
+                "`{setting}` finds nothing in most units, so {effect}" }
             }
             Notice::HoldFull(what) => entry! { warn, self, "hold_full", "{what}" },
             Notice::ParkFull(Park { units, bytes, .. }) => {

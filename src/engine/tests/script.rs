@@ -9,7 +9,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::engine::*;
-use crate::feed::{Delivery, Depth, Limits, Marker, Receipt, Shortfall, Terms};
+use crate::feed::{
+    Delivery, Depth, Failures, FeedError, Limits, Marker, Receipt, Received, Shortfall, Terms,
+};
 use crate::handler::HandlerError;
 use crate::output::Unstored;
 use crate::step::Stepped;

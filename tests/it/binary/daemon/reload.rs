@@ -160,3 +160,26 @@ mod on_jetstream {
         stream.delete().await;
     }
 }
+
+#[tokio::test]
+async fn a_reload_does_not_start_a_limit_again() {
+    let config = super::scripted("a", "until [ -e go ]; do sleep 0.02; done");
+    let project = Project::new(&config);
+    publish(&project, "a", &numbers(9).join("\n")).await;
+    let mut process = project.spawn(&["run", "--limit", "5", "--report", "report.json"]);
+    process.event("subscribed").await;
+    let refusal = reload(
+        &project,
+        &mut process,
+        &(config + "rate = 500"),
+        "reload_failed",
+    )
+    .await;
+    assert!(
+        refusal.to_string().contains("in a bounded run"),
+        "{refusal}"
+    );
+    project.write("go", "");
+    process.wait().await.exited(4);
+    assert_eq!(report(&project)["pipelines"][0]["handled"], 5);
+}
