@@ -26,7 +26,12 @@ pub(crate) enum Stepped {
     Dropped(u64),
     /// These go on in its place, and are at least one. They have their ids, and all else that
     /// they take from it. Of the transform's other outputs, so many were filtered out.
-    Replaced { units: Vec<Unit>, filtered: u64 },
+    Replaced {
+        units: Vec<Unit>,
+        /// Each unit's place among all the outputs, as in its id.
+        places: Vec<usize>,
+        filtered: u64,
+    },
     /// It is dead-lettered. The reason may be logged, and the detail goes only into the letter.
     Failed {
         reason: String,
@@ -86,6 +91,7 @@ impl Chain {
             Cow::Borrowed(_) => Stepped::Unchanged,
             Cow::Owned(unit) => Stepped::Replaced {
                 units: vec![unit],
+                places: vec![0],
                 filtered: 0,
             },
         })
@@ -105,9 +111,9 @@ impl Chain {
         step: &mut &'static str,
     ) -> Result<Stepped, StepFailure> {
         *step = "transform";
-        let (mut units, mut outputs, mut bytes) = (Vec::new(), 0, 0);
-        for body in transform.bodies(source) {
-            let id = |id: &UnitId| UnitId::new(format!("{id}#{pipeline}.{outputs}"));
+        let (mut units, mut places, mut outputs, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        for (place, body) in transform.bodies(source).enumerate() {
+            let id = |id: &UnitId| UnitId::new(format!("{id}#{pipeline}.{place}"));
             let mut child = Unit {
                 body: body?,
                 id: source.id.as_ref().map(id),
@@ -128,6 +134,7 @@ impl Chain {
             }
             if self.passes(&child, step)? {
                 units.push(child);
+                places.push(place);
             }
             *step = "transform";
         }
@@ -135,6 +142,7 @@ impl Chain {
             0 => Stepped::Dropped(outputs.max(1)),
             kept => Stepped::Replaced {
                 units,
+                places,
                 filtered: outputs - kept,
             },
         })

@@ -25,6 +25,7 @@ async fn one(steps: &Steps, unit: Unit) -> Stepped {
 fn replaced(unit: Unit) -> Stepped {
     Stepped::Replaced {
         units: vec![unit],
+        places: vec![0],
         filtered: 0,
     }
 }
@@ -112,7 +113,12 @@ async fn outputs_are_numbered_before_the_filter_and_take_the_rest_from_their_sou
     };
     let units = vec![unit("s#p.0", "a b"), unit("s#p.2", r#"{"c":3}"#)];
     let stepped = one(&steps, unit("s", r#"["a b", 2, {"c": 3}]"#)).await;
-    assert_eq!(stepped, Stepped::Replaced { units, filtered: 1 });
+    let expected = Stepped::Replaced {
+        units,
+        places: vec![0, 2],
+        filtered: 1,
+    };
+    assert_eq!(stepped, expected);
     assert_eq!(one(&steps, Unit::new("[]")).await, Stepped::Dropped(1));
     assert_eq!(one(&steps, Unit::new("[2,2]")).await, Stepped::Dropped(2));
 }

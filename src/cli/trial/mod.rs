@@ -98,7 +98,9 @@ impl Trial<'_> {
         let stepped = steps.run(name, vec![input], ROOM).await.pop();
         let (units, filtered) = match stepped.unwrap_or(Stepped::Unchanged) {
             Stepped::Unchanged => (vec![source.clone()], 0),
-            Stepped::Replaced { units, filtered } => (units, filtered),
+            Stepped::Replaced {
+                units, filtered, ..
+            } => (units, filtered),
             Stepped::Dropped(count) => (Vec::new(), count),
             Stepped::Failed { reason, detail } => {
                 let reason = detail.into_iter().fold(reason, letter::with_detail);
