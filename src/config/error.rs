@@ -76,7 +76,7 @@ impl ConfigError {
     }
 
     /// A problem that belongs to no key.
-    pub(crate) fn of_file(file: &Path, place: Option<Place>, message: impl fmt::Display) -> Self {
+    pub(super) fn of_file(file: &Path, place: Option<Place>, message: impl fmt::Display) -> Self {
         let problem = Problem {
             place,
             key: String::new(),
@@ -121,7 +121,7 @@ pub(super) fn suggest(word: &str, valid: &[&str]) -> String {
         None => "there are none".to_owned(),
         Some((best, true)) => format!("did you mean `{best}`?"),
         Some((best, false)) if valid.len() == 1 => format!("the only one is `{best}`"),
-        Some((best, false)) if valid.len() > 20 => format!("the nearest is `{best}`"),
+        Some((best, false)) if valid.len() > 40 => format!("the nearest is `{best}`"),
         Some((best, false)) => format!("the nearest is `{best}`, of {}", list(valid)),
     }
 }

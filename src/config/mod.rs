@@ -160,6 +160,11 @@ impl Config {
         })
     }
 
+    /// An error about the file as a whole.
+    pub(crate) fn error(&self, message: String) -> ConfigError {
+        ConfigError::of_file(&self.path, None, message)
+    }
+
     pub(crate) fn log_warnings(&self) {
         for warning in &self.warnings {
             tracing::warn!(event = "config_warning", "{warning}");

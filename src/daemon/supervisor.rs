@@ -16,7 +16,7 @@ use super::error::StartError;
 use super::plan::{Plan, Planned};
 use super::registry::{Entry, StatusRegistry};
 use super::slot::Slot;
-use crate::config::{Config, ConfigError, Feeds, Handlers, check_runnable, check_stranded};
+use crate::config::{Config, Feeds, Handlers, check_runnable, check_stranded};
 use crate::feed::Feed;
 use crate::pipeline::{Outcome, Report, Upstream};
 
@@ -133,7 +133,7 @@ impl Supervisor {
                 "the pipeline `{}` is in a bounded run, which a change would begin again",
                 planned.pipeline.name
             );
-            return Err(ConfigError::of_file(&config.path, None, why).into());
+            return Err(config.error(why).into());
         }
         match config.admin {
             Some(address)

@@ -138,10 +138,12 @@ impl Arrivals {
                     self.pass(slot, None, at);
                 }
                 Stepped::Replaced {
-                    units, filtered, ..
+                    units,
+                    places,
+                    filtered,
                 } => {
                     at.out.count().filtered += filtered;
-                    self.replace(slot, units, at);
+                    self.replace(slot, (units, &places), at);
                 }
                 Stepped::Failed { reason, detail } => {
                     let detailed = detail.map(|detail| letter::with_detail(&reason, detail));
@@ -158,9 +160,16 @@ impl Arrivals {
         self.stepping.iter_mut().flat_map(Stepping::drain)
     }
 
-    fn replace(&mut self, source: Slot, mut units: Vec<Unit>, at: &mut Entrance<'_>) {
+    fn replace(
+        &mut self,
+        source: Slot,
+        (mut units, places): (Vec<Unit>, &[usize]),
+        at: &mut Entrance<'_>,
+    ) {
         let ledger = at.held.ledger_mut();
-        let keeps_input = self.lineages.hand_down(&ledger[source].unit, &mut units);
+        let keeps_input = self
+            .lineages
+            .hand_down(&ledger[source].unit, &mut units, places);
         if units.len() == 1 {
             ledger.set_passed(source, units.pop());
             return self.pass(source, None, at);

@@ -36,10 +36,11 @@ impl Lineages {
         unit.lineage = earlier.or_else(|| self.origin(unit)).map(lineage);
     }
 
-    /// The steps have made these units of the source. Returns whether they share its body.
-    pub fn hand_down(&mut self, source: &Unit, units: &mut [Unit]) -> bool {
+    /// The steps have made these units of the source, at these places among the transform's outputs.
+    /// Returns whether they share its body.
+    pub fn hand_down(&mut self, source: &Unit, units: &mut [Unit], places: &[usize]) -> bool {
         let origin = self.origin(source);
-        for (place, unit) in units.iter_mut().enumerate() {
+        for (unit, &place) in units.iter_mut().zip(places) {
             unit.lineage = origin.map(|origin| {
                 Arc::new(Lineage {
                     origin: origin_of_part(origin, place),

@@ -322,6 +322,7 @@ fn stepped(word: &&str) -> Stepped {
         },
         names => Stepped::Replaced {
             units: names.split(',').map(|it| delivery(it).unit).collect(),
+            places: (0..names.split(',').count()).collect(),
             filtered: 0,
         },
     }
