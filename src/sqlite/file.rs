@@ -7,6 +7,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
 use super::error::FileError;
@@ -58,6 +59,8 @@ impl Format {
         let mut connection = connect(&path)?;
         connection.busy_handler(Some(pause))?;
         connection.set_prepared_statement_cache_capacity(48);
+        // Otherwise SQLite parses a statement again whenever a range or a limit in it gets another value.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         if pragma(&connection, "application_id")? != i64::from(self.application_id) {
             let (file, description) = (self.file, self.description);
             return Err(FileError::Damaged(format!(
