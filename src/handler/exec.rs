@@ -13,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStdout, Command};
 
 use super::placeholder::{ARGUMENT_LIMIT, Arguments};
-use super::process::{BatchProcesses, Exit, Pipe, Process};
+use super::process::{BatchProcesses, Exit, Pipe};
 use super::sink::{self, Content};
 use super::{ExecFormat, ExecOptions, ExitCodes, Handler, encode, reply};
 use crate::unit::{Answer, Batch, Results, Unit};
@@ -125,9 +125,8 @@ impl Exec {
         read: impl FnOnce(Pipe<ChildStdout>) -> Read,
     ) -> Result<T, Answer> {
         let (command, input) = self.prepare(batch)?;
-        let (mut process, stdout) = Process::spawn(command, &self.pipeline, Some(batch.number))
-            .map_err(|error| self.not_started(&error))?;
-        self.processes.insert(batch, &process);
+        let spawned = self.processes.spawn(batch, command, &self.pipeline).await;
+        let (mut process, stdout) = spawned.map_err(|error| self.not_started(&error))?;
 
         let feed = async {
             process.write(&mut &input[..]).await;

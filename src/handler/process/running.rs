@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use futures_util::future::{BoxFuture, OptionFuture, Shared};
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::oneshot;
@@ -151,6 +151,29 @@ pub(in crate::handler) struct BatchProcesses(Mutex<HashMap<u64, Exited>>);
 impl BatchProcesses {
     pub fn insert(&self, batch: &Batch, process: &Process) {
         lock(&self.0).insert(batch.number, process.exit());
+    }
+
+    /// Starts a batch's child on another thread, since the one that does so waits until the program is loaded.
+    pub async fn spawn(
+        &self,
+        batch: &Batch,
+        command: Command,
+        pipeline: &Arc<str>,
+    ) -> io::Result<(Process, Pipe<ChildStdout>)> {
+        let (started, exit) = oneshot::channel::<Exited>();
+        let exit = async {
+            OptionFuture::from(exit.await.ok())
+                .await
+                .unwrap_or_default()
+        };
+        lock(&self.0).insert(batch.number, exit.boxed().shared());
+        let (pipeline, number) = (Arc::clone(pipeline), batch.number);
+        let spawn = move || {
+            let spawned = Process::spawn(command, &pipeline, Some(number))?;
+            started.send(spawned.0.exit()).ok();
+            Ok(spawned)
+        };
+        tokio::task::spawn_blocking(spawn).await?
     }
 
     pub fn remove(&self, batch: &Batch) -> Option<Exited> {
