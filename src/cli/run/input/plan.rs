@@ -3,7 +3,10 @@
 //! A unit that is waiting stays at its offset, since an output file knows it by that. A dead unit is
 //! published again, unless that would repeat work that succeeded: then its letter is redriven.
 
-use foldhash::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use foldhash::{HashMap, HashMapExt};
 
 use super::print::Print;
 use super::records::{Part, Record};
@@ -162,22 +165,26 @@ fn pair_up(input: &[Print], records: &[Record], states: &[State]) -> Vec<Option<
 }
 
 /// Of the candidates that have one key, the earlier are taken first.
-fn pair_by<K: Ord>(
+fn pair_by<K: Hash + Eq>(
     key: fn(&Print) -> K,
-    mut candidates: Vec<usize>,
+    candidates: Vec<usize>,
     input: &[Print],
     records: &[Record],
     pairs: &mut [Option<usize>],
 ) {
-    let key_of = |at: &usize| key(&records[*at].print);
-    candidates.sort_by_key(key_of);
-    let mut taken = vec![0; candidates.len() + 1];
+    // Each key's candidates are a list: the map has the first, and `next` the one after each.
+    let mut first = HashMap::with_capacity(candidates.len());
+    let mut next = vec![None; records.len()];
+    for at in candidates.into_iter().rev() {
+        next[at] = first.insert(key(&records[at].print), at);
+    }
     for (print, pair) in input.iter().zip(pairs).filter(|(_, pair)| pair.is_none()) {
-        let wanted = key(print);
-        let start = candidates.partition_point(|at| key_of(at) < wanted);
-        let next = candidates.get(start + taken[start]);
-        *pair = next.copied().filter(|at| key_of(at) == wanted);
-        taken[start] += usize::from(pair.is_some());
+        if let Entry::Occupied(mut list) = first.entry(key(print)) {
+            *pair = Some(match next[*list.get()] {
+                Some(second) => list.insert(second),
+                None => list.remove(),
+            });
+        }
     }
 }
 
