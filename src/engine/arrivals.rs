@@ -119,7 +119,7 @@ impl Arrivals {
     pub fn stepped(&mut self, outcomes: Vec<Stepped>, at: &mut Entrance<'_>) -> usize {
         let answered = |it: &mut Stepping| it.answered(outcomes.len(), at.held.ledger());
         let slots = self.stepping.as_mut().map(answered).unwrap_or_default();
-        let mut dropped = Vec::new();
+        let mut dropped = 0;
         for ((slot, has_passed), outcome) in slots.into_iter().zip(outcomes) {
             match outcome {
                 Stepped::Unchanged => {
@@ -128,7 +128,8 @@ impl Arrivals {
                 }
                 Stepped::Dropped(filtered) => {
                     at.out.count().filtered += filtered;
-                    dropped.push(slot);
+                    at.held.drop_unit(slot);
+                    dropped += 1;
                 }
                 // A letter that is mended is still the unit that it was.
                 Stepped::Replaced { mut units, .. } if has_passed && units.len() == 1 => {
@@ -151,8 +152,7 @@ impl Arrivals {
                 }
             }
         }
-        at.held.acknowledge_untaken(&dropped);
-        dropped.len()
+        dropped
     }
 
     /// For a stop: takes the units that have not been through the steps.

@@ -94,6 +94,16 @@ impl Exits {
         }
     }
 
+    /// Acknowledges a unit that needs no handler.
+    pub fn drop_unit(&mut self, slot: Slot, ledger: &mut Ledger) {
+        if ledger[slot].stored.is_some() || ledger[slot].source.is_some() {
+            return self.settle(How::Ack, &[slot], ledger);
+        }
+        ledger.free_content(slot);
+        ledger[slot].stage = Stage::Settling;
+        self.outgoing.drop_unit(slot);
+    }
+
     /// Sends a unit that cannot be handled its way. Returns whether its key may go on at once.
     pub fn fail(&mut self, slot: Slot, ledger: &mut Ledger, out: &mut Effects) -> bool {
         match self.on_failure {
@@ -251,6 +261,6 @@ impl Exits {
             entry.stage = Stage::Settling;
             entry.leased.take_if(|_| matches!(how, How::GiveBack(_)));
         }
-        self.outgoing.settle(how, slots);
+        self.outgoing.settle(how, slots, ledger);
     }
 }

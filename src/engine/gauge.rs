@@ -127,6 +127,12 @@ impl<'a> Gauge<'a> {
         self.running() > 0 || self.arriving() > 0 || self.held.outgoing().is_storing()
     }
 
+    /// Whether units are on their way through the handler, and there is room to wait for them.
+    pub fn expects_acknowledgements(&self) -> bool {
+        let is_busy = self.expects_answers() || self.held.waiting().ready().in_batch() > 0;
+        is_busy && self.room().units > 0
+    }
+
     /// All that is held.
     pub fn size(&self) -> Credit {
         self.held.ledger().size()

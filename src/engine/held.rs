@@ -92,6 +92,12 @@ impl Held {
         self.fail_permanently(slot, out);
     }
 
+    /// Acknowledges a unit that the steps have dropped.
+    pub fn drop_unit(&mut self, slot: Slot) {
+        self.ledger.set_passed(slot, None);
+        self.exits.drop_unit(slot, &mut self.ledger);
+    }
+
     /// Keeps a unit that will not be handled, until the stop gives it back.
     pub fn leave(&mut self, slot: Slot) {
         self.release_twin(slot);
@@ -239,7 +245,7 @@ impl Held {
             self.unlock_key(slot);
             sighted.duplicates.push(slot);
         }
-        self.acknowledge_untaken(&sighted.duplicates);
+        (sighted.duplicates.iter()).for_each(|slot| self.exits.drop_unit(*slot, &mut self.ledger));
         (sighted.fresh.iter()).for_each(|slot| self.waiting.push(*slot, &mut self.ledger));
         sighted.duplicates.len()
     }
@@ -295,9 +301,11 @@ impl Held {
 
     // Towards the brokers.
 
-    pub fn make_calls(&mut self, now: Instant, out: &mut Effects) {
+    /// Dropped units wait for their neighbours only while there `is_more_to_come`.
+    pub fn make_calls(&mut self, now: Instant, is_more_to_come: bool, out: &mut Effects) {
         self.exits.advance_input_order(&mut self.ledger);
         let (is_renewing, outgoing) = (self.leases.is_renewing(), self.exits.outgoing_mut());
+        outgoing.release_dropped(now, is_more_to_come, &self.ledger);
         while let Some(call) = outgoing.next_call(now, is_renewing, &self.ledger) {
             out.ask(call);
         }

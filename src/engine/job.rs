@@ -302,7 +302,7 @@ impl JobEnd {
         let is_old = |marker: &&Marker| {
             let is_old = marker.sealed.or(marker.started) < Some(self.began);
             let was_asked_for = self.end.run.is_some() || self.end.sealed_within.is_some();
-            self.end.resumed.unwrap_or(is_old && !was_asked_for)
+            self.end.resumed.unwrap_or(is_old && !was_asked_for) && !self.end.may_find_nothing
         };
         if let (Some(Conclusion::Completed), 0) = (&self.conclusion, totals.finished())
             && let Some(marker) = self.marker().filter(is_old)

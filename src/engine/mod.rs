@@ -17,6 +17,7 @@ mod connection;
 mod crowding;
 mod deaths;
 mod dispatcher;
+mod dropped;
 mod effects;
 mod end_check;
 mod end_reads;

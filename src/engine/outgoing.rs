@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::action::{Action, Destination, Settle, Write};
+use super::dropped::Dropped;
 use super::ledger::{Ledger, Slot, Stage};
 use super::notice::Cause;
 use super::outbox::Outbox;
@@ -33,6 +34,7 @@ pub(super) struct Outgoing {
     letters: Outbox<()>,
     results: Outbox<()>,
     settlements: Outbox<How>,
+    dropped: Dropped,
     /// `None` with no output.
     parcels: Option<Parcels>,
     has_steps: bool,
@@ -47,6 +49,7 @@ impl Outgoing {
             letters: Outbox::new(MOST_OVERTAKEN, rng),
             results: Outbox::new(if is_in_order { 1 } else { MOST_OVERTAKEN }, rng),
             settlements: Outbox::new(usize::MAX, rng),
+            dropped: Dropped::default(),
             parcels: output.map(parcels),
             has_steps: policy.rules.has_steps,
         }
@@ -76,8 +79,23 @@ impl Outgoing {
         }
     }
 
-    pub fn settle(&mut self, how: How, slots: &[Slot]) {
+    pub fn settle(&mut self, how: How, slots: &[Slot], ledger: &Ledger) {
+        if how == How::Ack {
+            self.dropped.acknowledged(slots, ledger);
+        }
         self.settlements.push(how, slots);
+    }
+
+    /// Acknowledges a unit along with its neighbours.
+    pub fn drop_unit(&mut self, slot: Slot) {
+        self.dropped.push(slot);
+    }
+
+    /// Lets the dropped units go that should not wait for those any longer.
+    pub fn release_dropped(&mut self, now: Instant, may_wait: bool, ledger: &Ledger) {
+        if !self.dropped.is_empty() {
+            (self.settlements).push(How::Ack, &self.dropped.take_due(now, may_wait, ledger));
+        }
     }
 
     /// The next call to make. Nothing is given back while `is_renewing`, since a
@@ -203,7 +221,7 @@ impl Outgoing {
     }
 
     pub fn is_settling(&self) -> bool {
-        !self.settlements.is_empty()
+        !self.settlements.is_empty() || !self.dropped.is_empty()
     }
 
     pub fn is_sending(&self) -> bool {
@@ -212,13 +230,18 @@ impl Outgoing {
 
     pub fn deadlines(&self) -> impl Iterator<Item = Option<Instant>> {
         let writes = [&self.letters, &self.results].into_iter();
-        (writes.flat_map(Outbox::deadlines)).chain(self.settlements.deadlines())
+        (writes.flat_map(Outbox::deadlines))
+            .chain(self.settlements.deadlines())
+            .chain([self.dropped.deadline()])
     }
 
     pub fn slots(&self) -> impl Iterator<Item = (Slot, Stage)> {
         (self.letters.slots().map(|it| (it, Stage::Writing)))
             .chain(self.parcels.iter().flat_map(Parcels::slots))
-            .chain(self.settlements.slots().map(|it| (it, Stage::Settling)))
+            .chain(
+                (self.settlements.slots().chain(self.dropped.slots()))
+                    .map(|it| (it, Stage::Settling)),
+            )
     }
 }
 

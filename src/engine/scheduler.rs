@@ -294,7 +294,8 @@ impl Scheduler {
                 .demand(now, pressure, self.phase.is_giving_back());
             self.with_parked(now, out, |parked, parts| parked.poll(parts, demand));
         }
-        self.held.make_calls(now, out);
+        let is_more_to_come = self.phase.is_working() && self.gauge().expects_acknowledgements();
+        self.held.make_calls(now, is_more_to_come, out);
         self.arrivals.poll(&self.held, out);
         self.deaths
             .forget_killers(now, self.held.outgoing().is_sending());

@@ -62,6 +62,8 @@ pub struct End {
     pub(crate) letters_from: Option<u64>,
     /// This process has just published the run, or has found it published: whether it resumes.
     pub(crate) resumed: Option<bool>,
+    /// Having nothing to do is not worth a warning.
+    pub(crate) may_find_nothing: bool,
 }
 
 impl From<Until> for End {
@@ -79,6 +81,7 @@ impl From<Until> for End {
             last: None,
             letters_from: None,
             resumed: None,
+            may_find_nothing: false,
         }
     }
 }

@@ -53,6 +53,8 @@ struct Runs {
     letters_from: BTreeMap<String, u64>,
     /// The input's feed, and whether its run is an earlier one.
     input: Option<(String, bool)>,
+    /// `--resume` was given, so it is no surprise if nothing is left.
+    may_find_nothing: bool,
 }
 
 impl Runs {
@@ -65,6 +67,7 @@ impl Runs {
             if let Some((_, is_resumed)) = self.input.as_ref().filter(|it| it.0 == pipeline.feed) {
                 // The marker's age has been judged, and a slow start must not make it too old.
                 (end.resumed, end.sealed_within) = (Some(*is_resumed), None);
+                end.may_find_nothing = self.may_find_nothing;
             }
         }
     }
@@ -128,6 +131,9 @@ impl Launch {
             stopping.run_until_cancelled(systemd.attend(registry)).await;
             pending::<Infallible>().await
         };
+        self.runs.may_find_nothing = input
+            .as_ref()
+            .is_some_and(|it| it.1.rerun == input::Rerun::Resume);
         let mut redriven = Vec::new();
         let work = async {
             let chain = (input.as_ref()).map(|it| Chain::for_input(config, it.1.feed.as_deref()));

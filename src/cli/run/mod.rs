@@ -56,7 +56,7 @@ pub(super) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Input", group = ArgGroup::new("source"))]
 struct InputArgs {
-    /// Publish these files to the first feed, seal it and run until sealed; `-` is stdin
+    /// Publish these files to the first feed that no pipeline writes, seal it and run until sealed; `-` is stdin
     #[arg(long, value_name = "FILE", num_args = 1.., group = "source")]
     input: Vec<PathBuf>,
     /// Take the input from the command after `--`, which must exit 0

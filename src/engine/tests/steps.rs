@@ -23,12 +23,19 @@ fn deduping() -> Script {
 fn each_unit_goes_on_is_dropped_or_is_dead_lettered_as_it_arrived() {
     with_steps(|_| {}).play(
         "receive a b c d        => Step a b c d
-         stepped same drop fail => run 1: a; Ack b; Write c@steps; Step d
+         stepped drop same fail => run 1: b; Write c@steps; Step d
          stepped x
-         settled
-         1: done                => run 2: x; Ack a
+         1: done                => run 2: x; Ack b a
          written                => log DeadLettered
          2: x=reject            => Write x@handler",
+    );
+}
+
+#[test]
+fn a_dropped_unit_waits_for_no_neighbour_where_there_is_none() {
+    with_steps(|_| {}).play(
+        "receive a b       => Step a b
+         stepped drop drop => Ack a b",
     );
 }
 
@@ -97,7 +104,8 @@ fn a_redriven_letter_stays_if_any_part_of_it_fails() {
 fn a_duplicate_is_dropped_and_a_twin_waits_until_the_first_is_recorded() {
     deduping().play(
         "receive a1 a2 b1 => record 0, ask 3
-         seen no no yes   => run 1: a1; Ack b1
+         seen no no yes   => run 1: a1
+         wait 25ms        => Ack b1
          settled
          1: done          => record 1, ask 0
          seen             => Ack a1 a2",
