@@ -41,7 +41,7 @@ def show(run: Run, into_docs: bool) -> None:
     picture.write_text(chart.svg(run))
     print(f"drew {picture.relative_to(ROOT)}", file=sys.stderr)
     if into_docs:
-        page = DOCS / "performance.md"
+        page = DOCS / "benchmarks.md"
         before, _, rest = page.read_text().partition(BEGIN)
         _, found, after = rest.partition(END)
         if not found:
