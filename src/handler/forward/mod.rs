@@ -143,7 +143,7 @@ fn answer(published: Result<Failures, FeedError>, count: usize) -> Answer {
     Answer::Each(verdicts.collect())
 }
 
-/// Only a unit that can never be published is at fault, so the others are not charged an attempt.
+/// Only a unit that can never be published is at fault, so no attempt counts for the others.
 fn verdict(error: &FeedError) -> Verdict {
     match error.remedy() {
         Remedy::Skip => Verdict::reject(error),

@@ -144,7 +144,7 @@ async fn error_splits_the_batch_and_keeps_the_process() {
 }
 
 #[tokio::test]
-async fn unavailable_pauses_the_pipeline_and_charges_no_attempt() {
+async fn unavailable_pauses_the_pipeline_and_counts_no_attempt() {
     let answer = r#"if [ -e mended ]; then reply; else reply '"unavailable":"db is down"'; fi"#;
     let job = Job::script(KIND, "", &serving(answer));
     job.publish(["a"]).await;

@@ -51,7 +51,7 @@ async fn the_exit_code_is_the_answer_and_only_a_success_has_output() {
 }
 
 #[tokio::test]
-async fn exit_75_pauses_the_pipeline_and_charges_no_attempt() {
+async fn exit_75_pauses_the_pipeline_and_counts_no_attempt() {
     let script = r#"echo "$FEEDMILL_ATTEMPT" >> attempts; [ -e mended ] && exec cat
         echo "the database is down" >&2; exit 75"#;
     let job = Job::script(RAW, "", script);

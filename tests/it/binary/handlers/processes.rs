@@ -65,7 +65,7 @@ async fn a_process_that_exits_0_on_term_has_not_done_its_unit() {
 }
 
 #[tokio::test]
-async fn the_end_of_the_grace_ends_the_group_and_gives_its_unit_back_uncharged() {
+async fn the_end_of_the_grace_ends_the_group_and_gives_its_unit_back_with_no_attempt_counted() {
     for (kind, hang) in [("exec", HANG_DEAF), ("coprocess", HANG)] {
         let job = Job::script(
             &format!("kind = '{kind}'"),

@@ -241,7 +241,7 @@ async fn a_panic_a_hang_and_a_wild_index_are_failed_batches() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unfit_units_are_dead_lettered_and_the_rest_run_uncharged() {
+async fn unfit_units_are_dead_lettered_and_the_rest_run_with_no_attempt_counted() {
     let bench = Bench::sealed(10);
     let job = bench.job(millis(1), |batch| {
         match batch.units.iter().position(|unit| number(unit) == 4) {

@@ -80,7 +80,7 @@ async fn keys_stay_in_order_across_retries_and_splits_while_others_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_units_behind_a_failure_wait_for_it_uncharged_and_another_key_goes_on() {
+async fn the_units_behind_a_failure_wait_for_it_with_no_attempt_counted_and_another_key_goes_on() {
     let bench = keyed(8, |n| n / 5);
     let job = bench.job(millis(1), |batch| match batch.number {
         1 => Answer::Each(vec![(1, Verdict::retry("locked"))]),
