@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::checkpoint::end;
 use super::crashes::Crashes;
 use super::gaps::{self, Extent};
-use super::inspector::Inspector;
+use super::inspector::{Inspector, PROMPT};
 use crate::feed::Gaps;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Cause, Result};
@@ -109,12 +109,22 @@ impl GapFinder {
             self.oldest_apart().await?
         };
         let mut gap = Extent { oldest, end, count }.trailing_gap();
+        if gap.is_some() && self.delivers_from(end).await? {
+            return Ok(None);
+        }
         if gap.is_some() {
             let extent = self.extent(&link, oldest).await?;
             gap = extent.trailing_gap().filter(|_| extent.end <= end);
         }
         *lock(&self.last_trailing) = Some(((end, count), gap.clone()));
         Ok(gap)
+    }
+
+    /// Whether an entry at or after this offset comes at once, as it does where a bounded job has stopped short.
+    async fn delivers_from(&self, offset: u64) -> Result<bool> {
+        let link = self.broker.connect().await?;
+        let found = self.inspector.probe(&link, offset, PROMPT).await;
+        Ok(found.is_ok_and(|entry| entry.is_some()))
     }
 
     /// The oldest offset delivered, or 0 if that is unknown. It is read on a connection

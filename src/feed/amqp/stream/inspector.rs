@@ -20,7 +20,7 @@ use crate::feed::amqp::stream_consumer::{self, At, COUNT_LAG, Entry, StreamConsu
 use crate::feed::start::{Start, before};
 
 /// A stream with entries has nearly always begun to deliver by now.
-const PROMPT: Duration = Duration::from_millis(200);
+pub(super) const PROMPT: Duration = Duration::from_millis(200);
 /// How long a stream may end below a checkpoint before it counts as another stream.
 const CATCH_UP: Duration = Duration::from_secs(5);
 
