@@ -142,9 +142,9 @@ impl Deaths {
         !self.killers.is_empty()
     }
 
-    /// `is_sending` says that some dead letter or settlement is on its way.
-    pub fn forget_killers(&mut self, now: Instant, is_sending: bool) {
-        if self.has_killers() && !is_sending {
+    /// `may_return` says that some unit has been given up, and is not yet settled in its feed.
+    pub fn forget_killers(&mut self, now: Instant, may_return: bool) {
+        if self.has_killers() && !may_return {
             self.forget_at.get_or_insert(now + CHECKPOINT);
         }
         if self.forget_at.take_if(|due| *due <= now).is_some() {

@@ -106,6 +106,9 @@ impl Exits {
 
     /// Sends a unit that cannot be handled its way. Returns whether its key may go on at once.
     pub fn fail(&mut self, slot: Slot, ledger: &mut Ledger, out: &mut Effects) -> bool {
+        if let Some(source) = ledger[slot].source {
+            self.splits.part_failed(source);
+        }
         match self.on_failure {
             OnFailure::DeadLetter => {
                 ledger[slot].stage = Stage::Writing;

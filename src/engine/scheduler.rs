@@ -297,8 +297,9 @@ impl Scheduler {
         let is_more_to_come = self.phase.is_working() && self.gauge().expects_acknowledgements();
         self.held.make_calls(now, is_more_to_come, out);
         self.arrivals.poll(&self.held, out);
-        self.deaths
-            .forget_killers(now, self.held.outgoing().is_sending());
+        let may_return =
+            self.held.outgoing().is_sending() || self.held.exits().splits().has_failures();
+        self.deaths.forget_killers(now, may_return);
         self.deaths.write_notes(out);
 
         self.polls += 1;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::ledger::{Ledger, Slot, Stage};
 use super::outgoing::How;
@@ -20,6 +20,8 @@ struct Split {
 pub(super) struct Splits {
     sources: HashMap<Slot, Split>,
     parts: usize,
+    /// The sources that have a part which was given up.
+    with_failures: HashSet<Slot>,
 }
 
 impl Splits {
@@ -42,10 +44,20 @@ impl Splits {
         if split.unsettled > 0 {
             return None;
         }
+        self.with_failures.remove(&source);
         Some(match self.sources.remove(&source)?.goes_back {
             true => How::GiveBack(Duration::ZERO),
             false => How::Ack,
         })
+    }
+
+    pub fn part_failed(&mut self, source: Slot) {
+        self.with_failures.insert(source);
+    }
+
+    /// Whether a crash would bring back a part that has been given up.
+    pub fn has_failures(&self) -> bool {
+        !self.with_failures.is_empty()
     }
 
     /// The last sequence among the parts of the sources that have begun, or zero.

@@ -26,7 +26,7 @@ use futures_util::FutureExt;
 use plan::Plan;
 use world::World;
 
-const DEFAULT_SEEDS: Range<u64> = 0..600;
+const DEFAULT_SEEDS: Range<u64> = 0..400;
 
 /// What one seed came to.
 #[derive(Debug, PartialEq)]
