@@ -19,6 +19,8 @@ use crate::retention::{Keep, Log};
 
 /// A round that takes longer cuts what it has found, and the next goes on from there.
 const ROUND: Duration = Duration::from_secs(20);
+/// How long a cluster may take until a new bucket answers.
+const NEW_BUCKET: Duration = Duration::from_secs(5);
 /// How many entries are deleted at once, where they cannot be purged.
 const DELETES: usize = 256;
 
@@ -188,9 +190,8 @@ pub(super) async fn purge(broker: &Broker) -> Result<u64> {
         return Ok(0);
     };
     let count = remove(&api, Value::Null).await?;
-    let record = async { bucket::record_purge(&api, &api.info().await?).await };
     if stream.config.num_replicas > 1
-        && let Err(fault) = record.await
+        && let Err(fault) = record_purge(&api).await
     {
         tracing::warn!(
             event = "purge_not_recorded",
@@ -200,6 +201,19 @@ pub(super) async fn purge(broker: &Broker) -> Result<u64> {
         );
     }
     Ok(count)
+}
+
+/// The purge cannot be made again, so this is. A bucket that has just been created may have no leader yet.
+async fn record_purge(api: &Api<'_>) -> Result<()> {
+    let (purged, began) = (api.info().await?, Instant::now());
+    loop {
+        match bucket::record_purge(api, &purged).await {
+            Err(fault) if !fault.is_fatal() && began.elapsed() < NEW_BUCKET => {
+                tokio::time::sleep(NEW_BUCKET / 50).await;
+            }
+            recorded => return recorded,
+        }
+    }
 }
 
 async fn remove(api: &Api<'_>, which: Value) -> Result<u64> {
