@@ -71,8 +71,11 @@ impl Dispatcher {
                     .any(|slot| supply.deaths.needs_trial(unit(slot)));
             // What is finished is settled first, so that a death does not repeat it.
             let outgoing = supply.held.outgoing();
-            let waits_for_letter =
-                supply.deaths.has_killers() && !outgoing.is_failing(Destination::DeadLetters);
+            // A killer that is a part of a split unit may be settled only after this trial.
+            let will_end = !supply.held.exits().splits().has_failures() || outgoing.is_writing();
+            let waits_for_letter = supply.deaths.has_killers()
+                && will_end
+                && !outgoing.is_failing(Destination::DeadLetters);
             let is_settling = outgoing.is_settling()
                 || outgoing.is_storing()
                 || supply.held.twins().is_some_and(Twins::is_recording);
