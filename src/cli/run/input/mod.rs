@@ -16,6 +16,7 @@ mod sending;
 mod sift;
 mod survey;
 mod tracer;
+mod versioned;
 
 pub(in crate::cli) use journal::has_journal;
 pub(in crate::cli) use others::before_discarding;

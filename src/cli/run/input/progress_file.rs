@@ -38,15 +38,7 @@ impl InputProgress {
     }
 
     fn parse(text: &[u8]) -> Result<Self, String> {
-        let value: serde_json::Value = serde_json::from_slice(text).map_err(|_| "it is damaged")?;
-        match value["version"].as_u64() {
-            Some(VERSION) | None => {
-                serde_json::from_value(value).map_err(|_| "it is damaged".into())
-            }
-            Some(other) => Err(format!(
-                "it has format version {other}, and this feedmill reads {VERSION}"
-            )),
-        }
+        super::versioned::parse(text, VERSION)
     }
 }
 
