@@ -32,7 +32,7 @@ impl<'a> Gauge<'a> {
     pub fn credit(&self, now: Instant) -> Credit {
         let soon = self.dispatcher.appetite(now, self.capacity.batch_size());
         // Units behind a locked key cannot start, so a handler that is still free needs others.
-        let is_starved = self.may_start() && !self.is_held_back(now);
+        let is_starved = (self.may_start() || self.has_no_probe()) && !self.is_held_back(now);
         // Those from the store do not count, so that a key which drains shares the handlers with the feed.
         let stored = self.held.ledger().stored().units;
         let in_lanes = self
@@ -180,6 +180,15 @@ impl<'a> Gauge<'a> {
 
     pub fn running(&self) -> usize {
         self.dispatcher.running().len()
+    }
+
+    /// Whether the breaker is open, and all that could test the handler lies behind units that were left.
+    fn has_no_probe(&self) -> bool {
+        let waiting = self.held.waiting();
+        self.evidence.pipeline().is_open()
+            && self.held.exits().left() > 0
+            && self.running() == 0
+            && waiting.ready().heads().next().is_none()
     }
 
     /// Whether a handler is free and the breaker closed.

@@ -321,6 +321,8 @@ impl Judge<'_> {
             let (retry, record) = (self.rules.retry, self.held.failure(slot));
             let (first, times) = (probe_interval(retry.backoff, 0), record.times_put_off());
             let delay = backoff::delay(first, retry.max_backoff.max(first), times - 1, self.rng);
+            // `Retry-After` holds every unit up, so the others get their turn only if this one waits longer.
+            let delay = delay.saturating_add(pause.after.unwrap_or_default());
             record.delay(after(call.now, delay));
             self.last_delay = Some(delay);
             if times >= PUT_OFF_IN_COMPANY {

@@ -108,3 +108,19 @@ fn a_selector_that_finds_nothing_gets_one_warning() {
     let warnings = script.step(&format!("receive {}", "a ".repeat(300)));
     assert_eq!(warnings.matches("SelectorFindsNothing").count(), 1);
 }
+
+#[test]
+fn a_unit_that_keeps_asking_for_a_pause_lets_the_others_go_first_after_it() {
+    let mut script = subscribed(|setup, _| setup.settings.rules.batch.size = 1);
+    script.skip(&[
+        "receive a b c",
+        "1: unavailable 1m",
+        "wait 1m",
+        "2: done",
+        "settled",
+    ]);
+    script.play(
+        "3: unavailable 1m
+         wait 1m => run 4: c",
+    );
+}

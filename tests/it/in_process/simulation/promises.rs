@@ -418,7 +418,9 @@ impl State {
                 let record = &self.records[*earlier];
                 let is_over = record.is_finished()
                     || (needs_no_letter && record.may_be_given_up)
-                    || plan.units[*earlier].nature == Nature::Broken;
+                    || plan.units[*earlier].nature == Nature::Broken
+// A unit that is given up out of its turn does not go into its key's lane.
+|| (plan.units[*earlier].nature == Nature::Unfit && record.may_be_given_up && self.records[unit].was_parked);
                 plan.units[*earlier].key == key && !is_over && !batch[..place].contains(earlier)
             });
             self.require(
