@@ -21,9 +21,12 @@ pub(super) fn build(config: &FeedConfig, name: &str) -> Option<Arc<dyn Feed>> {
             server,
             stream,
             gaps,
+            partitions,
+            stream_port,
         } => {
             use super::feeds::GapsConfig;
             let mut options = amqp(config, server, stream);
+            (options.partitions, options.stream_port) = (partitions, stream_port);
             options.gaps = match gaps {
                 GapsConfig::Warn => feed::Gaps::Warn,
                 GapsConfig::Fail => feed::Gaps::Fail,
@@ -40,11 +43,12 @@ pub(super) fn build(config: &FeedConfig, name: &str) -> Option<Arc<dyn Feed>> {
             server,
             stream,
             subject,
+            partitions,
             token,
             creds,
         } => {
             let mut options = feed::JetStreamOptions::new(connection(server), stream);
-            options.subject = subject;
+            (options.subject, options.partitions) = (subject, partitions);
             options.token = token.map(|token| token.secret());
             options.creds = creds;
             options.create = config.create;

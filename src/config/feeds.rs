@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use super::error::suggest;
 use super::keep::KeepConfig;
 use super::reader::{
-    Shape, Table, boolean, by_kind, is_name, matching, path, secret, table, text, url, words,
+    Shape, Table, boolean, by_kind, integer, is_name, matching, path, secret, table, text, url,
+    words,
 };
 use super::template::Template;
 use crate::Tls;
 use crate::feed::Durable;
+use crate::feed::partitions::MOST_PARTITIONS;
 
 /// Everything that one feed is built from, so two that are equal behave alike.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +34,8 @@ pub(super) enum FeedKind {
         server: Server,
         stream: String,
         gaps: GapsConfig,
+        partitions: Option<u32>,
+        stream_port: Option<u16>,
     },
     AmqpQueue {
         server: Server,
@@ -41,6 +45,7 @@ pub(super) enum FeedKind {
         server: Server,
         stream: String,
         subject: Option<String>,
+        partitions: Option<u32>,
         token: Option<Template>,
         creds: Option<PathBuf>,
     },
@@ -262,7 +267,23 @@ fn amqp_stream(table: &mut Table<'_>) -> FeedKind {
             )
             .optional(words(&[("warn", Warn), ("fail", Fail), ("ignore", Ignore)]))
             .unwrap_or(Warn),
+        partitions: partitions(table),
+        stream_port: table
+            .key(
+                "stream_port",
+                "Reads over the stream protocol, on this port.",
+            )
+            .optional(integer(1..=u16::MAX.into())),
     }
+}
+
+fn partitions(table: &mut Table<'_>) -> Option<u32> {
+    table
+        .key(
+            "partitions",
+            "How many partitions it has, for workers to share.",
+        )
+        .optional(integer(1..=MOST_PARTITIONS.into()))
 }
 
 fn amqp_queue(table: &mut Table<'_>) -> FeedKind {
@@ -298,6 +319,7 @@ fn jetstream(table: &mut Table<'_>) -> FeedKind {
         subject: table
             .key("subject", "Where units are published.")
             .optional(subject),
+        partitions: partitions(table),
         server: server(table, &["nats", "tls"]),
         token: table
             .key("token", "A token to log in with.")

@@ -7,7 +7,7 @@ use md5::{Digest, Md5};
 
 use crate::feed::Terms;
 use crate::store::Origin;
-use crate::unit::Unit;
+use crate::unit::{LogPlace, Unit};
 
 /// Stands for a unit in a worker's own notes. Twins in a queue that numbers nothing share one.
 /// Another build may hash differently, and then only starts its search for a killer again.
@@ -40,7 +40,8 @@ impl Origins {
             return Some(lineage.origin.number);
         }
         if self.terms.log {
-            return unit.offset;
+            let (partition, offset) = (unit.partition.unwrap_or(0), unit.offset?);
+            return Some(LogPlace { partition, offset }.number());
         }
         unit.id.as_ref().filter(|_| self.terms.own_ids)?;
         let published = unit.timestamp.map_or(0, |time| time.as_millisecond());

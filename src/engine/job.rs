@@ -119,8 +119,8 @@ impl JobEnd {
         };
         let mut reads = EndReads::new(now, sources, end.run.clone());
         // A job that others feed has caught up only once it has all that they write.
-        let log_end = match (end.when, end.last) {
-            (Until::CaughtUp, Some(last)) => LogEnd::At(last.saturating_add(1)),
+        let log_end = match (end.when, &end.ends) {
+            (Until::CaughtUp, Some(ends)) => LogEnd::At(ends[0]),
             (Until::CaughtUp, None) if feeds.upstream == 0 => LogEnd::Unread(now),
             _ => LogEnd::None,
         };

@@ -55,8 +55,9 @@ pub struct End {
     pub limit: Option<u64>,
     /// End Failed once this run has dead-lettered more than this.
     pub max_dead: Option<MaxDead>,
-    /// Under [`Until::CaughtUp`], the last offset to handle, in place of the log's last.
-    pub(crate) last: Option<u64>,
+    /// Under [`Until::CaughtUp`], the first offset not to handle, in place of the log's end.
+    /// There is one for each partition, and one for a log that has none.
+    pub(crate) ends: Option<Vec<u64>>,
     /// Letters before this offset of the dead-letter log are an earlier run's, and do not count.
     /// With `u64::MAX` none does, in a feed of any kind, and only this run's own count stands.
     pub(crate) letters_from: Option<u64>,
@@ -78,7 +79,7 @@ impl From<Until> for End {
             sealed_within: None,
             limit: None,
             max_dead: None,
-            last: None,
+            ends: None,
             letters_from: None,
             resumed: None,
             may_find_nothing: false,
@@ -140,11 +141,12 @@ impl Settings {
         let (rules, hold) = (&self.rules, self.rules.hold());
         let batches = rules.concurrency.min.saturating_add(1);
         Subscribe {
-            durable: self.durable.clone(),
             prefetch: rules.batch.size.saturating_mul(batches).min(hold.units),
             hold,
             job: self.is_job(),
             in_order: rules.is_in_input_order(),
+            is_ordered: rules.order_by.is_some(),
+            ..Subscribe::new(self.durable.clone())
         }
     }
 

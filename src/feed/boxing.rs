@@ -15,6 +15,7 @@ macro_rules! box_methods {
     };
 
     (Feed::subscribe $type:ty) => { box_methods!(fn $type, subscribe['a](request: &'a Subscribe) -> Option<Subscription>); };
+    (Feed::join $type:ty) => { box_methods!(fn $type, join['a](request: &'a Subscribe) -> Arc<dyn Member>); };
     (Feed::depth $type:ty) => { box_methods!(fn $type, depth['a](durable: &'a Durable) -> Depth); };
     (Feed::marker $type:ty) => { box_methods!(fn $type, marker[]() -> Option<Marker>); };
     (Feed::set_marker $type:ty) => { box_methods!(fn $type, set_marker['a](marker: Option<&'a Marker>) -> ()); };
@@ -29,6 +30,9 @@ macro_rules! box_methods {
     (Feed::forget $type:ty) => { box_methods!(fn $type, forget['a](durable: &'a Durable) -> ()); };
     (Feed::purge $type:ty) => { box_methods!(fn $type, purge['a](durables: &'a [Durable]) -> Option<u64>); };
     (Feed::close $type:ty) => { box_methods!(@ [] $type, close[]() -> ()); };
+    (Member::roster $type:ty) => { box_methods!(fn $type, roster[]() -> Roster); };
+    (Member::take $type:ty) => { box_methods!(fn $type, take['a](partition: u32, request: &'a Subscribe) -> Option<Subscription>); };
+    (Member::leave $type:ty) => { box_methods!(fn $type, leave[]() -> ()); };
     (Publisher::publish $type:ty) => { box_methods!(fn $type, publish['a](units: &'a [Unit]) -> Failures); };
     (Reader::receive $type:ty) => { box_methods!(mut $type, receive[](credit: Credit) -> Received); };
     (Reader::try_receive $type:ty) => { box_methods!(mut $type, try_receive[](credit: Credit) -> Received); };

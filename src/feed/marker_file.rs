@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe, Subscription,
-    Terms,
+    Depth, Durable, Feed, FeedError, Marker, Member, Publisher, Shortfall, Start, Subscribe,
+    Subscription, Terms,
 };
 use crate::unit::Unit;
 
@@ -90,6 +90,14 @@ impl Feed for FileMarked {
 
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         self.inner.subscribe(request).await
+    }
+
+    async fn join(&self, request: &Subscribe) -> Result<Arc<dyn Member>, FeedError> {
+        self.inner.join(request).await
+    }
+
+    fn partition(&self, number: u32) -> Option<Arc<dyn Feed>> {
+        self.inner.partition(number)
     }
 
     async fn depth(&self, durable: &Durable) -> Result<Depth, FeedError> {

@@ -14,6 +14,7 @@ mod marker_file;
 pub mod memory;
 #[cfg(any(feature = "amqp", feature = "jetstream", feature = "sqs"))]
 pub(crate) mod packed;
+pub(crate) mod partitions;
 pub(crate) mod position;
 mod reopening;
 #[cfg(feature = "sqs")]
@@ -23,6 +24,7 @@ mod subscription;
 mod terms;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -35,6 +37,8 @@ pub use error::{Failures, FeedError, Remedy};
 pub use jetstream::{JetStream, JetStreamOptions};
 pub use local::{LocalFeed, LocalOptions};
 pub use marker_file::FileMarked;
+#[doc(hidden)]
+pub use partitions::{Member, Roster};
 pub(crate) use reopening::ReopeningPublisher;
 #[cfg(feature = "sqs")]
 pub use sqs::{Sqs, SqsOptions};
@@ -62,6 +66,20 @@ pub trait Feed: Send + Sync + 'static {
     /// Opens a subscription, and creates the durable if it is new. `None` means
     /// that another worker is the active one, and this one should stand by.
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError>;
+
+    /// Takes the place of `subscribe` on a feed that has [`Terms::partitions`].
+    #[doc(hidden)]
+    async fn join(&self, _request: &Subscribe) -> Result<Arc<dyn Member>, FeedError> {
+        Err(FeedError::fatal(self.name(), "it has no partitions"))
+    }
+
+    /// One of its [`Terms::partitions`], as a plain log that answers `depth`, `span`, `peek` and `seek`.
+    /// The whole feed answers every call for all of them, and refuses one about a
+    /// single offset if its partitions each count their own.
+    #[doc(hidden)]
+    fn partition(&self, _number: u32) -> Option<Arc<dyn Feed>> {
+        None
+    }
 
     /// Counts what the durable has not settled, across all workers. A durable
     /// that does not exist is counted from its start, and is not created.

@@ -26,6 +26,10 @@ pub struct Subscribe {
     /// This is the durable's only worker, and needs a log's units in the order of their offsets.
     /// So those that an earlier subscription left unsettled come first, even if that means waiting.
     pub in_order: bool,
+    /// The pipeline keeps each key's units in order.
+    pub is_ordered: bool,
+    /// Names this run of a pipeline among its durable's workers, with letters, digits, `-` and `_`.
+    pub worker: String,
 }
 
 impl Subscribe {
@@ -40,8 +44,22 @@ impl Subscribe {
             },
             job: false,
             in_order: false,
+            is_ordered: false,
+            worker: worker_name(),
         }
     }
+}
+
+/// The host and the process, for an operator, and a random word, since containers share those.
+fn worker_name() -> String {
+    let system = rustix::system::uname();
+    let host = system.nodename().to_string_lossy();
+    let host = host.replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    format!(
+        "{host}-{}-{:06x}",
+        std::process::id(),
+        fastrand::u32(..1 << 24)
+    )
 }
 
 /// The two halves of a subscription. Dropping both frees the units still out,

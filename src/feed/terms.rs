@@ -24,6 +24,10 @@ pub struct Terms {
     pub peek_delivers: bool,
     /// In a queue: the broker makes each unit's id, so no two units have the same.
     pub own_ids: bool,
+    /// How many partitions the log has, each with one worker at a time. Zero if it has none.
+    pub partitions: u32,
+    /// An offset means something only within its partition, since each counts its own.
+    pub offsets_by_partition: bool,
 }
 
 /// How long, and how often, to watch counts that lag.
@@ -128,6 +132,10 @@ pub struct Depth {
     pub position: Option<u64>,
     /// What an operator should know about these counts, as a clause for the log.
     pub note: Option<String>,
+    /// The depth of each partition, in order, if the feed has partitions.
+    pub partitions: Vec<Depth>,
+    /// For one partition, the worker that has it.
+    pub owner: Option<String>,
 }
 
 impl Depth {
@@ -142,6 +150,8 @@ impl Depth {
             parked: 0,
             position: None,
             note: None,
+            partitions: Vec::new(),
+            owner: None,
         }
     }
 

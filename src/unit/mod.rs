@@ -8,6 +8,7 @@ pub(crate) mod kept;
 pub(crate) mod letter;
 mod lineage;
 pub(crate) mod object;
+mod place;
 mod results;
 mod verdict;
 
@@ -21,6 +22,7 @@ use jiff::Timestamp;
 pub use headers::{HeaderValue, Headers};
 pub(crate) use lineage::Lineage;
 pub use lineage::Origin;
+pub(crate) use place::LogPlace;
 pub use results::Results;
 pub use verdict::{Answer, Verdict};
 
@@ -41,6 +43,8 @@ pub struct Unit {
     pub id: Option<UnitId>,
     /// The unit's place in a log.
     pub offset: Option<u64>,
+    /// The partition of its log, if that has partitions.
+    pub partition: Option<u32>,
     /// When the unit was published.
     pub timestamp: Option<Timestamp>,
     /// Which try this is, from 1. Zero outside a handler.

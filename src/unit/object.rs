@@ -72,6 +72,9 @@ pub(crate) fn write(
     if let Some(deliveries) = unit.deliveries {
         put(out, r#","deliveries":"#, &deliveries);
     }
+    if let Some(partition) = unit.partition {
+        put(out, r#","partition":"#, &partition);
+    }
     if let Some(offset) = unit.offset {
         put(out, r#","offset":"#, &offset);
     }

@@ -126,7 +126,7 @@ fn isolate(own: &mut PipelineConfig, last: u64) {
         interval: end.interval,
         unreachable_after: end.unreachable_after,
         stall_after: end.stall_after,
-        last: Some(last),
+        ends: Some(vec![last.saturating_add(1)]),
         // Live workers may write dead letters meanwhile, so only this run's own count.
         letters_from: Some(u64::MAX),
         ..Until::CaughtUp.into()

@@ -11,6 +11,7 @@ mod marker;
 mod mutex;
 mod node;
 mod options;
+mod protocol;
 mod publisher;
 mod queue;
 mod sizes;

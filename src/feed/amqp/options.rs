@@ -14,6 +14,10 @@ pub struct AmqpOptions {
     pub create: bool,
     /// What a stream's reader does when the broker passes it over entries. A queue ignores it.
     pub gaps: Gaps,
+    /// Makes `queue` the name of a super stream with so many partitions. A queue ignores it.
+    pub partitions: Option<u32>,
+    /// Reads a stream over RabbitMQ's stream protocol, on this port of the connection's hosts.
+    pub stream_port: Option<u16>,
 }
 
 /// What to do when a stream's offsets jump by more than a segment change explains.
@@ -37,6 +41,8 @@ impl AmqpOptions {
             queue: queue.into(),
             create: false,
             gaps: Gaps::default(),
+            partitions: None,
+            stream_port: None,
         }
     }
 }

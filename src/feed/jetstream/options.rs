@@ -20,6 +20,8 @@ pub struct JetStreamOptions {
     pub stream: String,
     /// Where a publisher sends. The default is the stream's one literal subject.
     pub subject: Option<String>,
+    /// Splits the stream into so many partitions, by the `{partition}` token of `subject`.
+    pub partitions: Option<u32>,
     /// Create it if it is missing. Off by default, so that a mistyped name fails.
     pub create: bool,
     /// What [`trim`](crate::Feed::trim) retains. With `None` the stream is never trimmed.
@@ -38,6 +40,7 @@ impl JetStreamOptions {
             creds: None,
             stream: stream.into(),
             subject: None,
+            partitions: None,
             create: false,
             keep: None,
             durables: Vec::new(),

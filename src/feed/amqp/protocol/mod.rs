@@ -1,0 +1,1 @@
+//! A reader for RabbitMQ's stream protocol.
