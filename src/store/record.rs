@@ -48,7 +48,8 @@ pub struct History {
 /// A unit in a store.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParkedUnit {
-    /// It comes back with the same body, headers, key, id, offset, timestamp, deliveries and lineage.
+    /// It comes back with the same body, headers, key, id, partition, offset,
+    /// timestamp, deliveries and lineage.
     pub unit: Unit,
     pub history: History,
     /// The time since it first failed or was parked.
@@ -117,6 +118,11 @@ pub struct KeySummary {
 pub enum Sweep {
     /// A log has settled every offset below this one.
     Below(u64),
+    /// The same for one partition, whose origins have the numbers from `from` on.
+    Between {
+        from: u64,
+        below: u64,
+    },
     OlderThan(Duration),
 }
 

@@ -199,19 +199,27 @@ impl Journal {
     }
 
     pub fn sweep(&self, scope: &Scope, which: Sweep) -> Result<()> {
-        let (sql, bound) = match which {
-            Sweep::Below(number) => (
-                "DELETE FROM origins WHERE feed = ?1 AND durable = ?2 AND highest < ?3",
-                signed(number),
-            ),
-            // Rows are in the order of their making, so this reads none past the first that stays.
-            Sweep::OlderThan(age) => (
-                "DELETE FROM origins NOT INDEXED WHERE feed = ?1 AND durable = ?2 AND id < coalesce(
-                     (SELECT id FROM origins WHERE made > ?3 ORDER BY id LIMIT 1), 1 << 62)",
-                Timestamp::now().as_millisecond() - age.as_millis().try_into().unwrap_or(i64::MAX),
-            ),
+        let (feed, durable) = (&scope.feed, &scope.durable);
+        let between = |from, below| {
+            self.connection.execute(
+                "DELETE FROM origins WHERE feed = ? AND durable = ? AND highest >= ? AND highest < ?",
+                params![feed, durable, signed(from), signed(below)],
+            )
         };
-        (self.connection).execute(sql, params![scope.feed, scope.durable, bound])?;
+        match which {
+            Sweep::Below(below) => between(0, below)?,
+            // A row never has numbers of two partitions.
+            Sweep::Between { from, below } => between(from, below)?,
+            // Rows are in the order of their making, so this reads none past the first that stays.
+            Sweep::OlderThan(age) => {
+                let age = age.as_millis().try_into().unwrap_or(i64::MAX);
+                self.connection.execute(
+                    "DELETE FROM origins NOT INDEXED WHERE feed = ?1 AND durable = ?2 AND id < coalesce(
+                         (SELECT id FROM origins WHERE made > ?3 ORDER BY id LIMIT 1), 1 << 62)",
+                    params![feed, durable, Timestamp::now().as_millisecond() - age],
+                )?
+            }
+        };
         Ok(())
     }
 }

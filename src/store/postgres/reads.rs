@@ -45,11 +45,12 @@ pub fn number(scope: i64, which: Number) -> Query {
              WHERE scope = $1 AND $2 IN (digest, paused_digest)",
         )
         .with(digest.to_vec()),
-        Number::TombstoneGroups(Expired::Below(number)) => query(
+        Number::TombstoneGroups(Expired::Between(from, below)) => query(
             "SELECT count(*) FROM feedmill_tombstones
-             WHERE scope = $1 AND lowest < $2 AND highest < $2",
+             WHERE scope = $1 AND lowest >= $2 AND lowest < $3 AND highest < $3",
         )
-        .with(number),
+        .with(from)
+        .with(below),
         Number::TombstoneGroups(Expired::MadeBy(time)) => query(
             "SELECT count(*) FROM feedmill_tombstones WHERE scope + 0 = $1::int8 AND made <= $2",
         )

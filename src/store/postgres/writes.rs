@@ -135,10 +135,12 @@ pub fn query(scope: i64, now: Time, write: Write) -> Option<Query> {
             .column(&groups, |group| group.highest)
             .with(Vec::from_iter(groups.into_iter().map(|group| group.data)))
         }
-        Write::RemoveTombstones(Expired::Below(number)) => query(
-            "DELETE FROM feedmill_tombstones WHERE scope = $1 AND lowest < $2 AND highest < $2",
+        Write::RemoveTombstones(Expired::Between(from, below)) => query(
+            "DELETE FROM feedmill_tombstones
+             WHERE scope = $1 AND lowest >= $2 AND lowest < $3 AND highest < $3",
         )
-        .with(number),
+        .with(from)
+        .with(below),
         Write::RemoveTombstones(Expired::MadeBy(time)) => {
             query("DELETE FROM feedmill_tombstones WHERE scope + 0 = $1::int8 AND made <= $2").with(time)
         }

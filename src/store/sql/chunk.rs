@@ -30,6 +30,7 @@ mod has {
     pub const DELIVERIES: u8 = 16;
     pub const ORIGIN: u8 = 32;
     pub const INPUT: u8 = 64;
+    pub const PARTITION: u8 = 128;
 }
 
 pub struct Entry<'a> {
@@ -162,6 +163,10 @@ fn put_unit(out: &mut Vec<u8>, unit: &Unit) {
             put_bytes(out, input);
         }
     }
+    if let Some(partition) = unit.partition {
+        out[start] |= has::PARTITION;
+        out.put_u32_le(partition);
+    }
     put_headers(out, &unit.headers, ANY_DEPTH);
     out.put_slice(&unit.body);
 }
@@ -195,6 +200,9 @@ fn unit(mut data: &[u8]) -> Option<Unit> {
         let origin = Origin { number, print };
         unit.lineage = Some(Arc::new(Lineage { origin, input }));
     }
+    if parts & has::PARTITION != 0 {
+        unit.partition = Some(data.try_get_u32_le().ok()?);
+    }
     unit.headers = headers(data, ANY_DEPTH)?;
     // A copy, so that a unit which is held for long does not keep its whole chunk in memory.
     unit.body = Bytes::copy_from_slice(data);
@@ -224,5 +232,15 @@ mod tests {
             );
             assert_eq!(unit(&data), Some(child));
         }
+    }
+
+    #[test]
+    fn a_unit_keeps_its_partition_in_the_bytes_of_version_1() {
+        let mut entry = Unit::new("body");
+        entry.partition = Some(3);
+        let mut data = Vec::new();
+        put_unit(&mut data, &entry);
+        assert_eq!(data, b"\x80\x03\0\0\0\0\0\0\0body");
+        assert_eq!(unit(&data), Some(entry));
     }
 }

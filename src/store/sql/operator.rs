@@ -168,7 +168,8 @@ pub async fn sweep<T: Tables>(tables: &T, which: Sweep) -> Result<(), T::Error> 
 
 fn expired(which: Sweep, now: Time) -> Expired {
     match which {
-        Sweep::Below(offset) => Expired::Below(signed(offset)),
+        Sweep::Below(offset) => Expired::Between(0, signed(offset)),
+        Sweep::Between { from, below } => Expired::Between(signed(from), signed(below)),
         Sweep::OlderThan(age) => Expired::MadeBy(before(now, age)),
     }
 }

@@ -100,7 +100,8 @@ pub struct GroupRange {
 /// Which groups of tombstones.
 #[derive(Clone, Copy)]
 pub enum Expired {
-    Below(i64),
+    /// Those that lie wholly from the first number on, and below the second.
+    Between(i64, i64),
     MadeBy(Time),
 }
 

@@ -89,9 +89,10 @@ impl<'a> Reader<'a> {
                 "SELECT sum(units) FROM lanes WHERE scope = ?1 AND ?2 IN (digest, paused_digest)",
                 (scope, &digest[..]),
             ),
-            Number::TombstoneGroups(Expired::Below(number)) => self.first(
-                "SELECT count(*) FROM tombstones WHERE scope = ?1 AND lowest < ?2 AND highest < ?2",
-                (scope, number),
+            Number::TombstoneGroups(Expired::Between(from, below)) => self.first(
+                "SELECT count(*) FROM tombstones
+                 WHERE scope = ?1 AND lowest >= ?2 AND lowest < ?3 AND highest < ?3",
+                (scope, from, below),
             ),
             Number::TombstoneGroups(Expired::MadeBy(time)) => self.first(
                 "SELECT count(*) FROM tombstones WHERE scope = ?1 AND made <= ?2",

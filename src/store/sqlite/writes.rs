@@ -86,10 +86,10 @@ pub fn apply(db: &Connection, scope: i64, now: Time, write: Write) -> Result<()>
             "INSERT INTO tombstones VALUES (?1, ?2, ?3, ?4, ?5)",
             groups.iter().map(|it| (scope, it.lowest, it.highest, now, &it.data)),
         ),
-        Write::RemoveTombstones(Expired::Below(number)) => run(
+        Write::RemoveTombstones(Expired::Between(from, below)) => run(
             db,
-            "DELETE FROM tombstones WHERE scope = ?1 AND lowest < ?2 AND highest < ?2",
-            [(scope, number)],
+            "DELETE FROM tombstones WHERE scope = ?1 AND lowest >= ?2 AND lowest < ?3 AND highest < ?3",
+            [(scope, from, below)],
         ),
         Write::RemoveTombstones(Expired::MadeBy(time)) => run(
             db,

@@ -121,6 +121,7 @@ impl Records {
     pub fn sweep(&mut self, which: Sweep) {
         self.tombstones.retain(|origin, made| match which {
             Sweep::Below(offset) => origin.number >= offset,
+            Sweep::Between { from, below } => !(from..below).contains(&origin.number),
             Sweep::OlderThan(age) => made.elapsed() < age,
         });
     }

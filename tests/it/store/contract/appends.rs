@@ -189,6 +189,19 @@ async fn a_sweep_removes_only_tombstones_that_are_not_needed(store: Arc<dyn Stor
     assert_eq!(client.listed(None).await, [1, 2, 9_999, 10_000, 1]);
 }
 
+async fn a_sweep_of_one_partition_leaves_the_others(store: Arc<dyn Store>) {
+    let mut client = Client::new(&store);
+    let (from, next) = (1 << 48, 2 << 48);
+    let numbers = [5, from + 5, from + 9000, next + 5];
+    client.park([append("a", numbers)]).await;
+    let below = from + 9000;
+    let settled = Sweep::Between { from, below };
+    store.sweep(&client.scope, settled).await.unwrap();
+    let mut left = client.screen(&[], &numbers).await.tombstones;
+    left.sort_unstable();
+    assert_eq!(left, [5, below, next + 5].map(origin));
+}
+
 async fn scopes_share_nothing(store: Arc<dyn Store>) {
     let mut clients = [(); 3].map(|()| Client::new(&store));
     clients[1].scope.feed = "other".into();
@@ -221,5 +234,6 @@ on_stores!(
     the_screen_sees_the_changes_of_its_own_call,
     the_screen_finds_tombstones_near_and_far,
     a_sweep_removes_only_tombstones_that_are_not_needed,
+    a_sweep_of_one_partition_leaves_the_others,
     scopes_share_nothing,
 );
