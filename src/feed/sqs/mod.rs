@@ -142,6 +142,7 @@ impl Feed for Sqs {
             locks_keys: address::is_fifo(&self.options.queue),
             peek_delivers: true,
             own_ids: true,
+            ..Terms::default()
         }
     }
 
