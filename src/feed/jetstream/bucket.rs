@@ -12,11 +12,12 @@ use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use super::api::{Api, decode};
 use super::broker::Broker;
 use super::content::header_lines;
-use super::fault::{Cause, Fault, Result, code, optional};
+use super::fault::{Cause, DEADLINE, Fault, Result, code, optional};
 use super::info::{Entry, Stream};
 use crate::feed::Marker;
 
@@ -202,7 +203,16 @@ impl Key {
             "deny_delete": true,
         });
         self.bucket.create(config).await?;
-        self.write(HeaderMap::new(), json).await
+        // In a cluster, our node may hear of the new bucket's leader only after its creation is confirmed.
+        let end = Instant::now() + DEADLINE;
+        loop {
+            match self.write(HeaderMap::new(), json.clone()).await {
+                Err(fault) if fault.cause == Cause::Unheard && Instant::now() < end => {
+                    sleep(DEADLINE / 100).await;
+                }
+                written => return written,
+            }
+        }
     }
 
     async fn delete(&self) -> Result<()> {

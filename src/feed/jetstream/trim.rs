@@ -12,15 +12,16 @@ use tokio::time::Instant;
 
 use super::api::Api;
 use super::broker::Broker;
-use super::fault::{Fault, Result, code, optional};
+use super::fault::{DEADLINE, Fault, Result, code, optional};
 use super::info::{Consumer, Stream};
 use super::{bucket, consumer, settings};
 use crate::retention::{Keep, Log};
 
 /// A round that takes longer cuts what it has found, and the next goes on from there.
 const ROUND: Duration = Duration::from_secs(20);
-/// How long a cluster may take until a new bucket answers.
-const NEW_BUCKET: Duration = Duration::from_secs(5);
+/// How long the record of a purge is tried for. A cluster that is electing a leader
+/// answers with silence, so this spans several requests' deadlines.
+const RECORDING: Duration = DEADLINE.saturating_mul(3);
 /// How many entries are deleted at once, where they cannot be purged.
 const DELETES: usize = 256;
 
@@ -191,7 +192,7 @@ pub(super) async fn purge(broker: &Broker) -> Result<u64> {
     };
     let count = remove(&api, Value::Null).await?;
     if stream.config.num_replicas > 1
-        && let Err(fault) = record_purge(&api).await
+        && let Err(fault) = record_purge(broker).await
     {
         tracing::warn!(
             event = "purge_not_recorded",
@@ -203,13 +204,17 @@ pub(super) async fn purge(broker: &Broker) -> Result<u64> {
     Ok(count)
 }
 
-/// The purge cannot be made again, so this is. A bucket that has just been created may have no leader yet.
-async fn record_purge(api: &Api<'_>) -> Result<()> {
-    let (purged, began) = (api.info().await?, Instant::now());
+/// Running the command again would purge newer entries too, so the record is tried again here.
+async fn record_purge(broker: &Broker) -> Result<()> {
+    let end = Instant::now() + RECORDING;
     loop {
-        match bucket::record_purge(api, &purged).await {
-            Err(fault) if !fault.is_fatal() && began.elapsed() < NEW_BUCKET => {
-                tokio::time::sleep(NEW_BUCKET / 50).await;
+        let record = async {
+            let api = broker.api().await?;
+            bucket::record_purge(&api, &api.info().await?).await
+        };
+        match record.await {
+            Err(fault) if !fault.is_fatal() && Instant::now() < end => {
+                tokio::time::sleep(RECORDING / 100).await;
             }
             recorded => return recorded,
         }

@@ -1,17 +1,19 @@
 //! A cluster of three nodes that loses one, or changes a leader.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use async_nats::Client;
+use async_nats::{Client, HeaderMap};
 use feedmill::feed::{JetStream, Marker, Settlement};
 use feedmill::{Feed, Unit};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::SERVER;
 use super::fixture::*;
-use crate::support::{PrivateBroker, Project, bodies, eventually, free_port};
+use crate::support::{PrivateBroker, Project, bodies, eventually, free_port, within};
 
 /// Holds its fourth batch until the test lets it go.
 const HANDLER: &str = r#"
@@ -31,6 +33,21 @@ async fn try_api(client: &Client, verb: &str, body: Value) -> Option<Value> {
 
 async fn api(client: &Client, verb: &str, body: Value) -> Value {
     eventually(verb, async || try_api(client, verb, body.clone()).await).await
+}
+
+/// Publishes the entries with these sequences. Their ids keep a second try from adding one.
+async fn publish(client: &Client, sequences: RangeInclusive<u64>) {
+    let mut context = async_nats::jetstream::new(client.clone());
+    context.set_timeout(Duration::from_secs(3));
+    for sequence in sequences {
+        let stored = eventually("a publish", async || {
+            let mut headers = HeaderMap::new();
+            headers.insert("Nats-Msg-Id", sequence.to_string());
+            let sent = context.publish_with_headers("orders", headers, "unit".into());
+            sent.await.ok()?.await.ok()
+        });
+        assert_eq!(stored.await.sequence, sequence);
+    }
 }
 
 /// Makes another node the leader of the consumer `work`.
@@ -144,13 +161,15 @@ async fn own_broker_cluster_changes_its_leader_and_repeats_no_held_unit_nor_take
     }});
     api(&client, "CONSUMER.CREATE.orders.work", consumer).await;
     let feed = JetStream::new("orders", options(&nodes[0].url(), "orders"));
-    let publisher = eventually("a publisher", async || feed.publisher().await.ok()).await;
-    let units = vec![Unit::new("unit"); 25];
-    assert_eq!(publisher.publish(&units).await, Ok(vec![]));
+    publish(&client, 1..=25).await;
     // A new leader counts each lease from the publish.
     tokio::time::sleep(Duration::from_secs(2)).await;
 
-    let mut worker = work(&feed).await;
+    let work = durable("work");
+    let mut worker = eventually("a subscription", async || {
+        subscribe(&feed, &work).await.ok()
+    })
+    .await;
     let mut held = take(&mut worker, 25).await;
     change_leader(&client).await;
     eventually("the redeliveries", async || {
@@ -160,14 +179,31 @@ async fn own_broker_cluster_changes_its_leader_and_repeats_no_held_unit_nor_take
         (info["num_redelivered"] == 25).then_some(())
     })
     .await;
-    assert_eq!(publisher.publish(&units).await, Ok(vec![]));
+    // A pull from above may still be open, and would bring whatever is published.
+    publish(&client, 26..=30).await;
     held.extend(take(&mut worker, 5).await);
+    held.sort_by_key(|delivery| delivery.unit.offset);
     assert_eq!(offsets(&held), Vec::from_iter(1..=30));
     worker.reader.stop().await.unwrap();
-    settle(&worker, Settlement::Ack, &held).await;
+    let receipts: Vec<_> = held.into_iter().map(|it| it.receipt).collect();
+    eventually("the acknowledgements", async || {
+        let failures = worker.settler.settle(&Settlement::Ack, &receipts).await;
+        failures.ok()?.is_empty().then_some(())
+    })
+    .await;
     drop(worker);
+    publish(&client, 31..=50).await;
 
-    assert_eq!(feed.purge(&[]).await, Ok(Some(50)));
+    // This listener makes the first write of the purge's record meet silence, as an election does.
+    let mut listener = client.subscribe("$KV.feedmill.>").await.unwrap();
+    listener.unsubscribe_after(1).await.unwrap();
+    api(&client, "STREAM.INFO.orders", Value::Null).await;
+    eventually("the purge", async || feed.purge(&[]).await.ok()).await;
+    within("the unanswered write", listener.next())
+        .await
+        .unwrap();
+    let stream = api(&client, "STREAM.INFO.orders", Value::Null).await;
+    assert_eq!(stream["state"]["first_seq"], 51);
     change_leader(&client).await;
     let project = Project::new(&format!(
         "[feeds.orders]\nkind = 'jetstream'\nurl = '{}'\nstream = 'orders'\n\
