@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use super::ledger::Ledger;
 use super::producer::Producer;
 use super::{PATIENCE, POLL};
-use crate::support::{Kind, Process, Project, Proxy, Signal, Site, unique, wrapped};
+use crate::support::{Finished, Kind, Process, Project, Proxy, Signal, Site, unique, wrapped};
 
 /// Under this, a file size limit fails a write as a full disk does, and spares the log.
 const LIMITABLE: [&str; 4] = [
@@ -194,6 +194,16 @@ impl<'a> Crew<'a> {
         log.unwrap_or_default().matches(&field).count()
     }
 
+    /// The end of each running worker's log.
+    pub fn last_words(&self) -> String {
+        let running = self.workers.iter().enumerate();
+        let words = running.filter_map(|(slot, worker)| {
+            let log = last_lines(&worker.as_ref()?.stderr(), 3);
+            Some(format!("worker {slot}:\n{log}\n"))
+        });
+        words.collect()
+    }
+
     pub async fn seal(&mut self, producer: &Producer) {
         self.sealed = true;
         producer.set_marker(Some(&self.run)).await;
@@ -235,7 +245,12 @@ impl<'a> Crew<'a> {
         for slot in self.slots() {
             if let Some(worker) = self.workers[slot].take_if(|worker| !worker.is_running()) {
                 self.ledger.borrow_mut().read();
-                let log = worker.wait().await.exited(0).stderr;
+                let Finished { code, stderr, .. } = worker.wait().await;
+                let log = last_lines(&stderr, 8);
+                assert!(
+                    code == Some(0),
+                    "worker {slot} exited with {code:?}:\n{log}"
+                );
                 assert!(self.sealed, "Completed before the marker:\n{log}");
                 let owed = self.ledger().owed().clone();
                 assert!(owed.is_empty(), "Completed without {owed:?}:\n{log}");
@@ -253,4 +268,9 @@ impl<'a> Crew<'a> {
 
 fn output(slot: usize) -> String {
     format!("handled-{slot}")
+}
+
+fn last_lines(log: &str, count: usize) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
 }

@@ -1,10 +1,13 @@
 //! Job after job under a seeded schedule of faults: one of each kind, or `FEEDMILL_FAULTS` in all.
 //!
 //! `FEEDMILL_SEED` gives the schedule of an earlier run again.
+//! `FEEDMILL_ONLY=Kill,Cut` keeps it to those kinds.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::Mutex;
 
@@ -46,7 +49,13 @@ impl<'a> Trial<'a> {
             (Fault::FullOutput, 2, true),
             (Fault::FullState, 3, !remote || self.local_checkpoint),
         ];
-        let possible = weights.iter().filter(|(.., possible)| *possible);
+        let only = variable::<String>("FEEDMILL_ONLY");
+        let is_wanted = |fault: &Fault| {
+            let name = format!("{fault:?}");
+            (only.as_ref()).is_none_or(|only| only.split(',').any(|it| it == name))
+        };
+        let possible =
+            (weights.iter()).filter(|(fault, _, possible)| *possible && is_wanted(fault));
         let mut faults: Vec<_> = match variable("FEEDMILL_FAULTS") {
             None => possible.map(|(fault, ..)| *fault).collect(),
             Some(count) => possible
@@ -80,9 +89,39 @@ impl<'a> Trial<'a> {
         crew.keys += "\nconcurrency = 2";
         crew.lease("3s");
 
+        let mut struck = 0;
+        let jobs = self.run_jobs(&mut crew, &faults, &mut struck, &mut rng);
+        if let Err(panic) = AssertUnwindSafe(jobs).catch_unwind().await {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let why = text.or(panic.downcast_ref::<&str>().copied());
+            let first = struck.saturating_sub(2 * FAULTS_A_JOB);
+            panic!(
+                "{kind:?} with FEEDMILL_SEED={seed}, at fault {struck} of {}, the last of {:?}\n{}\n{}",
+                faults.len(),
+                &faults[first..struck],
+                why.unwrap_or_default(),
+                crew.last_words(),
+            );
+        }
+        report(&crew, &faults);
+
+        // Deleting the feed needs the broker, which another trial may have killed just now.
+        let _running = OptionFuture::from(self.broker.map(Mutex::lock)).await;
+        drop(crew);
+        drop(site);
+    }
+
+    /// `struck` counts the faults that have begun.
+    async fn run_jobs(
+        &self,
+        crew: &mut Crew<'_>,
+        faults: &[Fault],
+        struck: &mut usize,
+        rng: &mut Rng,
+    ) {
         let mut producer = crew.producer();
         for job in faults.chunks(FAULTS_A_JOB) {
-            println!("{kind:?}: {job:?}");
+            println!("{:?}: {job:?}", self.kind);
             crew.handler = if job.contains(&Fault::FullOutput) {
                 Handler::File
             } else {
@@ -93,21 +132,16 @@ impl<'a> Trial<'a> {
             crew.start_all();
             let (last, others) = job.split_last().unwrap();
             for fault in others {
-                let strike = fault.strike(&mut crew, self.broker, &mut rng);
+                *struck += 1;
+                let strike = fault.strike(crew, self.broker, rng);
                 producer.trickle_during(strike).await;
             }
             producer.publish(LAST_UNITS).await;
             crew.seal(&producer).await;
-            last.strike(&mut crew, self.broker, &mut rng).await;
+            *struck += 1;
+            last.strike(crew, self.broker, rng).await;
             crew.finish().await;
         }
-
-        report(&crew, &faults);
-
-        // Deleting the feed needs the broker, which another trial may have killed just now.
-        let _running = OptionFuture::from(self.broker.map(Mutex::lock)).await;
-        drop(crew);
-        drop(site);
     }
 }
 
