@@ -1,5 +1,7 @@
 //! A selector's value in a unit.
 
+mod skim;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::hash::BuildHasher;
@@ -14,6 +16,8 @@ use crate::unit::Unit;
 
 /// A log line shows this much of a key.
 const LONGEST_NAME: usize = 100;
+/// A whole number of so many digits fits in 64 bits, so a parser would write it the same again.
+const EXACT_DIGITS: usize = 19;
 
 /// Two keys with one hash are only ordered needlessly, so in memory the hash stands for the key.
 /// Zero and one are left free.
@@ -48,10 +52,13 @@ impl OrderBy {
     }
 }
 
-/// The same for every spelling of one value.
+/// The same for every spelling of one value. `json` is valid.
 fn spell_json(json: &str) -> Cow<'_, str> {
-    if let Ok(unescaped) = serde_json::from_str::<&str>(json) {
-        return unescaped.into();
+    let is_whole_number = || json.len() <= EXACT_DIGITS && json.bytes().all(|b| b.is_ascii_digit());
+    match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+        Some(text) if text.bytes().all(|byte| byte != b'\\') => return text.into(),
+        None if is_whole_number() => return json.into(),
+        _ => {}
     }
     match serde_json::from_str(json) {
         Ok(Value::String(text)) => text.into(),
@@ -61,20 +68,30 @@ fn spell_json(json: &str) -> Cow<'_, str> {
 }
 
 /// The text of the value at a JSON pointer. It builds no tree, which would cost more than the rest of a unit's way.
-fn find<'a>(body: &'a [u8], pointer: &str) -> Option<&'a str> {
-    let mut steps = pointer.split('/').skip(1);
-    let first = match steps.next() {
-        Some(step) => child(body, step)?,
-        None => serde_json::from_slice(body).ok()?,
+fn find<'a>(mut json: &'a [u8], pointer: &str) -> Option<&'a str> {
+    // A search for one `char` takes longer to set up than a pointer takes to read.
+    let slash = |text: &str| text.bytes().position(|byte| byte == b'/');
+    let Some(first) = slash(pointer) else {
+        return serde_json::from_slice(json).ok().map(RawValue::get);
     };
-    let found = steps.try_fold(first, |json, step| child(json.get().as_bytes(), step));
-    found.map(RawValue::get)
+    let mut steps = &pointer[first + 1..];
+    while let Some(end) = slash(steps) {
+        json = child(json, &steps[..end])?.as_bytes();
+        steps = &steps[end + 1..];
+    }
+    child(json, steps)
 }
 
-fn child<'a>(json: &'a [u8], step: &str) -> Option<&'a RawValue> {
+fn child<'a>(json: &'a [u8], step: &str) -> Option<&'a str> {
+    let is_literal = step.bytes().all(|byte| byte != b'~' && byte != b'\\');
+    let skimmed = is_literal.then(|| skim::member(json, step)).flatten();
+    skimmed.or_else(|| parse_child(json, step))
+}
+
+fn parse_child<'a>(json: &'a [u8], step: &str) -> Option<&'a str> {
     let mut json = serde_json::Deserializer::from_slice(json);
     let found = json.deserialize_any(Step(step)).ok()?;
-    json.end().ok().and(found)
+    json.end().ok().and(found).map(RawValue::get)
 }
 
 /// One step of a pointer.
@@ -152,6 +169,12 @@ mod tests {
         r#"{"a":{"b":"x","c":[1,{"d":null},"y"]},"e/f":{"~":7},"":0.5}"#,
         r#"[{"a":1},[true,"\u0078"]]"#,
     ];
+    /// Objects that `skim` reads to their end.
+    const USUAL: &[&str] = &[
+        r#"{"n":-10.5e+3,"a":"x","z":[true,false,null,{},[],{"a":0}]}"#,
+        r#" { "a" : 1 , "a" : { "b" : "é\n\u00e9" } } "#,
+        r#"{"z":"a text that is longer than a word and a block together, and ends in \"é\"","a":0}"#,
+    ];
     const POINTERS: &[&str] = &[
         "", "/", "/a", "/a/b", "/a/b/c", "/a/c/1/d", "/a/c/3", "/e~1f/~0", "/0/a", "/1/1", "/2",
     ];
@@ -182,8 +205,45 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_usual_objects_need_no_parser() {
+        let skimmed = USUAL.iter().map(|it| skim::member(it.as_bytes(), "a"));
+        let wanted = [r#""x""#, r#"{ "b" : "é\n\u00e9" }"#, "0"];
+        assert_eq!(skimmed.collect::<Vec<_>>(), wanted.map(Some));
+    }
+
+    #[test]
+    fn a_number_is_spelled_as_a_parser_writes_it() {
+        for json in [
+            "0",
+            "-0",
+            "1.50",
+            "9999999999999999999",
+            "99999999999999999999",
+        ] {
+            let parsed: Value = serde_json::from_str(json).unwrap();
+            assert_eq!(spell_json(json), parsed.to_string());
+        }
+    }
+
+    #[test]
+    fn skimming_agrees_with_the_parser_whichever_byte_is_changed() {
+        for sample in USUAL {
+            for (at, byte) in (0..sample.len()).flat_map(|at| (0..=255).map(move |it| (at, it))) {
+                let mut body = Vec::from(*sample);
+                body[at] = byte;
+                assert_eq!(child(&body, "a"), parse_child(&body, "a"), "{at}: {byte}");
+            }
+        }
+    }
+
     proptest! {
         #![proptest_config(config())]
+
+        #[test]
+        fn skimming_agrees_with_the_parser(body in mutants(USUAL)) {
+            prop_assert_eq!(child(&body, "a"), parse_child(&body, "a"));
+        }
 
         #[test]
         fn the_scan_finds_what_a_tree_has(body in mutants(BODIES)) {

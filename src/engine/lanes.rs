@@ -3,26 +3,26 @@
 //! Under `order_by` each key has a lane. A unit that is taken locks its lane
 //! until it is released; meanwhile only the batch that it joined may take more.
 
+mod chain;
+
 use std::collections::VecDeque;
-use std::mem;
+use std::collections::hash_map::Entry;
+use std::{iter, mem};
 
 use foldhash::HashMap;
 
+use self::chain::{Chain, Links};
 use super::ledger::Slot;
 
-/// Only a queue that has not grown is used again, so that the spare ones take little memory.
-const SMALLEST_QUEUE: usize = 4;
-
+/// Most lanes last for one unit, so a lane is small and allocates nothing.
 #[derive(Default)]
 struct Lane {
-    waiting: VecDeque<Slot>,
+    waiting: Chain,
     locks: usize,
-    /// The open batch that holds all of its locks.
-    batch: Option<u64>,
+    /// The batch that holds all of its locks. Zero is none.
+    batch: u64,
     /// Its key is in `Lanes::candidates`.
     listed: bool,
-    /// Sizes of the later halves of split batches, which lead `waiting`; the next is last.
-    halves: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -31,12 +31,13 @@ pub(super) struct Lanes {
     /// Everything that waits, when there is no order.
     unordered: VecDeque<Slot>,
     lanes: HashMap<u64, Lane>,
+    links: Links,
+    /// By lane, the sizes of the later halves of split batches, which lead its units; the next is last.
+    halves: HashMap<u64, Vec<usize>>,
     /// Lanes that may be able to go. Those that cannot are dropped when they come up.
     candidates: VecDeque<u64>,
     /// Lanes that were unlocked with a half at their head.
     split: Vec<u64>,
-    /// The queues of lanes that are gone, so that a new key allocates nothing.
-    spare: Vec<VecDeque<Slot>>,
     open_batch: u64,
     len: usize,
 }
@@ -45,6 +46,7 @@ impl Lanes {
     pub fn new(ordered: bool) -> Self {
         Self {
             ordered,
+            open_batch: 1,
             ..Self::default()
         }
     }
@@ -63,11 +65,8 @@ impl Lanes {
         if !self.ordered {
             return self.unordered.push_back(slot);
         }
-        let lane = self.lanes.entry(key).or_insert_with(|| Lane {
-            waiting: (self.spare.pop()).unwrap_or_else(|| VecDeque::with_capacity(SMALLEST_QUEUE)),
-            ..Lane::default()
-        });
-        lane.waiting.push_back(slot);
+        let lane = self.lanes.entry(key).or_default();
+        lane.waiting.push_back(slot, &mut self.links);
         if !mem::replace(&mut lane.listed, true) {
             self.candidates.push_back(key);
         }
@@ -79,13 +78,14 @@ impl Lanes {
         if !self.ordered {
             return self.unordered.push_front(slot);
         }
-        self.lanes.entry(key).or_default().waiting.push_front(slot);
+        let lane = self.lanes.entry(key).or_default();
+        lane.waiting.push_front(slot, &mut self.links);
         self.release(key);
     }
 
     /// Says that the first `size` units of this locked lane should run as a batch of their own.
     pub fn mark_half(&mut self, key: u64, size: usize) {
-        self.lanes.entry(key).or_default().halves.push(size);
+        self.halves.entry(key).or_default().push(size);
     }
 
     /// Locks a lane for a unit that is not in it.
@@ -93,27 +93,31 @@ impl Lanes {
         if self.ordered {
             let lane = self.lanes.entry(key).or_default();
             lane.locks += 1;
-            lane.batch = None;
+            lane.batch = 0;
         }
     }
 
     /// Undoes the lock of one unit.
     pub fn release(&mut self, key: u64) {
-        let Some(lane) = self.lanes.get_mut(&key) else {
+        if !self.ordered {
+            return;
+        }
+        let Entry::Occupied(mut entry) = self.lanes.entry(key) else {
             return;
         };
+        let lane = entry.get_mut();
         lane.locks -= 1;
         if lane.locks > 0 {
             return;
         }
         if lane.waiting.is_empty() {
-            if lane.waiting.capacity() == SMALLEST_QUEUE {
-                self.spare.push(mem::take(&mut lane.waiting));
+            entry.remove();
+            if !self.halves.is_empty() {
+                self.halves.remove(&key);
             }
-            self.lanes.remove(&key);
             return;
         }
-        if !lane.halves.is_empty() {
+        if self.halves.get(&key).is_some_and(|sizes| !sizes.is_empty()) {
             self.split.push(key);
         }
         if !mem::replace(&mut lane.listed, true) {
@@ -128,9 +132,9 @@ impl Lanes {
         }
         while let Some(key) = self.candidates.front() {
             if let Some(lane) = self.lanes.get_mut(key) {
-                let may_go = lane.locks == 0 || lane.batch == Some(self.open_batch);
+                let may_go = lane.locks == 0 || lane.batch == self.open_batch;
                 match lane.waiting.front() {
-                    Some(slot) if may_go => return Some(*slot),
+                    Some(slot) if may_go => return Some(slot),
                     _ => lane.listed = false,
                 }
             }
@@ -143,9 +147,9 @@ impl Lanes {
     pub fn take(&mut self, key: u64) {
         self.len -= 1;
         if let Some(lane) = self.lanes.get_mut(&key) {
-            lane.waiting.pop_front();
+            lane.waiting.pop_front(&self.links);
             lane.locks += 1;
-            lane.batch = Some(self.open_batch);
+            lane.batch = self.open_batch;
             // If it stayed listed, the key's next unit would overtake those of other keys.
             if lane.waiting.is_empty() {
                 lane.listed = false;
@@ -176,8 +180,9 @@ impl Lanes {
     /// Takes the later half of a split batch whose earlier half is over.
     pub fn take_half(&mut self) -> Option<Vec<Slot>> {
         while let Some(key) = self.split.pop() {
-            let size = self.unlocked(key).and_then(|lane| lane.halves.pop());
-            if let Some(size) = size {
+            if self.is_unlocked(key)
+                && let Some(size) = self.halves.get_mut(&key).and_then(Vec::pop)
+            {
                 return Some(self.take_apart(key, size));
             }
         }
@@ -199,7 +204,7 @@ impl Lanes {
     pub fn heads(&self) -> impl Iterator<Item = (usize, Slot)> {
         let head = |(place, key): (usize, &u64)| {
             let lane = self.lanes.get(key).filter(|lane| lane.locks == 0)?;
-            Some((place, *lane.waiting.front()?))
+            Some((place, lane.waiting.front()?))
         };
         let unordered = self.unordered.iter().copied().enumerate();
         unordered.chain(self.candidates.iter().enumerate().filter_map(head))
@@ -211,18 +216,20 @@ impl Lanes {
         if self.len == 0 {
             return taken;
         }
-        let mut take_from = |queue: &mut VecDeque<Slot>| {
-            let before = taken.len();
-            taken.extend(queue.iter().filter(|slot| is_taken(**slot)));
-            queue.retain(|slot| !is_taken(*slot));
-            taken.len() - before
-        };
-        take_from(&mut self.unordered);
-        for lane in self.lanes.values_mut() {
-            if let count @ 1.. = take_from(&mut lane.waiting) {
-                lane.locks += count;
-                lane.batch = None;
-                lane.halves.clear();
+        taken.extend(self.unordered.iter().filter(|slot| is_taken(**slot)));
+        self.unordered.retain(|slot| !is_taken(*slot));
+        for (key, lane) in &mut self.lanes {
+            let (before, mut all) = (taken.len(), mem::take(&mut lane.waiting));
+            while let Some(slot) = all.pop_front(&self.links) {
+                match is_taken(slot) {
+                    true => taken.push(slot),
+                    false => lane.waiting.push_back(slot, &mut self.links),
+                }
+            }
+            if taken.len() > before {
+                lane.locks += taken.len() - before;
+                lane.batch = 0;
+                self.halves.remove(key);
             }
         }
         self.len -= taken.len();
@@ -230,21 +237,25 @@ impl Lanes {
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        let in_lanes = self.lanes.values().flat_map(|lane| &lane.waiting);
-        self.unordered.iter().chain(in_lanes).copied()
+        let in_lanes = self
+            .lanes
+            .values()
+            .flat_map(|lane| lane.waiting.iter(&self.links));
+        self.unordered.iter().copied().chain(in_lanes)
     }
 
-    fn unlocked(&mut self, key: u64) -> Option<&mut Lane> {
-        let lane = self.lanes.get_mut(&key);
-        lane.filter(|lane| lane.locks == 0 && !lane.waiting.is_empty())
+    fn is_unlocked(&self, key: u64) -> bool {
+        let lane = self.lanes.get(&key);
+        lane.is_some_and(|lane| lane.locks == 0 && !lane.waiting.is_empty())
     }
 
     fn take_apart(&mut self, key: u64, most: usize) -> Vec<Slot> {
         let lane = self.lanes.entry(key).or_default();
-        let size = most.min(lane.waiting.len());
-        lane.locks += size;
-        lane.batch = None;
-        self.len -= size;
-        lane.waiting.drain(..size).collect()
+        let next = || lane.waiting.pop_front(&self.links);
+        let slots: Vec<_> = iter::from_fn(next).take(most).collect();
+        lane.locks += slots.len();
+        lane.batch = 0;
+        self.len -= slots.len();
+        slots
     }
 }
