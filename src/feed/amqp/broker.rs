@@ -4,6 +4,7 @@
 //! A feed gets one of its own when it first publishes, because an alarm or a slow queue
 //! blocks a connection that publishes. A subscription has its own, because a lock belongs
 //! to a connection, and closing it is the sure way to give its units back.
+//! The partitions of a super stream use the connections of the whole feed.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -18,7 +19,11 @@ use super::link::Link;
 use super::mutex::lock;
 use super::node::Node;
 use super::options::AmqpOptions;
+use crate::feed::partitions::MOST_PARTITIONS;
 use crate::feed::{FeedError, Remedy};
+
+/// Each takes a channel for its end and one for each durable, and RabbitMQ allows 2,047.
+const WATCHED_ON_ONE_LINK: u32 = 256;
 
 type Slot = tokio::sync::Mutex<Option<Arc<Link>>>;
 
@@ -44,12 +49,19 @@ pub(super) struct Broker {
     first_node: AtomicUsize,
     reads: Mutex<Option<Arc<Slot>>>,
     writes: Slot,
+    watches: [Slot; MOST_PARTITIONS.div_ceil(WATCHED_ON_ONE_LINK) as usize],
+    /// For a partition, its number and the super stream's broker.
+    part_of: Option<(u32, Arc<Self>)>,
 }
 
 impl Broker {
     pub fn new(feed: String, kind: Kind, options: AmqpOptions) -> Arc<Self> {
+        Arc::new(Self::unshared(feed, kind, options))
+    }
+
+    fn unshared(feed: String, kind: Kind, options: AmqpOptions) -> Self {
         let feed: Arc<str> = feed.into();
-        Arc::new(Self {
+        Self {
             alarm: Arc::new(Alarm::new(Arc::clone(&feed))),
             feed,
             kind,
@@ -58,7 +70,30 @@ impl Broker {
             first_node: AtomicUsize::new(0),
             reads: Mutex::default(),
             writes: Slot::default(),
+            watches: Default::default(),
+            part_of: None,
+        }
+    }
+
+    /// The broker of one partition. Its name tells its errors, ids and files from the others'.
+    pub fn for_partition(self: &Arc<Self>, number: u32) -> Arc<Self> {
+        let mut options = self.options.clone();
+        options.queue = format!("{}-{number}", options.queue);
+        Arc::new(Self {
+            alarm: Arc::clone(&self.alarm),
+            part_of: Some((number, Arc::clone(self))),
+            ..Self::unshared(format!("{}-{number}", self.feed), self.kind, options)
         })
+    }
+
+    /// Which partition of a super stream this is, if any.
+    pub fn partition(&self) -> Option<u32> {
+        self.part_of.as_ref().map(|(number, _)| *number)
+    }
+
+    /// The broker that has the connections.
+    fn whole(&self) -> &Self {
+        self.part_of.as_ref().map_or(self, |(_, whole)| whole)
     }
 
     /// Runs one call of the feed, under its deadline.
@@ -92,11 +127,17 @@ impl Broker {
 
     /// A new connection, to the first node that takes it.
     pub async fn connect(&self) -> Result<Arc<Link>> {
+        self.whole().connect_with_heartbeat(u16::MAX).await
+    }
+
+    /// A new connection that the broker ends after two to three times `seconds` of silence, or sooner.
+    pub async fn connect_with_heartbeat(&self, seconds: u16) -> Result<Arc<Link>> {
         let nodes = Node::all(&self.options.connection).await?;
         let first = self.first_node.load(Ordering::Relaxed) % nodes.len();
         let mut faults = Vec::new();
         for index in (first..nodes.len()).chain(0..first) {
-            match nodes[index].connect(&self.feed, &self.alarm).await {
+            let node = nodes[index].clone().with_heartbeat(seconds);
+            match node.connect(&self.feed, &self.alarm).await {
                 Ok(link) => return Ok(link),
                 Err(fault) => faults.push(fault),
             }
@@ -113,7 +154,7 @@ impl Broker {
 
     /// The connection for calls that neither publish nor hold anything.
     pub async fn reads(&self) -> Result<Arc<Link>> {
-        let known = lock(&self.reads).clone();
+        let known = lock(&self.whole().reads).clone();
         if let Some(slot) = known
             && let Some(link) = slot.lock().await.as_ref().filter(|link| link.is_alive())
         {
@@ -123,12 +164,18 @@ impl Broker {
             runtime::Handle::current().id(),
             Node::all(&self.options.connection).await?,
         ));
-        *lock(&self.reads) = Some(Arc::clone(&slot));
+        *lock(&self.whole().reads) = Some(Arc::clone(&slot));
         self.link_in(&slot).await
     }
 
     pub async fn writes(&self) -> Result<Arc<Link>> {
-        self.link_in(&self.writes).await
+        self.link_in(&self.whole().writes).await
+    }
+
+    /// The connection for the consumers that stay at the ends of a partition's streams.
+    pub async fn watches(&self) -> Result<Arc<Link>> {
+        let index = self.partition().unwrap_or(0) / WATCHED_ON_ONE_LINK;
+        self.link_in(&self.whole().watches[index as usize]).await
     }
 
     /// The connection in `slot`, or a new one if that has died.
@@ -142,12 +189,10 @@ impl Broker {
 
     pub async fn close(&self) {
         let unshared = lock(&self.reads).take().and_then(Arc::into_inner);
-        let writes = self.writes.try_lock().ok().and_then(|mut slot| slot.take());
-        for link in unshared
-            .and_then(Slot::into_inner)
-            .into_iter()
-            .chain(writes)
-        {
+        let own = self.watches.iter().chain([&self.writes]);
+        let mut links: Vec<_> = own.filter_map(|it| it.try_lock().ok()?.take()).collect();
+        links.extend(unshared.and_then(Slot::into_inner));
+        for link in links {
             link.close().await;
         }
     }
@@ -187,6 +232,12 @@ impl Broker {
     pub async fn ensure(&self, link: &Arc<Link>) -> Result<()> {
         if self.find(link).await?.is_some() {
             return Ok(());
+        }
+        if self.part_of.is_some() {
+            let name = &self.whole().options.queue;
+            return Err(Fault::fatal(format!(
+                "the super stream `{name}` has no such partition yet; publishing to it creates it"
+            )));
         }
         let mut arguments = FieldTable::default();
         let kind = if self.kind == Kind::Stream {

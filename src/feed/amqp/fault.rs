@@ -106,6 +106,7 @@ impl Fault {
                 Cause::Fatal,
                 "; check that the feed's `kind` fits the queue's type",
             ),
+            403 if says("in exclusive use") => (Cause::Locked, ""),
             403 => (Cause::Fatal, "; check the login and its permissions"),
             530 if says("consumers per channel") => (
                 Cause::Fatal,

@@ -1,7 +1,9 @@
 //! One connection to one node, and its channels.
 
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lapin::options::{BasicQosOptions, ConfirmSelectOptions, QueueDeclareOptions};
 use lapin::types::{FieldTable, ShortString};
@@ -10,6 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::alarm::Alarm;
 use super::fault::{Fault, Result};
 use super::wire::Wire;
+
+/// How often a call that is not answered yet looks whether its connection is blocked.
+const ALARM_POLL: Duration = Duration::from_millis(100);
 
 /// An open connection. It closes when it and all its channels are dropped.
 pub(super) struct Link {
@@ -35,6 +40,21 @@ impl Link {
     /// Whether a memory or disk alarm has stopped the broker from reading.
     pub fn is_blocked(&self) -> bool {
         self.wire.connection().status().blocked()
+    }
+
+    /// Waits for a call on this connection. `None`: an alarm has blocked it.
+    pub async fn unless_blocked<T>(
+        &self,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        let mut call = pin!(call);
+        while !self.is_blocked() {
+            tokio::select! {
+                answer = &mut call => return answer.map(Some),
+                () = tokio::time::sleep(ALARM_POLL) => {}
+            }
+        }
+        Ok(None)
     }
 
     /// Notes that the broker stored a message. That is the only sign of an alarm's end

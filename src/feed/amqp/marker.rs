@@ -25,9 +25,21 @@ pub(super) struct Record {
     /// One past a stream's newest offset when it was sealed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail: Option<u64>,
+    /// The same for each partition of a super stream, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tails: Vec<u64>,
 }
 
 impl Record {
+    pub fn of(marker: &Marker) -> Self {
+        Self {
+            run: Some(marker.run.clone()),
+            started: marker.started,
+            sealed: marker.sealed,
+            ..Self::default()
+        }
+    }
+
     pub fn into_marker(self) -> Option<Marker> {
         Some(Marker {
             run: self.run?,
@@ -55,24 +67,25 @@ pub(super) async fn read(broker: &Broker) -> Result<Record> {
 }
 
 pub(super) async fn write(broker: &Broker, marker: &Marker, tail: Option<u64>) -> Result<()> {
-    let (link, name) = (broker.writes().await?, broker.beside(COMPANION)?);
-    companion::ensure(&link, &name).await?;
-    append(
-        broker,
-        &link,
-        &Record {
-            run: Some(marker.run.clone()),
-            started: marker.started,
-            sealed: marker.sealed,
-            tail,
-        },
-    )
-    .await
+    let mut record = Record::of(marker);
+    record.tail = tail;
+    store(broker, &record).await
+}
+
+pub(super) async fn store(broker: &Broker, record: &Record) -> Result<()> {
+    let link = broker.writes().await?;
+    companion::ensure(&link, &broker.beside(COMPANION)?).await?;
+    append(broker, &link, record).await
 }
 
 pub(super) async fn remove(broker: &Broker) -> Result<()> {
+    broker.find(&broker.writes().await?).await?;
+    clear(broker).await
+}
+
+/// Removes the marker, without a look for the feed's queue.
+pub(super) async fn clear(broker: &Broker) -> Result<()> {
     let link = broker.writes().await?;
-    broker.find(&link).await?;
     if companion::exists(&link, &broker.beside(COMPANION)?).await? {
         append(broker, &link, &Record::default()).await?;
     }
@@ -101,6 +114,14 @@ mod tests {
         let sample = r#"{"version":1,"run":"r7","started":"2026-01-05T10:00:00Z","tail":42}"#;
         let record = decode(sample).unwrap();
         assert_eq!((record.run.as_deref(), record.tail), (Some("r7"), Some(42)));
+        assert_eq!(companion::encode(&record).unwrap(), sample.as_bytes());
+    }
+
+    #[test]
+    fn the_ends_of_partitions_are_one_more_field_of_version_1() {
+        let sample = r#"{"version":1,"run":"r7","tails":[42,0,7]}"#;
+        let record = decode(sample).unwrap();
+        assert_eq!(record.tails, [42, 0, 7]);
         assert_eq!(companion::encode(&record).unwrap(), sample.as_bytes());
     }
 

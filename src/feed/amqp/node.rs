@@ -84,6 +84,12 @@ impl Node {
         self.uri.authority.host.trim_matches(['[', ']'])
     }
 
+    /// The same node, with heartbeats at most this many seconds apart.
+    pub fn with_heartbeat(mut self, seconds: u16) -> Self {
+        self.uri.query.heartbeat = self.uri.query.heartbeat.min(Some(seconds));
+        self
+    }
+
     pub async fn connect(&self, feed: &str, alarm: &Arc<Alarm>) -> Result<Arc<Link>> {
         let (host, port, vhost) = (self.host(), self.uri.authority.port, &self.uri.vhost);
         match within(CONNECT, self.open(feed)).await {

@@ -16,6 +16,7 @@ use super::content::{self, PERSISTENT};
 use super::fault::{Cause, DEADLINE, Fault, Result, within};
 use super::link::Channel;
 use super::mutex::lock;
+use super::router::Router;
 use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Publisher};
 use crate::unit::Unit;
@@ -52,9 +53,20 @@ pub(super) async fn send(
     }
 }
 
+/// Whether an alarm blocks the connection of `channel`, which the broker tells only to one that
+/// publishes. So this sends an empty message to `queue`, where a late arrival must do no harm.
+pub(super) async fn meets_alarm(channel: &Channel, queue: &ShortString) -> Result<bool> {
+    let probe = async {
+        send(channel, queue, Bytes::new(), BasicProperties::default()).await?;
+        // The broker may still confirm the message that blocks a connection, but no call after it.
+        channel.prefetch(1).await
+    };
+    Ok(channel.link.unless_blocked(probe).await?.is_none())
+}
+
 pub(super) struct AmqpPublisher {
     broker: Arc<Broker>,
-    queue: ShortString,
+    router: Router,
     /// Each call takes a channel to itself, so that its faults reach no other call.
     idle: Mutex<Vec<Channel>>,
     /// The largest body known to fit. The broker's limit cannot be read, and a
@@ -71,9 +83,14 @@ type Unconfirmed<'a> = Vec<(usize, MaybeDone<BoxFuture<'a, Result<bool>>>)>;
 impl AmqpPublisher {
     pub async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
         broker.ensure(&broker.reads().await?).await?;
+        Self::routing(broker, &[Arc::clone(broker)])
+    }
+
+    /// Publishes to `partitions`, which exist. One channel carries a whole call, so each gets its units in order.
+    pub fn routing(broker: &Arc<Broker>, partitions: &[Arc<Broker>]) -> Result<Box<dyn Publisher>> {
         Ok(Box::new(Self {
             broker: Arc::clone(broker),
-            queue: broker.queue()?,
+            router: Router::new(partitions)?,
             idle: Mutex::default(),
             fits: AtomicUsize::new(ALWAYS_FITS),
             origin: fastrand::u64(..),
@@ -114,9 +131,9 @@ impl AmqpPublisher {
         let (mut sent, mut bytes) = (Unconfirmed::new(), 0);
         for (index, unit) in rest {
             let (body, properties) = content::encode(unit, self.broker.kind, frame_max);
-            let size = body.len();
+            let (size, queue) = (body.len(), self.router.route(unit));
             let mut sending =
-                maybe_done(send(channel, &self.queue, body, self.stamp(properties, now)).boxed());
+                maybe_done(send(channel, queue, body, self.stamp(properties, now)).boxed());
             if size > self.fits.load(Ordering::Relaxed) {
                 self.await_confirms(sent, failures).await?;
                 return match self.await_confirms(vec![(index, sending)], failures).await {
@@ -159,7 +176,6 @@ impl AmqpPublisher {
         let mut rest = units.iter().enumerate();
         while rest.len() > 0 {
             let channel = self.channel().await?;
-            self.broker.has_published.store(true, Ordering::Relaxed);
             if let Err(fault) = within(
                 DEADLINE,
                 self.publish_some(&channel, &mut rest, &mut failures),

@@ -32,6 +32,21 @@ pub(super) struct CheckpointData {
     /// The `start` that was configured when the durable was made or last moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<String>,
+    /// In a super stream, how many partitions it had when the durable was made or last moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<u32>,
+    /// In a super stream, the worker that took this partition and has not given it up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<Holder>,
+}
+
+/// One membership of one worker of a super stream's durable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in super::super) struct Holder {
+    pub worker: String,
+    /// Drawn at each join. It names the membership's queues.
+    pub token: u32,
+    pub lease_ms: u32,
 }
 
 /// An entry by which to tell this stream from a later one of the same name.

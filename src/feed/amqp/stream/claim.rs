@@ -3,13 +3,7 @@
 //! During a memory or disk alarm the broker stops reading any connection that publishes.
 //! The lock's connection also carries the reader's acks, so checkpoints go over another.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
-
-use bytes::Bytes;
-use lapin::BasicProperties;
-use tokio::time::sleep;
 
 use super::checkpoint::CheckpointData;
 use super::durable_lock::DurableLock;
@@ -22,10 +16,8 @@ use crate::feed::amqp::link::{Channel, Link};
 use crate::feed::amqp::publisher;
 
 pub(super) const ALARM: &str = "a memory or disk alarm in the broker blocks the checkpoint";
-/// How often a write that is not confirmed yet looks whether its connection is blocked.
-const ALARM_POLL: Duration = Duration::from_millis(100);
 
-pub(super) struct Claim {
+pub(in super::super) struct Claim {
     id: u32,
     epoch: u64,
     broker: Arc<Broker>,
@@ -52,26 +44,15 @@ impl Saved {
     }
 }
 
-/// Waits for a call on `link`. `None`: an alarm has blocked the connection.
-async fn unless_blocked<T>(
-    link: &Link,
-    call: impl Future<Output = Result<T>>,
-) -> Result<Option<T>> {
-    let mut call = pin!(call);
-    while !link.is_blocked() {
-        tokio::select! {
-            answer = &mut call => return answer.map(Some),
-            () = sleep(ALARM_POLL) => {}
-        }
-    }
-    Ok(None)
-}
-
 impl Claim {
-    /// Takes the lock on a new connection. `None`: another worker has it.
-    pub async fn lock(broker: &Arc<Broker>, durable: &Durable) -> Result<Option<Self>> {
+    /// Takes the lock on `shared`, or else on a new connection. `None`: another worker has it.
+    pub async fn lock(
+        broker: &Arc<Broker>,
+        durable: &Durable,
+        shared: Option<&Arc<Link>>,
+    ) -> Result<Option<Self>> {
         let store = Store::of(broker, durable)?;
-        let taken = DurableLock::take(broker, durable).await?;
+        let taken = DurableLock::take(broker, durable, shared).await?;
         Ok(taken.map(|lock| Self {
             id: fastrand::u32(..),
             epoch: 0,
@@ -91,9 +72,9 @@ impl Claim {
         Arc::clone(&self.lock.channel().link)
     }
 
-    /// Fails if the lock is no longer held.
-    pub fn check_lock(&mut self) -> Result<()> {
-        self.lock.check()
+    /// Waits until the lock is no longer held, and says why. Cancel-safe.
+    pub async fn lost(&mut self) -> Fault {
+        self.lock.lost().await
     }
 
     /// The channel for checkpoints. `None`: an alarm blocks its connection.
@@ -103,33 +84,29 @@ impl Claim {
         }
         if !self.writer.as_ref().is_some_and(Channel::is_open) {
             let link = self.broker.writes().await?;
-            self.writer = unless_blocked(&link, link.confirming()).await?;
+            self.writer = link.unless_blocked(link.confirming()).await?;
         }
         Ok(self.writer.clone())
     }
 
-    /// Fails during an alarm, which the broker tells only to a connection that publishes.
-    /// The lock's queue takes that message, because there a late arrival does no harm.
+    /// Fails during an alarm.
     async fn check_no_alarm(&mut self) -> Result<()> {
         if matches!(self.store, Store::File(_)) {
             return Ok(());
         }
         let alarm = || Fault::passing(ALARM);
         let writer = self.writer().await?.ok_or_else(alarm)?;
-        let probe = async {
-            let properties = BasicProperties::default();
-            publisher::send(&writer, self.lock.queue(), Bytes::new(), properties).await?;
-            // The broker may still confirm the message that blocks a connection, but no call after it.
-            writer.prefetch(1).await
-        };
-        unless_blocked(&writer.link, probe).await?.ok_or_else(alarm)
+        if publisher::meets_alarm(&writer, self.lock.queue()).await? {
+            return Err(alarm());
+        }
+        Ok(())
     }
 
     /// Begins a new epoch, and returns the last checkpoint before it.
     ///
     /// The claim goes over the lock's connection. On another it could arrive
     /// after the lock has passed on, and outrank the next worker.
-    pub async fn begin(&mut self) -> Result<Option<Stored>> {
+    pub(super) async fn begin(&mut self) -> Result<Option<Stored>> {
         self.check_no_alarm().await?;
         let history = self.store.begin(&self.link(), self.id).await?;
         self.epoch = history.epoch();
@@ -142,14 +119,14 @@ impl Claim {
     }
 
     /// Begins a new epoch at `checkpoint`, even if the last one was erased.
-    pub async fn begin_at(&mut self, checkpoint: CheckpointData) -> Result<()> {
+    pub(super) async fn begin_at(&mut self, checkpoint: CheckpointData) -> Result<()> {
         self.check_no_alarm().await?;
         self.epoch = self.store.begin(&self.link(), self.id).await?.epoch();
         self.save(checkpoint).await?.or_fail()
     }
 
     /// Stores a checkpoint, unless an alarm holds it up.
-    pub async fn save(&mut self, checkpoint: CheckpointData) -> Result<Saved> {
+    pub(super) async fn save(&mut self, checkpoint: CheckpointData) -> Result<Saved> {
         within(DEADLINE, self.write(self.id, checkpoint.storable()))
             .await
             .map_err(|fault| fault.during("cannot store the position"))
@@ -164,7 +141,8 @@ impl Claim {
         let Some(writer) = self.writer().await? else {
             return Ok(Saved::Blocked);
         };
-        let written = unless_blocked(&writer.link, self.store.write(&writer, &record)).await?;
+        let write = self.store.write(&writer, &record);
+        let written = writer.link.unless_blocked(write).await?;
         Ok(written.map_or(Saved::Blocked, |()| Saved::Yes))
     }
 

@@ -2,6 +2,7 @@
 //! reader's connection with `INTERNAL_ERROR`, at every try. This keeps that from being a loop.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::feed::amqp::fault::{Cause, Fault, Result};
@@ -20,11 +21,19 @@ pub(super) fn unreadable(position: impl Display) -> Fault {
 /// What a feed remembers of such crashes from one subscription to the next.
 #[derive(Default)]
 pub(super) struct Crashes {
-    any: AtomicBool,
+    any: Arc<AtomicBool>,
     failed_starts: AtomicU32,
 }
 
 impl Crashes {
+    /// For another partition. A crash ends the connection that they share, so it says nothing of which is at fault.
+    pub fn sibling(&self) -> Self {
+        Self {
+            any: Arc::clone(&self.any),
+            failed_starts: AtomicU32::new(0),
+        }
+    }
+
     /// Whether there has been one. From then on, entries are read apart from the lock's connection.
     pub fn any(&self) -> bool {
         self.any.load(Ordering::Relaxed)

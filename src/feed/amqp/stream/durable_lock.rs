@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::try_join_all;
-use futures_util::{FutureExt, StreamExt};
 use lapin::Consumer;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::types::{FieldTable, ShortString};
@@ -92,41 +92,66 @@ pub(super) struct DurableLock {
     queue: ShortString,
     /// Keeps a policy's `expires` from deleting the queue, and ends if anything else does.
     consumer: Consumer,
+    /// Its connection has the locks of other partitions too.
+    is_shared: bool,
 }
 
 impl DurableLock {
-    /// Takes the lock on a new connection. `None`: another worker has it.
-    pub async fn take(broker: &Broker, durable: &Durable) -> Result<Option<Self>> {
+    /// Takes the lock on `shared`, or else on a new connection. `None`: another worker has it.
+    pub async fn take(
+        broker: &Broker,
+        durable: &Durable,
+        shared: Option<&Arc<Link>>,
+    ) -> Result<Option<Self>> {
         let mut others = names(broker, durable)?;
         let Some(free) = free_name(broker, &others).await? else {
             return Ok(None);
         };
         let queue = others.remove(free);
-        let channel = broker.connect().await?.channel().await?;
+        let declared = match shared {
+            // It runs to its end, since a queue that never had a consumer would last as long as the connection.
+            Some(link) => tokio::spawn(Self::declare(Arc::clone(link), queue, true))
+                .await
+                .map_err(Fault::passing)?,
+            None => Self::declare(broker.connect().await?, queue, false).await,
+        };
+        let lock = match declared {
+            Err(fault) if fault.cause == Cause::Locked => return Ok(None),
+            declared => declared?,
+        };
+        let found = states(&broker.reads().await?, &others, SECOND_LOOK).await?;
+        Ok((!found.contains(&State::Held)).then_some(lock))
+    }
+
+    /// On a shared connection the queue goes with its consumer, and a second consumer is refused.
+    async fn declare(link: Arc<Link>, queue: ShortString, is_shared: bool) -> Result<Self> {
+        let channel = link.channel().await?;
         let exclusive = QueueDeclareOptions {
             exclusive: true,
+            auto_delete: is_shared,
             ..QueueDeclareOptions::default()
         };
-        let declared = channel
+        channel
             .queue_declare(queue.clone(), exclusive, FieldTable::default())
-            .await;
-        match declared.map_err(Fault::from) {
-            Err(fault) if fault.cause == Cause::Locked => return Ok(None),
-            declared => drop(declared?),
-        }
+            .await?;
         let no_ack = BasicConsumeOptions {
             no_ack: true,
+            exclusive: is_shared,
             ..BasicConsumeOptions::default()
         };
-        let consumer = channel
+        let consumed = channel
             .basic_consume(queue.clone(), "".into(), no_ack, FieldTable::default())
-            .await?;
-        let found = states(&broker.reads().await?, &others, SECOND_LOOK).await?;
-        Ok((!found.contains(&State::Held)).then_some(Self {
+            .await;
+        let consumer = consumed.map_err(|error| match Fault::from(error) {
+            fault if fault.cause == Cause::Missing => Fault::passing(fault.message),
+            fault => fault,
+        })?;
+        Ok(Self {
             channel,
             queue,
             consumer,
-        }))
+            is_shared,
+        })
     }
 
     /// A channel on the lock's connection.
@@ -138,15 +163,18 @@ impl DurableLock {
         &self.queue
     }
 
-    /// Fails if the lock is no longer held.
-    pub fn check(&mut self) -> Result<()> {
-        while let Some(event) = self.consumer.next().now_or_never() {
-            event.ok_or_else(|| Fault::passing(format!("the lock `{}` is gone", self.queue)))??;
+    /// Waits until the lock is no longer held, and says why. Cancel-safe.
+    pub async fn lost(&mut self) -> Fault {
+        loop {
+            match self.consumer.next().await {
+                Some(Ok(_)) => {}
+                Some(Err(error)) => return error.into(),
+                None if self.channel.is_open() => {
+                    return Fault::passing(format!("the lock `{}` is gone", self.queue));
+                }
+                None => return Fault::passing("the connection was lost"),
+            }
         }
-        if !self.channel.is_open() {
-            return Err(Fault::passing("the connection was lost"));
-        }
-        Ok(())
     }
 
     /// Frees the lock before it returns, which closing the connection does only soon after.
@@ -155,6 +183,10 @@ impl DurableLock {
             .channel
             .queue_delete(self.queue.clone(), QueueDeleteOptions::default());
         _ = timeout(RELEASE, delete).await;
-        self.channel.link.close().await;
+        if self.is_shared {
+            _ = timeout(RELEASE, self.channel.finish()).await;
+        } else {
+            self.channel.link.close().await;
+        }
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::checkpoint::CheckpointData;
+use super::checkpoint::{CheckpointData, Holder};
+use super::checkpoint_cache::CheckpointCache;
 use super::claim::Claim;
+use super::leases::Leases;
 use super::reader::{Context, StreamReader};
 use super::record::Stored;
 use super::session::Session;
 use super::settler::StreamSettler;
-use super::store::Store;
+use super::succession::Succession;
 use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::mutex::lock;
@@ -25,15 +27,27 @@ pub(super) struct Standing {
     pub held_here: Option<u64>,
 }
 
+/// What a worker of a super stream brings to each partition that it takes.
+pub(in super::super) struct Seat {
+    pub holder: Holder,
+    /// The connection for its locks. Entries have another, so that they cannot delay its renewals.
+    pub locks: Arc<Link>,
+    pub entries: Arc<Link>,
+}
+
 pub(super) struct Durables {
     context: Context,
+    checkpoints: CheckpointCache,
+    succession: Succession,
     /// The latest session of each durable, which may be ahead of its stored checkpoint.
     sessions: Mutex<HashMap<String, Arc<Session>>>,
 }
 
 impl Durables {
-    pub fn new(context: Context) -> Self {
+    pub fn new(context: Context, leases: &Arc<Leases>) -> Self {
         Self {
+            checkpoints: CheckpointCache::new(&context.broker),
+            succession: Succession::new(leases),
             context,
             sessions: Mutex::default(),
         }
@@ -66,10 +80,8 @@ impl Durables {
                 held_here: Some(progress.in_flight()),
             });
         }
-        let Context {
-            broker, inspector, ..
-        } = &self.context;
-        let (stored_position, checkpoint) = match Store::of(broker, durable)?.read(link).await? {
+        let inspector = &self.context.inspector;
+        let (stored_position, checkpoint) = match self.stored(link, durable).await? {
             Some(stored) => (stored.checkpoint.position(), self.newer_of(durable, stored)),
             None => {
                 let start = inspector.resolve_start(link, durable.start).await?;
@@ -83,64 +95,130 @@ impl Durables {
         })
     }
 
+    /// Reads the stored checkpoint, and fails if it was made for another count of partitions.
+    pub async fn stored(&self, link: &Arc<Link>, durable: &Durable) -> Result<Option<Stored>> {
+        let stored = self.checkpoints.read(link, durable).await?;
+        if let Some(stored) = &stored {
+            self.check_partitions(durable, &stored.checkpoint)?;
+        }
+        Ok(stored)
+    }
+
+    fn check_partitions(&self, durable: &Durable, checkpoint: &CheckpointData) -> Result<()> {
+        match (
+            checkpoint.partitions,
+            self.context.broker.options.partitions,
+        ) {
+            (Some(began), Some(now)) if began != now => Err(Fault::fatal(format!(
+                "the durable `{}` began with {began} partitions, and `partitions` is {now}, so keys \
+                 have moved; use `feedmill seek` to say where it starts, or use another durable",
+                durable.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Stores and returns where a durable that has just been locked goes on.
-    async fn resume(&self, claim: &mut Claim, durable: &Durable) -> Result<CheckpointData> {
-        let Context {
-            broker,
-            inspector,
-            crashes,
-            ..
-        } = &self.context;
-        let link = claim.link();
+    /// `None`: the partition's former owner may still be at work.
+    async fn resume(
+        &self,
+        claim: &mut Claim,
+        link: &Arc<Link>,
+        durable: &Durable,
+        holder: Option<&Holder>,
+    ) -> Result<Option<CheckpointData>> {
+        let broker = &self.context.broker;
         let mut checkpoint = match claim.begin().await? {
             Some(stored) => {
-                let checkpoint = self.newer_of(durable, stored);
-                if checkpoint.next > Some(0) {
-                    // The entry that crashes a connection may be the newest.
-                    let newest = if crashes.any() {
-                        None
-                    } else {
-                        inspector.newest(&link).await?
-                    };
-                    inspector
-                        .verify(&link, &durable.name, &checkpoint, newest)
-                        .await?;
+                let (id, checkpoint) = (stored.claim, self.newer_of(durable, stored));
+                self.check_partitions(durable, &checkpoint)?;
+                if let (Some(former), Some(holder)) = (&checkpoint.holder, holder)
+                    && former.worker != holder.worker
+                    && self.succession.must_wait(durable, id, former).await?
+                {
+                    return Ok(None);
                 }
-                let recorded = checkpoint.start.as_deref();
-                durable
-                    .start
-                    .report_unused(&broker.feed, &durable.name, recorded);
+                self.verify(link, durable, &checkpoint).await?;
+                // One warning is enough for all the partitions.
+                if broker.partition().unwrap_or(0) == 0 {
+                    let (feed, recorded) = (&broker.feed, checkpoint.start.as_deref());
+                    durable.start.report_unused(feed, &durable.name, recorded);
+                }
                 checkpoint
             }
-            None => self.new_checkpoint(&link, durable, durable.start).await?,
+            None if holder.is_some() && matches!(durable.start, Start::Offset(1..)) => {
+                return Err(Fault::fatal(
+                    "`start` is an offset, but each partition counts its own; \
+                     use \"first\", \"next\" or a time",
+                ));
+            }
+            None => self.new_checkpoint(link, durable, durable.start).await?,
         };
         checkpoint.ensure_incarnation();
+        checkpoint.holder = holder.cloned();
         claim.save(checkpoint.clone()).await?.or_fail()?;
-        Ok(checkpoint)
+        Ok(Some(checkpoint))
     }
 
-    /// `None`: another worker is the active one.
-    pub async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>> {
-        let Some(claim) = self.lock(&request.durable).await? else {
+    /// Fails if this is not the stream that `checkpoint` was made in.
+    async fn verify(
+        &self,
+        link: &Arc<Link>,
+        durable: &Durable,
+        checkpoint: &CheckpointData,
+    ) -> Result<()> {
+        if checkpoint.next <= Some(0) {
+            return Ok(());
+        }
+        let inspector = &self.context.inspector;
+        // The entry that crashes a connection may be the newest.
+        let newest = if self.context.crashes.any() {
+            None
+        } else {
+            inspector.newest(link).await?
+        };
+        inspector
+            .verify(link, &durable.name, checkpoint, newest)
+            .await
+    }
+
+    /// `None`: another worker is the active one. With no `seat` it makes a connection of its own.
+    pub async fn subscribe(
+        &self,
+        request: &Subscribe,
+        seat: Option<&Seat>,
+    ) -> Result<Option<Subscription>> {
+        if self.succession.is_waiting(&request.durable).await? {
+            return Ok(None);
+        }
+        let shared = seat.map(|seat| &seat.locks);
+        let Some(claim) = self.lock(&request.durable, shared).await? else {
             return Ok(None);
         };
-        let started = self.start(claim, request).await;
-        self.context.crashes.after_start(started).map(Some)
+        let started = self.start(claim, request, seat).await;
+        self.context.crashes.after_start(started)
     }
 
-    async fn start(&self, mut claim: Claim, request: &Subscribe) -> Result<Subscription> {
-        let checkpoint = match self.resume(&mut claim, &request.durable).await {
-            Ok(checkpoint) => checkpoint,
-            Err(fault) => {
+    async fn start(
+        &self,
+        mut claim: Claim,
+        request: &Subscribe,
+        seat: Option<&Seat>,
+    ) -> Result<Option<Subscription>> {
+        let link = seat.map_or_else(|| claim.link(), |seat| Arc::clone(&seat.entries));
+        let holder = seat.map(|seat| &seat.holder);
+        let resumed = self.resume(&mut claim, &link, &request.durable, holder);
+        let checkpoint = match resumed.await {
+            Ok(Some(checkpoint)) => checkpoint,
+            other => {
                 claim.release().await;
-                return Err(fault);
+                return other.map(|_| None);
             }
         };
         let limits = Limits {
             incarnation: checkpoint.incarnation.unwrap_or_default(),
             ..Limits::default()
         };
-        let link = claim.link();
         let settler = StreamSettler::start(&self.context.broker, claim, checkpoint);
         lock(&self.sessions).insert(request.durable.name.clone(), Arc::clone(settler.session()));
         let reader = StreamReader::open(
@@ -150,22 +228,22 @@ impl Durables {
             request.hold,
         )
         .await?;
-        Ok(Subscription {
+        Ok(Some(Subscription {
             reader: Box::new(reader),
             settler,
             limits,
-        })
+        }))
     }
 
-    async fn lock(&self, durable: &Durable) -> Result<Option<Claim>> {
+    async fn lock(&self, durable: &Durable, shared: Option<&Arc<Link>>) -> Result<Option<Claim>> {
         let broker = &self.context.broker;
         broker.ensure(&broker.reads().await?).await?;
-        Claim::lock(broker, durable).await
+        Claim::lock(broker, durable, shared).await
     }
 
-    /// Locks a durable for an operator's command.
-    pub async fn lock_idle(&self, durable: &Durable) -> Result<Claim> {
-        self.lock(durable).await?.ok_or_else(|| {
+    /// Locks a durable for an operator's command, on `shared` or else on a new connection.
+    pub async fn lock_idle(&self, durable: &Durable, shared: Option<&Arc<Link>>) -> Result<Claim> {
+        self.lock(durable, shared).await?.ok_or_else(|| {
             Fault::fatal(format!(
                 "a worker holds the durable `{}`; stop it first",
                 durable.name
@@ -186,6 +264,7 @@ impl Durables {
     ) -> Result<CheckpointData> {
         let mut checkpoint = self.context.inspector.resolve_start(link, at).await?;
         checkpoint.start = Some(durable.start.to_string());
+        checkpoint.partitions = self.context.broker.options.partitions;
         Ok(checkpoint)
     }
 }

@@ -2,122 +2,134 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 
+use super::backlog::Backlog;
 use super::checkpoint::{CheckpointData, end};
-use super::claim::ALARM;
-use super::durables::{Durables, Standing};
+use super::claim::Claim;
+use super::crashes::Crashes;
+use super::durables::{Durables, Seat};
 use super::entry::unit_of;
 use super::gap_finder::GapFinder;
+use super::gaps;
 use super::inspector::Inspector;
+use super::leases::Leases;
 use super::reader::Context;
-use super::{durable_lock, gaps};
-use crate::feed::amqp::broker::{Broker, Kind};
+use super::tail::Tail;
+use crate::feed::amqp::broker::Broker;
+use crate::feed::amqp::link::Link;
 use crate::feed::amqp::publisher::AmqpPublisher;
 use crate::feed::amqp::stream_consumer::{At, COUNT_LAG, StreamConsumer};
 use crate::feed::amqp::{fault, marker};
 use crate::feed::boxing::box_methods;
 use crate::feed::{
-    AmqpOptions, Depth, Durable, Feed, FeedError, Gaps, Marker, Publisher, Shortfall, Start,
-    Subscribe, Subscription, Terms,
+    Depth, Durable, Feed, FeedError, Gaps, Marker, Publisher, Shortfall, Start, Subscribe,
+    Subscription, Terms,
 };
 use crate::unit::Unit;
 
 const PEEK_PREFETCH: u16 = 64;
 
-/// A RabbitMQ stream, read over AMQP 0-9-1.
-///
-/// One worker is active for each durable, and the others stand by. The value
-/// remembers what it has settled, so after a lost connection only the rest comes again.
-///
-/// ```
-/// use feedmill::feed::{AmqpOptions, AmqpStream, Connection};
-///
-/// let broker = Connection::new("amqp://worker:secret@localhost:5672/%2f");
-/// let orders = AmqpStream::new("orders", AmqpOptions::new(broker, "orders"));
-/// ```
-pub struct AmqpStream {
+/// One stream: a whole feed, or one partition of a super stream.
+pub(in super::super) struct PlainStream {
     broker: Arc<Broker>,
     inspector: Arc<Inspector>,
     gap_finder: Arc<GapFinder>,
     durables: Durables,
+    tail: Arc<Tail>,
+    backlog: Backlog,
     /// A loss noticed after this belongs to the present job.
     created: Timestamp,
-    /// Where the stream ends according to the marker that was read last.
-    sealed_end: AtomicU64,
 }
 
-impl AmqpStream {
-    /// A feed with this name. It connects when it is first used.
-    pub fn new(name: impl Into<String>, options: AmqpOptions) -> Self {
-        let broker = Broker::new(name.into(), Kind::Stream, options);
-        let (inspector, crashes) = (Arc::new(Inspector::new(&broker)), Arc::default());
+impl PlainStream {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        let leases = Arc::new(Leases::new(&broker));
+        Self::sharing(broker, Crashes::default(), &leases)
+    }
+
+    /// The first `count` partitions of the super stream that `whole` names.
+    pub fn partitions(whole: &Arc<Broker>, count: u32) -> Vec<Arc<Self>> {
+        let (crashes, leases) = (Crashes::default(), Arc::new(Leases::new(whole)));
+        let partition = |n| Self::sharing(whole.for_partition(n), crashes.sibling(), &leases);
+        (0..count).map(partition).map(Arc::new).collect()
+    }
+
+    fn sharing(broker: Arc<Broker>, crashes: Crashes, leases: &Arc<Leases>) -> Self {
+        let (inspector, crashes) = (Arc::new(Inspector::new(&broker)), Arc::new(crashes));
         let gap_finder = Arc::new(GapFinder::new(&broker, &inspector, &crashes));
+        let tail = Arc::new(Tail::new(&broker, &inspector));
+        let context = Context {
+            broker: Arc::clone(&broker),
+            inspector: Arc::clone(&inspector),
+            gap_finder: Arc::clone(&gap_finder),
+            crashes,
+        };
         Self {
-            durables: Durables::new(Context {
-                broker: Arc::clone(&broker),
-                inspector: Arc::clone(&inspector),
-                gap_finder: Arc::clone(&gap_finder),
-                crashes,
-            }),
+            durables: Durables::new(context, leases),
+            backlog: Backlog::new(&broker, &inspector, &tail, leases),
             broker,
             inspector,
             gap_finder,
+            tail,
             created: Timestamp::now(),
-            sealed_end: AtomicU64::new(0),
         }
     }
 
-    async fn count(&self, durable: &Durable) -> fault::Result<Depth> {
+    pub fn broker(&self) -> &Arc<Broker> {
+        &self.broker
+    }
+
+    /// Takes this partition for a worker. `None`: another still has it.
+    pub async fn take(
+        &self,
+        request: &Subscribe,
+        seat: &Seat,
+    ) -> Result<Option<Subscription>, FeedError> {
+        self.broker
+            .call(self.durables.subscribe(request, Some(seat)))
+            .await
+    }
+
+    /// The depth of a stream that is known to exist.
+    pub async fn count(&self, durable: &Durable) -> fault::Result<Depth> {
+        self.backlog.count(&self.durables, durable).await
+    }
+
+    /// One past the newest offset of a stream that is known to exist.
+    pub async fn end(&self) -> fault::Result<u64> {
+        Ok(end(self.tail.newest(&self.broker.reads().await?).await?))
+    }
+
+    /// Notes where the stream ends according to the marker that was read last.
+    pub fn set_sealed_end(&self, end: Option<u64>) {
+        self.backlog.set_sealed_end(end.unwrap_or(0));
+    }
+
+    /// Notes a sign that this partition is empty, which shortens the wait to be sure of it.
+    pub fn expect_empty(&self) {
+        self.tail.expect_empty();
+    }
+
+    /// Fails if the durable's checkpoint cannot be read, or is for another count of partitions.
+    pub async fn check_checkpoint(&self, durable: &Durable) -> fault::Result<()> {
         let link = self.broker.reads().await?;
-        let mut depth = Depth::new(self.name(), false);
-        if self.broker.find(&link).await?.is_none() {
-            return Ok(depth);
-        }
-        // The checkpoint is read first, so that the tail cannot be older than it.
-        let Standing {
-            checkpoint,
-            mut stored_position,
-            held_here,
-        } = self.durables.standing(&link, durable).await?;
-        let newest = self.inspector.newest(&link).await?;
-        if held_here.is_none() {
-            self.inspector
-                .verify(&link, &durable.name, &checkpoint, newest)
-                .await?;
-        }
-        let mut next = checkpoint.next.unwrap_or(0);
-        if next < end(newest) && (held_here.is_none() || checkpoint.next.is_none()) {
-            next = next.max(self.inspector.oldest(&link).await?);
-        }
-        let open = checkpoint.open_count();
-        depth.in_flight = match held_here {
-            Some(held) => held,
-            None if open > 0 && durable_lock::is_held(&self.broker, durable).await? => open,
-            None => 0,
-        };
-        // A reader sees its own node's replica, which may be behind the producer's.
-        let (seen, sealed) = (end(newest), self.sealed_end.load(Ordering::Relaxed));
-        if seen < sealed {
-            depth.note = Some(format!(
-                "the marker has the stream end at offset {sealed}, and on this node it ends at \
-                 {seen}; if the stream was created again, seal it again"
-            ));
-        }
-        depth.visible = seen.max(sealed).saturating_sub(next) + open - depth.in_flight;
-        // If a job ended before its position was stored, the next would repeat its work.
-        if let Some(session) = self.durables.active(durable).filter(|_| depth.is_empty()) {
-            if !session.flush().await? {
-                (depth.in_flight, depth.note) = (1, Some(ALARM.into()));
-            }
-            stored_position = session.stored_position();
-        }
-        // Until a position is stored, a crash brings back even what has been settled.
-        let oldest = if checkpoint.next.is_none() { next } else { 0 };
-        depth.position = Some(stored_position.unwrap_or(oldest));
-        Ok(depth)
+        self.durables.stored(&link, durable).await.map(drop)
+    }
+
+    /// Locks the durable on `link`, and fails if a worker holds it.
+    pub async fn lock_idle(&self, durable: &Durable, link: &Arc<Link>) -> fault::Result<Claim> {
+        self.durables.lock_idle(durable, Some(link)).await
+    }
+
+    pub async fn move_to(
+        &self,
+        claim: &mut Claim,
+        durable: &Durable,
+        to: Start,
+    ) -> fault::Result<()> {
+        self.durables.move_to(claim, durable, to).await
     }
 
     /// Offsets that retention took from the durable during this job, or that it has yet to miss.
@@ -140,7 +152,7 @@ impl AmqpStream {
         let Some(position) = checkpoint.position() else {
             return Ok(None);
         };
-        if position >= end(self.inspector.newest(&link).await?) {
+        if position >= self.end().await? {
             return Ok(None);
         }
         let oldest = self.inspector.oldest(&link).await?;
@@ -177,7 +189,7 @@ impl AmqpStream {
     }
 }
 
-impl Feed for AmqpStream {
+impl Feed for PlainStream {
     fn name(&self) -> &str {
         &self.broker.feed
     }
@@ -189,25 +201,32 @@ impl Feed for AmqpStream {
         }
     }
 
-    box_methods!(Feed for AmqpStream:
+    box_methods!(Feed for PlainStream:
         subscribe, depth, marker, set_marker, publisher, audit, check, peek, span, seek, forget,
         purge, close,
     );
 }
 
-impl AmqpStream {
+impl PlainStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
-        self.broker.call(self.durables.subscribe(request)).await
+        self.broker
+            .call(self.durables.subscribe(request, None))
+            .await
     }
 
     async fn depth(&self, durable: &Durable) -> Result<Depth, FeedError> {
-        self.broker.call(self.count(durable)).await
+        let count = async {
+            match self.broker.find(&self.broker.reads().await?).await? {
+                Some(_) => self.count(durable).await,
+                None => Ok(Depth::new(self.name(), false)),
+            }
+        };
+        self.broker.call(count).await
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
         let record = self.broker.call(marker::read(&self.broker)).await?;
-        self.sealed_end
-            .store(record.tail.unwrap_or(0), Ordering::Relaxed);
+        self.set_sealed_end(record.tail);
         Ok(record.into_marker())
     }
 
@@ -219,12 +238,7 @@ impl AmqpStream {
             };
             let link = broker.reads().await?;
             broker.ensure(&link).await?;
-            marker::write(
-                broker,
-                marker,
-                Some(end(self.inspector.newest(&link).await?)),
-            )
-            .await
+            marker::write(broker, marker, Some(self.end().await?)).await
         };
         broker.call(write).await
     }
@@ -279,7 +293,7 @@ impl AmqpStream {
                 Some(durable) => self.durables.standing(&link, durable).await?.checkpoint,
                 None => CheckpointData::default(),
             };
-            let newest = self.inspector.newest(&link).await?;
+            let newest = self.tail.newest(&link).await?;
             if let Some(durable) = durable {
                 self.inspector
                     .verify(&link, &durable.name, &checkpoint, newest)
@@ -315,7 +329,10 @@ impl AmqpStream {
     }
 
     async fn seek(&self, durable: &Durable, to: Start) -> Result<(), FeedError> {
-        let mut claim = self.broker.call(self.durables.lock_idle(durable)).await?;
+        let mut claim = self
+            .broker
+            .call(self.durables.lock_idle(durable, None))
+            .await?;
         let moved = self
             .broker
             .call(self.durables.move_to(&mut claim, durable, to))
@@ -325,7 +342,10 @@ impl AmqpStream {
     }
 
     async fn forget(&self, durable: &Durable) -> Result<(), FeedError> {
-        let claim = self.broker.call(self.durables.lock_idle(durable)).await?;
+        let claim = self
+            .broker
+            .call(self.durables.lock_idle(durable, None))
+            .await?;
         let erased = self.broker.call(claim.erase()).await;
         claim.release().await;
         erased

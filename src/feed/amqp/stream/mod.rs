@@ -3,7 +3,9 @@
 //! `feed` is the way in. A subscription is a `claim` on the durable and a `session`, which the
 //! `reader` and the `settler` share. `checkpoint`, `progress`, `record` and `gaps` do no I/O.
 
+mod backlog;
 mod checkpoint;
+mod checkpoint_cache;
 mod claim;
 mod crashes;
 mod durable_lock;
@@ -13,6 +15,7 @@ mod feed;
 mod gap_finder;
 mod gaps;
 mod inspector;
+mod leases;
 mod prefetcher;
 mod progress;
 mod reader;
@@ -20,5 +23,12 @@ mod record;
 mod session;
 mod settler;
 mod store;
+mod succession;
+mod tail;
+mod tripwire;
 
-pub use feed::AmqpStream;
+pub(super) use checkpoint::Holder;
+pub(super) use claim::Claim;
+pub(super) use durables::Seat;
+pub(super) use feed::PlainStream;
+pub(super) use leases::lease_queue;

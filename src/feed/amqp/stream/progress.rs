@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 
-use super::checkpoint::{CheckpointData, Loss, StreamFingerprint};
+use super::checkpoint::{CheckpointData, Holder, Loss, StreamFingerprint};
 use super::gaps::is_gap;
 use crate::feed::position::StreamPosition;
 
@@ -19,6 +19,8 @@ pub(super) struct Progress {
     lost: Option<Loss>,
     incarnation: Option<u64>,
     start: Option<String>,
+    partitions: Option<u32>,
+    holder: Option<Holder>,
 }
 
 impl Progress {
@@ -43,6 +45,8 @@ impl Progress {
             lost: checkpoint.lost,
             incarnation: checkpoint.incarnation,
             start: checkpoint.start.clone(),
+            partitions: checkpoint.partitions,
+            holder: checkpoint.holder.clone(),
         }
     }
 
@@ -61,6 +65,11 @@ impl Progress {
 
     pub fn set_fingerprint(&mut self, fingerprint: StreamFingerprint) {
         self.fingerprint = Some(fingerprint);
+    }
+
+    /// Says that no unit is in a handler any more, so the next worker need not wait for a lease.
+    pub fn release(&mut self) {
+        self.holder = None;
     }
 
     /// How many units the pipeline holds.
@@ -131,6 +140,8 @@ impl Progress {
             lost: self.lost,
             incarnation: self.incarnation,
             start: self.start.clone(),
+            partitions: self.partitions,
+            holder: self.holder.clone(),
         }
     }
 }

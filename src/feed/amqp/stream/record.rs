@@ -18,6 +18,7 @@ pub(super) struct Record {
 }
 
 /// The newest checkpoint that counts, and the claim under which it was written.
+#[derive(Clone)]
 pub(super) struct Stored {
     pub claim: u32,
     pub checkpoint: CheckpointData,
@@ -106,6 +107,15 @@ mod tests {
         let json = SAMPLE.replace("}}}", r#"},"incarnation":41}}"#);
         let record: Record = companion::decode(json.as_bytes()).unwrap();
         assert_eq!(record.checkpoint.as_ref().unwrap().incarnation, Some(41));
+        assert_eq!(companion::encode(&record).unwrap(), json.as_bytes());
+    }
+
+    #[test]
+    fn a_partition_has_two_more_fields_of_version_1() {
+        let fields = r#"},"partitions":8,"holder":{"worker":"w-1","token":9,"lease_ms":30000}}}"#;
+        let json = SAMPLE.replace("}}}", fields);
+        let record: Record = companion::decode(json.as_bytes()).unwrap();
+        assert_eq!(record.checkpoint.as_ref().unwrap().partitions, Some(8));
         assert_eq!(companion::encode(&record).unwrap(), json.as_bytes());
     }
 

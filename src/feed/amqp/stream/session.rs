@@ -1,6 +1,6 @@
 //! One turn as a durable's active worker: the state that its reader and its settler share.
 
-use std::ops::RangeInclusive;
+use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -16,16 +16,41 @@ use crate::feed::amqp::fault::{Fault, Result};
 use crate::feed::amqp::mutex::lock;
 
 /// A crash repeats about a second of work. Checkpoints fall on the clock's whole
-/// seconds, so that a process with many idle sessions wakes once for them all.
+/// seconds, so that a process with many sessions wakes once for them all.
 fn until_checkpoint() -> Duration {
     let past = Timestamp::now().subsec_nanosecond().unsigned_abs();
     Duration::from_secs(1) - Duration::new(0, past)
+}
+
+/// A session's progress, locked. Changing it wakes the task that stores it, which sleeps otherwise.
+pub(super) struct ProgressGuard<'a> {
+    progress: MutexGuard<'a, Progress>,
+    /// Taken at the first change.
+    changed: Option<&'a Notify>,
+}
+
+impl Deref for ProgressGuard<'_> {
+    type Target = Progress;
+
+    fn deref(&self) -> &Progress {
+        &self.progress
+    }
+}
+
+impl DerefMut for ProgressGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Progress {
+        if let Some(changed) = self.changed.take() {
+            changed.notify_one();
+        }
+        &mut self.progress
+    }
 }
 
 /// Each subscription has its own, so a late result cannot touch a later subscription.
 pub(super) struct Session {
     claim: u32,
     progress: Mutex<Progress>,
+    changed: Notify,
     ended: CancellationToken,
     fault: OnceLock<Fault>,
     /// Asks for a checkpoint before the next is due.
@@ -44,6 +69,7 @@ impl Session {
         Self {
             claim,
             progress: Mutex::new(Progress::new(&checkpoint)),
+            changed: Notify::new(),
             ended: CancellationToken::new(),
             fault: OnceLock::new(),
             save_now: Notify::new(),
@@ -57,8 +83,11 @@ impl Session {
         self.claim
     }
 
-    pub fn progress(&self) -> MutexGuard<'_, Progress> {
-        lock(&self.progress)
+    pub fn progress(&self) -> ProgressGuard<'_> {
+        ProgressGuard {
+            progress: lock(&self.progress),
+            changed: Some(&self.changed),
+        }
     }
 
     /// Where the next worker would begin if this one died now.
@@ -84,12 +113,24 @@ impl Session {
     /// Stores the progress whenever it has changed, and once more at the end.
     pub async fn save_until_ended(&self, claim: &mut Claim) -> Result<()> {
         loop {
+            let due = async {
+                // What an alarm held up is tried again, whether or not it has changed.
+                if self.stored.borrow().is_some() {
+                    self.changed.notified().await;
+                }
+                sleep(until_checkpoint()).await;
+            };
+            let mut lost = None;
             tokio::select! {
-                () = sleep(until_checkpoint()) => {}
+                () = due => {}
+                fault = claim.lost() => lost = Some(fault),
                 () = self.save_now.notified() => {}
                 () = self.ended.cancelled() => {}
             }
             let is_last = self.ended.is_cancelled();
+            if is_last && self.progress().in_flight() == 0 {
+                self.progress().release();
+            }
             let checkpoint = self.progress().checkpoint();
             let mut saved = Saved::Yes;
             if self.stored.borrow().as_ref() != Some(&checkpoint) {
@@ -103,7 +144,7 @@ impl Session {
             if is_last {
                 return saved.or_fail();
             }
-            claim.check_lock()?;
+            lost.map_or(Ok(()), Err)?;
         }
     }
 

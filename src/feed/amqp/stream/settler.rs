@@ -71,6 +71,9 @@ impl StreamSettler {
     }
 
     async fn close(&self) -> Result<(), FeedError> {
+        if !self.session.ended().is_cancelled() {
+            self.session.progress().release();
+        }
         self.session.ended().cancel();
         self.saving
             .clone()

@@ -18,8 +18,20 @@ use crate::feed::{Checkpoint, Durable};
 
 const NOT_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// How many of a partition's newest records are read first, since a worker takes many partitions
+/// at once. A former owner has stopped writing by the next one's claim, so few can be out of date.
+const RECENT: u64 = 32;
+
+/// How much of a companion stream is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    All,
+    /// The [`RECENT`] records, and all only if those hold no checkpoint.
+    Recent,
+}
+
 pub(super) enum Store {
-    Broker(ShortString),
+    Broker(ShortString, Reach),
     File(PathBuf),
 }
 
@@ -28,7 +40,9 @@ impl Store {
         let escaped = |name| utf8_percent_encode(name, NOT_IN_FILE_NAMES);
         Ok(match &durable.checkpoint {
             Checkpoint::Broker => {
-                Self::Broker(broker.beside(&format!("checkpoint.{}", durable.name))?)
+                let reach = broker.partition().map_or(Reach::All, |_| Reach::Recent);
+                let name = broker.beside(&format!("checkpoint.{}", durable.name))?;
+                Self::Broker(name, reach)
             }
             Checkpoint::Local(folder) => Self::File(folder.join(format!(
                 "{}.{}.checkpoint",
@@ -40,7 +54,7 @@ impl Store {
 
     fn unreadable(&self, fault: Fault) -> Fault {
         let name = match self {
-            Self::Broker(name) => format!("`{name}`"),
+            Self::Broker(name, _) => format!("`{name}`"),
             Self::File(path) => path.display().to_string(),
         };
         Fault::fatal(format!(
@@ -49,21 +63,39 @@ impl Store {
         ))
     }
 
-    /// Reads the checkpoint, and writes nothing.
-    pub async fn read(&self, link: &Arc<Link>) -> Result<Option<Stored>> {
-        let name = match self {
-            Self::Broker(name) => name,
-            Self::File(path) => return self.newest_in(self.read_file(path).await?),
+    /// Reads the checkpoint, and writes nothing. A companion stream also gives the offset of its newest record.
+    pub async fn read(&self, link: &Arc<Link>) -> Result<(Option<Stored>, Option<u64>)> {
+        let (name, reach) = match self {
+            Self::Broker(name, reach) => (name, *reach),
+            Self::File(path) => return Ok((self.newest_in(self.read_file(path).await?)?, None)),
         };
         let Some(newest) = companion::newest(link, name).await? else {
-            return Ok(None);
+            return Ok((None, None));
         };
-        let mut consumer = StreamConsumer::open(link, name, At::First, u16::MAX).await?;
-        let history = self
-            .read_until(&mut consumer, |offset, _| offset >= newest.offset)
-            .await?;
-        consumer.close().await?;
-        self.newest_in(history)
+        let history = self.read_up_to(link, name, reach, newest.offset).await?;
+        Ok((self.newest_in(history)?, Some(newest.offset)))
+    }
+
+    /// The history that ends with the record at `last`.
+    async fn read_up_to(
+        &self,
+        link: &Arc<Link>,
+        name: &ShortString,
+        reach: Reach,
+        last: u64,
+    ) -> Result<History> {
+        let mut from = last.checked_sub(RECENT).filter(|_| reach == Reach::Recent);
+        loop {
+            let at = At::or_first(from);
+            let mut consumer = StreamConsumer::open(link, name, at, u16::MAX).await?;
+            let history = self
+                .read_until(&mut consumer, |offset, _| offset >= last)
+                .await?;
+            consumer.close().await?;
+            if history.has_checkpoint() || from.take().is_none() {
+                return Ok(history);
+            }
+        }
     }
 
     /// Reads records until `is_last` says so of an offset and a claim.
@@ -102,8 +134,8 @@ impl Store {
 
     /// Begins a new epoch, and returns the history up to it.
     pub async fn begin(&self, link: &Arc<Link>, claim: u32) -> Result<History> {
-        let name = match self {
-            Self::Broker(name) => name,
+        let (name, reach) = match self {
+            Self::Broker(name, reach) => (name, *reach),
             Self::File(path) => {
                 let mut history = self.read_file(path).await?;
                 history.next_epoch();
@@ -112,8 +144,11 @@ impl Store {
         };
         companion::ensure(link, name).await?;
         // Only a write that follows the consume on the same channel is sure to be seen.
-        let mut consumer =
-            StreamConsumer::on(link.confirming().await?, name, At::First, u16::MAX).await?;
+        let at = match reach {
+            Reach::All => At::First,
+            Reach::Recent => At::Last,
+        };
+        let mut consumer = StreamConsumer::on(link.confirming().await?, name, at, u16::MAX).await?;
         let record = Record {
             claim,
             epoch: 0,
@@ -124,7 +159,10 @@ impl Store {
             .read_until(&mut consumer, |_, found| found == claim)
             .await?;
         consumer.close().await?;
-        Ok(history)
+        if reach == Reach::All || history.epoch() == 0 {
+            return Ok(history);
+        }
+        self.read_up_to(link, name, reach, history.epoch()).await
     }
 
     /// The checkpoint that counts.
@@ -137,7 +175,7 @@ impl Store {
     /// Stores a record. A file makes no use of `channel`.
     pub async fn write(&self, channel: &Channel, record: &Record) -> Result<()> {
         let path = match self {
-            Self::Broker(name) => return companion::append(channel, name, record).await,
+            Self::Broker(name, _) => return companion::append(channel, name, record).await,
             Self::File(path) => path.clone(),
         };
         if self.read_file(&path).await?.epoch() > record.epoch {
@@ -165,7 +203,7 @@ impl Store {
     /// Deletes the checkpoint.
     pub async fn erase(&self, channel: &Channel) -> Result<()> {
         match self {
-            Self::Broker(name) => {
+            Self::Broker(name, _) => {
                 channel
                     .queue_delete(name.clone(), QueueDeleteOptions::default())
                     .await?;
