@@ -22,6 +22,8 @@ pub(crate) enum Action {
     Subscribe,
     /// Drop the subscription, with every call that is out on it.
     Unsubscribe,
+    /// `Partition`.
+    Partition(PartitionCall),
 
     /// Take the first of these through the steps, until this much has come of them; `Stepped`.
     Step(Vec<StepInput>, Credit),
@@ -59,6 +61,19 @@ pub(crate) enum Action {
     CompleteHandler,
     /// `HandlerStopped`.
     StopHandler,
+}
+
+/// A call on a subscription to a feed that has partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PartitionCall {
+    /// Wait for the next roster.
+    Roster,
+    /// Ask for the partition, and read it.
+    Take(u32),
+    /// It is answered by a `Received` that is the partition's last.
+    StopReading(u32),
+    /// Make its settlements last, and free it.
+    Release(u32),
 }
 
 /// Where a unit is written before it is settled.

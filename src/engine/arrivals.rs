@@ -9,7 +9,7 @@ use super::effects::Effects;
 use super::failure::FailureRecord;
 use super::failure_memory::FailureMemory;
 use super::held::Held;
-use super::ledger::{Slot, Stage};
+use super::ledger::{Ledger, Slot, Stage};
 use super::lineages::Lineages;
 use super::policy::Policy;
 use super::rules::OnFailure;
@@ -65,8 +65,12 @@ impl Arrivals {
     }
 
     /// Gives units the ids that they have kept across a hop. It comes before anything else changes them.
-    pub fn identify(&mut self, deliveries: &mut [Delivery]) {
+    /// `incarnation` is their partition's, or zero.
+    pub fn identify(&mut self, deliveries: &mut [Delivery], incarnation: u64) {
         for Delivery { unit, .. } in deliveries {
+            if incarnation != 0 {
+                self.lineages.note_incarnation(unit, incarnation);
+            }
             let is_kept = kept::is_carried(unit);
             if is_kept || self.is_redrive {
                 let earlier = self.is_redrive.then(|| letter::take_origin(unit));
@@ -158,6 +162,12 @@ impl Arrivals {
     /// For a stop: takes the units that have not been through the steps.
     pub fn wind_down(&mut self) -> impl Iterator<Item = Slot> {
         self.stepping.iter_mut().flat_map(Stepping::drain)
+    }
+
+    /// Takes these of them, unless the steps are at work.
+    pub fn take_unasked(&mut self, ledger: &Ledger, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        let stepping = self.stepping.as_mut();
+        stepping.map_or_else(Vec::new, |it| it.take_unasked(ledger, is_taken))
     }
 
     fn replace(

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::ends::Ends;
 use crate::feed::{Credit, Delivery};
 
 /// Past its end, a run still asks for a unit now and then, since an earlier one may come free from
@@ -26,18 +27,19 @@ impl Bounds {
         }
     }
 
-    /// Removes and returns the deliveries that the run does not take. `end` is the first offset that it does not.
+    /// Removes and returns the deliveries that the run does not take.
     pub fn select(
         &mut self,
         now: Instant,
-        end: Option<u64>,
+        ends: Option<&Ends>,
         deliveries: &mut Vec<Delivery>,
     ) -> Vec<Delivery> {
-        if self.allowed.is_none() && end.is_none() {
+        if self.allowed.is_none() && ends.is_none() {
             return Vec::new();
         }
-        let is_past = |it: &Delivery| it.unit.offset.zip(end).is_some_and(|(at, end)| at >= end);
-        if let Some(last) = deliveries.last() {
+        let is_past = |it: &Delivery| ends.is_some_and(|ends| ends.excludes(&it.unit));
+        // A partition has one worker, so none of its earlier units can come late.
+        if let Some(last) = deliveries.last().filter(|it| it.unit.partition.is_none()) {
             self.pause = match is_past(last) {
                 true => (self.pause + PAUSE).min(LONGEST_PAUSE),
                 false => Duration::ZERO,

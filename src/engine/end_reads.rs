@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::action::{Action, Read};
 use super::effects::Effects;
 use super::end_check::{DepthOf, EndAction, EndCheck, EndOutcome, MarkerRead};
+use super::ends::Ends;
 use super::event::Reading;
 use super::notice::Notice;
 use crate::backoff::after;
@@ -87,8 +88,8 @@ pub(super) struct EndReads {
     sources: Sources,
     check: EndCheck,
     marker: Option<Marker>,
-    /// For a job that ends when it has caught up: the first offset that is not its own.
-    end: Option<u64>,
+    /// For a job that ends when it has caught up.
+    ends: Option<Ends>,
     /// The run whose marker has yet to be seen.
     awaited: Option<String>,
     question: Option<Question>,
@@ -107,7 +108,7 @@ impl EndReads {
             sources,
             check: new_check(now, sources.lag),
             marker: None,
-            end: None,
+            ends: None,
             awaited,
             question: None,
             step: Step::Check,
@@ -119,8 +120,16 @@ impl EndReads {
         }
     }
 
-    pub fn set_end(&mut self, end: u64) {
-        self.end = Some(end);
+    pub fn set_ends(&mut self, offsets: Vec<u64>) {
+        self.ends = Some(Ends::new(offsets));
+    }
+
+    pub fn ends(&self) -> Option<&Ends> {
+        self.ends.as_ref()
+    }
+
+    pub fn reach_end(&mut self, partition: u32) {
+        self.ends.iter_mut().for_each(|ends| ends.reach(partition));
     }
 
     /// The last marker that was read and counted.
@@ -158,7 +167,7 @@ impl EndReads {
                 Read::DeadLetters if !self.sources.has_letters => {
                     Reading::Depth(Depth::new("", false))
                 }
-                Read::Receive if !has_reader || self.end.is_some() => {
+                Read::Receive if !has_reader || self.ends.is_some() => {
                     Reading::Receive { took: false }
                 }
                 read => {
@@ -282,10 +291,8 @@ impl EndReads {
                 }),
                 Ok(depth),
             ) => {
-                let is_past =
-                    |end| end == 0 || depth.position >= Some(end) || (left > 0 && has_taken_all);
-                if self.end.is_some_and(is_past) {
-                    (depth.visible, depth.delayed, depth.in_flight) = (0, 0, 0);
+                if let Some(ends) = &self.ends {
+                    ends.leave_out(depth, left > 0, has_taken_all);
                 }
                 // With units left the job cannot Complete, so erring toward empty is safe.
                 if left > 0 && self.sources.is_ordered {

@@ -2,7 +2,7 @@
 
 use super::action::Destination;
 use super::conclusion::Outcome;
-use crate::feed::{Depth, Failures, FeedError, Limits, Marker, Received, Shortfall};
+use crate::feed::{Depth, Failures, FeedError, Limits, Marker, Received, Roster, Shortfall};
 use crate::handler::HandlerError;
 use crate::output::Unstored;
 use crate::step::Stepped;
@@ -16,6 +16,7 @@ pub(crate) enum Event {
     HandlerStarted(Result<(), HandlerError>),
     /// With no limits, another worker is the active one.
     Subscribed(Result<Option<Limits>, FeedError>),
+    Partition(PartitionEvent),
 
     Received(Result<Received, FeedError>),
     /// For the batch of this number. With no answer, a stop cut it short.
@@ -43,11 +44,20 @@ pub(crate) enum Event {
     HandlerStopped,
 }
 
+/// The answer to a [`PartitionCall`](super::PartitionCall).
+#[derive(Debug)]
+pub(crate) enum PartitionEvent {
+    Roster(Result<Roster, FeedError>),
+    /// With false, another worker still has it.
+    Taken(u32, Result<bool, FeedError>),
+    Released(u32, Result<(), FeedError>),
+}
+
 /// The answer to a [`Read`](super::Read).
 #[derive(Debug)]
 pub(crate) enum Reading {
-    /// The offset after its last entry.
-    End(u64),
+    /// The offset after its last entry, or that of each partition.
+    End(Vec<u64>),
     Marker(Option<Marker>),
     /// Of the feed or of its dead letters, whichever was asked for.
     Depth(Depth),

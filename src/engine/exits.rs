@@ -199,7 +199,8 @@ impl Exits {
     /// The last sequence that a stop should still run, so that nothing which is done runs again. Zero is none.
     pub fn begun_through(&self, ledger: &Ledger) -> u64 {
         let in_order = self.input_order.as_ref().map(|it| it.begun_through(ledger));
-        self.splits.begun_through(ledger).max(in_order.unwrap_or(0))
+        let splits = self.splits.begun(ledger).map(|(_, last)| last);
+        splits.chain(in_order).max().unwrap_or(0)
     }
 
     /// Whether the results that are held back wait for a unit that gets on without another batch.
@@ -213,6 +214,12 @@ impl Exits {
 
     pub fn take_left(&mut self) -> Vec<Slot> {
         self.left.drain(..).chain(self.beyond.drain(..)).collect()
+    }
+
+    /// Takes these of them. Those that are not beyond the run's end come first, and keep their keys locked.
+    pub fn extract_left(&mut self, is_taken: impl Fn(Slot) -> bool) -> [Vec<Slot>; 2] {
+        [&mut self.left, &mut self.beyond]
+            .map(|all| all.extract_if(.., |it| is_taken(*it)).collect())
     }
 
     /// Takes those of them that are from the store.

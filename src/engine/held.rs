@@ -187,6 +187,16 @@ impl Held {
         slots
     }
 
+    /// Takes these units if they wait or were left, and lets their keys go on.
+    pub fn take_idle(&mut self, is_taken: impl Fn(&Entry) -> bool) -> Vec<Slot> {
+        let mut slots = self.take_waiting(&is_taken);
+        let [left, beyond] = self.exits.extract_left(|slot| is_taken(&self.ledger[slot]));
+        slots.extend(left);
+        slots.iter().for_each(|slot| self.unlock_key(*slot));
+        slots.extend(beyond);
+        slots
+    }
+
     pub fn unlock_key(&mut self, slot: Slot) {
         self.waiting.unlock(self.ledger[slot].keys.order);
     }

@@ -34,6 +34,13 @@ impl Origins {
         }
     }
 
+    pub fn with_incarnation(self, incarnation: u64) -> Self {
+        Self {
+            incarnation,
+            ..self
+        }
+    }
+
     /// The number of a unit's origin, if its feed lets it be known again.
     pub fn number(&self, unit: &Unit) -> Option<u64> {
         if let Some(lineage) = &unit.lineage {

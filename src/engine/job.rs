@@ -11,6 +11,7 @@ use super::breaker::Outage;
 use super::conclusion::{Conclusion, Outcome};
 use super::effects::{Effects, Totals};
 use super::end_reads::{EndReads, Finding, Question, Sources, describe};
+use super::ends::Ends;
 use super::event::Reading;
 use super::notice::Notice;
 use super::rules::Rules;
@@ -73,8 +74,7 @@ enum LogEnd {
     /// It must read that first, and no earlier than this.
     Unread(Instant),
     Reading,
-    /// The first offset that is not its own.
-    At(u64),
+    Known,
 }
 
 pub(crate) struct JobEnd {
@@ -120,13 +120,13 @@ impl JobEnd {
         let mut reads = EndReads::new(now, sources, end.run.clone());
         // A job that others feed has caught up only once it has all that they write.
         let log_end = match (end.when, &end.ends) {
-            (Until::CaughtUp, Some(ends)) => LogEnd::At(ends[0]),
+            (Until::CaughtUp, Some(offsets)) => {
+                reads.set_ends(offsets.clone());
+                LogEnd::Known
+            }
             (Until::CaughtUp, None) if feeds.upstream == 0 => LogEnd::Unread(now),
             _ => LogEnd::None,
         };
-        if let LogEnd::At(offset) = log_end {
-            reads.set_end(offset);
-        }
         Self {
             reads,
             log_end,
@@ -150,15 +150,17 @@ impl JobEnd {
 
     /// Whether units may be taken: a job that ends when it has caught up must first know where that is.
     pub fn may_start(&self) -> bool {
-        matches!(self.log_end, LogEnd::None | LogEnd::At(_))
+        matches!(self.log_end, LogEnd::None | LogEnd::Known)
     }
 
-    /// The first offset that is not this job's.
-    pub fn log_end(&self) -> Option<u64> {
-        match self.log_end {
-            LogEnd::At(offset) => Some(offset),
-            _ => None,
-        }
+    /// Where this job's part of the log ends.
+    pub fn ends(&self) -> Option<&Ends> {
+        self.reads.ends()
+    }
+
+    /// This worker has been given a unit from past that end.
+    pub fn reach_end(&mut self, partition: u32) {
+        self.reads.reach_end(partition);
     }
 
     /// The marker that the verdict rests on.
@@ -209,9 +211,9 @@ impl JobEnd {
     pub fn read(&mut self, now: Instant, result: Result<Reading, FeedError>, out: &mut Effects) {
         match result {
             Err(error) if error.is_fatal() => self.conclude(Conclusion::failed(error)),
-            Ok(Reading::End(offset)) => {
-                self.log_end = LogEnd::At(offset);
-                self.reads.set_end(offset);
+            Ok(Reading::End(offsets)) => {
+                self.log_end = LogEnd::Known;
+                self.reads.set_ends(offsets);
             }
             Err(_) if self.log_end == LogEnd::Reading => {
                 self.log_end = LogEnd::Unread(now + READ_AGAIN)

@@ -29,7 +29,7 @@ impl OrderBy {
     /// It is empty where the selector finds nothing. Stores keep it, so it must never change.
     pub(super) fn value<'a>(&self, unit: &'a Unit) -> Cow<'a, [u8]> {
         let text = match self {
-            Self::Feed => None,
+            Self::Feed => unit.partition.map(|number| number.to_string().into()),
             Self::Id => unit.id.as_ref().map(|id| id.to_string().into()),
             Self::Key => unit.key.as_deref().map(Cow::from),
             Self::Header(name) => unit.headers.get(name).map(|value| value.to_text()),

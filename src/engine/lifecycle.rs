@@ -160,8 +160,8 @@ impl Lifecycle {
         if self.connection.lost(now) {
             self.backoff.reset();
         }
-        use CallKind::{Dedupe, Output, Renewing, Settling, Writing};
-        for kind in [Renewing, Settling, Writing, Output, Dedupe] {
+        use CallKind::{Dedupe, Output, Renewing, Settling, Taking, Writing};
+        for kind in [Taking, Renewing, Settling, Writing, Output, Dedupe] {
             self.troubles.forget(kind);
         }
     }

@@ -36,6 +36,14 @@ impl Lineages {
         unit.lineage = earlier.or_else(|| self.origin(unit)).map(lineage);
     }
 
+    /// Call it first of all on a unit whose partition has an incarnation of its own.
+    pub fn note_incarnation(&mut self, unit: &mut Unit, incarnation: u64) {
+        if let Some(origins) = self.origins {
+            let origin = origins.with_incarnation(incarnation).of(unit, 0);
+            self.note(unit, Some(origin));
+        }
+    }
+
     /// The steps have made these units of the source, at these places among the transform's outputs.
     /// Returns whether they share its body.
     pub fn hand_down(&mut self, source: &Unit, units: &mut [Unit], places: &[usize]) -> bool {

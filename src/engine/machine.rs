@@ -1,6 +1,6 @@
 //! The state machine itself, which routes each event to the part that owns it.
 
-use std::ops::RangeInclusive;
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,12 +9,14 @@ use super::bounds::Bounds;
 use super::conclusion::{Conclusion, Outcome};
 use super::connection::Link;
 use super::effects::{Effects, Totals};
-use super::event::Event;
+use super::event::{Event, PartitionEvent};
 use super::inventory::Inventory;
 use super::job::{Activity, IdleSnapshot, JobEnd};
-use super::lifecycle::Lifecycle;
+use super::lifecycle::{Lifecycle, State};
+use super::losses;
 use super::notice::Notice;
 use super::parked::Parked;
+use super::partitions::Partitions;
 use super::redrive::Redrive;
 use super::rules::{OnFailure, Rules};
 use super::scheduler::{Aside, Memories, Scheduler};
@@ -23,7 +25,7 @@ use super::shutdown::Step;
 use super::snapshot::Snapshot;
 use super::trims::TrimSchedule;
 use super::troubles::CallKind;
-use crate::feed::{Credit, Failures, FeedError, Marker, Received, Remedy};
+use crate::feed::{Credit, Failures, FeedError, Limits, Marker, Received, Remedy};
 
 /// Decides everything about one run of a pipeline.
 ///
@@ -33,6 +35,7 @@ pub(crate) struct Engine {
     scheduler: Scheduler,
     job: JobEnd,
     bounds: Bounds,
+    partitions: Partitions,
     trims: TrimSchedule,
     redrive: Option<Redrive>,
     rules: Arc<Rules>,
@@ -49,7 +52,14 @@ impl Engine {
             notes: setup.notes,
         };
         let policy = (Arc::clone(&rules), setup.on_failure, terms);
+        let checked = match setup.feeds.dead_letters {
+            Some(letters) if letters.partitions > 0 => {
+                Err("a feed that has partitions cannot take dead letters".into())
+            }
+            _ => settings.check(terms, setup.can_dedupe),
+        };
         let mut engine = Self {
+            partitions: Partitions::new(&setup.feeds, settings.grace, seed),
             lifecycle: Lifecycle::new(&settings, setup.on_failure == OnFailure::DeadLetter, !seed),
             scheduler: Scheduler::new(setup.pipeline, policy, memories, seed),
             bounds: Bounds::new(settings.end.limit),
@@ -64,7 +74,7 @@ impl Engine {
             redrive: setup.redrive,
             out: Effects::default(),
         };
-        if let Err(error) = settings.check(terms, setup.can_dedupe) {
+        if let Err(error) = checked {
             engine.job.conclude(Conclusion::Failed(error));
         }
         engine
@@ -87,6 +97,9 @@ impl Engine {
 
     /// Everything that should be done now, in order.
     pub fn poll(&mut self, now: Instant) -> impl Iterator<Item = Action> {
+        if let Some(error) = self.partitions.expiry(now) {
+            self.on(now, Event::Partition(PartitionEvent::Roster(Err(error))));
+        }
         if self.lifecycle.step().is_none() {
             self.poll_working(now);
         }
@@ -99,7 +112,7 @@ impl Engine {
     /// When `poll` may next have something to do, if no event comes first.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         let parts = self.lifecycle.deadlines().chain(self.scheduler.deadlines());
-        let all = parts.chain(self.job.deadlines(now));
+        let all = (parts.chain(self.job.deadlines(now))).chain(self.partitions.deadlines());
         let all = all.chain([
             self.trims.deadline(self.out.totals()),
             self.bounds.deadline(),
@@ -133,8 +146,13 @@ impl Engine {
         let (gauge, blocked) = (self.scheduler.gauge(), self.scheduler.blocked());
         let (outage, parked) = (gauge.outage(), gauge.parked.map(Parked::counts));
         let has_reached_all = self.lifecycle.link() != Link::Down && parked != Some(None);
+        let partitions = self.partitions.owned();
         Snapshot {
-            state: self.lifecycle.state(outage.is_some(), blocked.is_some()),
+            state: match self.lifecycle.state(outage.is_some(), blocked.is_some()) {
+                State::Active if partitions == Some(0) => State::Standby,
+                state => state,
+            },
+            partitions,
             trouble: self.lifecycle.trouble().map(|it| it.error.as_str()),
             outage: outage.map(|outage| outage.reason),
             gives_up_at: outage.and_then(|it| self.job.gives_up_on(it, &self.rules)),
@@ -162,9 +180,14 @@ impl Engine {
             Event::Subscribed(Ok(None)) => lifecycle.stand_by(now, out),
             Event::Subscribed(Ok(limits)) => {
                 lifecycle.subscribed(now, out);
-                scheduler.set_subscription(now, limits, out);
+                self.set_subscription(now, limits);
             }
             Event::Subscribed(Err(error)) => return lifecycle.disconnected(now, &error, out),
+            Event::Partition(event) => {
+                if let Err(error) = self.partitions.on(now, event, out) {
+                    return self.subscription_lost(now, &error);
+                }
+            }
 
             Event::Received(Ok(received)) => self.received(now, received),
             Event::Received(Err(error)) => {
@@ -227,7 +250,7 @@ impl Engine {
             Event::Abort => self.stop(now, Conclusion::Stopped, true),
             Event::Panicked(panic) => {
                 lifecycle.drop_subscription(now, out);
-                scheduler.set_subscription(now, None, out);
+                self.set_subscription(now, None);
                 self.stop(now, Conclusion::Failed(panic), true);
             }
             Event::ReaderStopped => scheduler.reader_stopped(),
@@ -244,25 +267,28 @@ impl Engine {
         None
     }
 
-    fn received(&mut self, now: Instant, received: Received) {
-        let (mut deliveries, out) = (received.deliveries, &mut self.out);
+    fn received(&mut self, now: Instant, mut received: Received) {
+        let (mut deliveries, out) = (mem::take(&mut received.deliveries), &mut self.out);
         self.lifecycle.call_worked(now, CallKind::Reading, out);
-        if let Some(offsets) = received.dropped {
-            let (first, last) = (offsets.start(), offsets.end());
-            let why =
-                format!("retention removed offsets {first} to {last} before they were settled");
-            self.job.entries_were_dropped(why.clone());
-            out.count().dropped += count(&offsets);
-            out.log(Notice::Dropped(offsets, why));
+        if let Some(why) = losses::report(&received, out) {
+            self.job.entries_were_dropped(why);
         }
-        for offsets in received.skipped {
-            out.count().skipped += count(&offsets);
-            out.log(Notice::Skipped(offsets));
+        let mut has_taken_all = false;
+        if let (Some(from), Some(assignment)) = (received.partition, self.partitions.assignment()) {
+            let ends = self.job.ends().zip(deliveries.last());
+            if from.is_last {
+                assignment.reader_stopped(from.number);
+            } else if ends.is_some_and(|(ends, last)| ends.excludes(&last.unit)) {
+                self.job.reach_end(from.number);
+                assignment.stop_reading(from.number, out);
+                has_taken_all = assignment.has_read_all();
+            }
         }
-        let beyond = self.bounds.select(now, self.job.log_end(), &mut deliveries);
+        let beyond = self.bounds.select(now, self.job.ends(), &mut deliveries);
         self.scheduler.set_aside(now, beyond, Aside::Beyond);
         out.count().received += deliveries.len() as u64;
-        self.scheduler.identify(&mut deliveries);
+        let incarnation = received.partition.map_or(0, |it| it.incarnation);
+        self.scheduler.identify(&mut deliveries, incarnation);
         if let Some(redrive) = &mut self.redrive {
             (self.scheduler).set_aside(now, redrive.select(&mut deliveries), Aside::Left);
             if redrive.purges {
@@ -271,7 +297,7 @@ impl Engine {
             }
         }
         self.scheduler.received(now, deliveries, out);
-        if self.bounds.has_taken_all() {
+        if has_taken_all || self.bounds.has_taken_all() {
             self.scheduler.feed_drained();
         }
     }
@@ -293,12 +319,39 @@ impl Engine {
                 None
             }
             Some(error) if is_on_subscription && error.remedy() != Remedy::Retry => {
-                self.bounds
-                    .subscription_ended(self.scheduler.gauge().unfinished());
-                self.scheduler.set_subscription(now, None, &mut self.out);
-                self.lifecycle.disconnected(now, error, &mut self.out)
+                self.subscription_lost(now, error)
             }
             Some(error) => self.lifecycle.call_failed(now, kind, error, &mut self.out),
+        }
+    }
+
+    fn subscription_lost(&mut self, now: Instant, error: &FeedError) -> Option<Conclusion> {
+        (self.bounds).subscription_ended(self.scheduler.gauge().unfinished());
+        self.set_subscription(now, None);
+        self.lifecycle.disconnected(now, error, &mut self.out)
+    }
+
+    fn set_subscription(&mut self, now: Instant, limits: Option<Limits>) {
+        self.scheduler.set_subscription(now, limits, &mut self.out);
+        (self.partitions).set_subscription(limits.is_some(), &mut self.out);
+    }
+
+    fn poll_partitions(&mut self, now: Instant) {
+        let (Some(assignment), out) = (self.partitions.assignment(), &mut self.out) else {
+            return;
+        };
+        assignment.poll(now, out);
+        if let leaving @ [_, ..] = &assignment.leaving()[..] {
+            for partition in self.scheduler.hand_over(now, leaving, out) {
+                assignment.emptied(partition, out);
+            }
+        }
+        match assignment.failure() {
+            Some(error) => drop(
+                self.lifecycle
+                    .call_failed(now, CallKind::Taking, error, out),
+            ),
+            None => self.lifecycle.call_worked(now, CallKind::Taking, out),
         }
     }
 
@@ -311,6 +364,7 @@ impl Engine {
             self.lifecycle.start(&mut self.out);
         }
         self.lifecycle.poll(now, &mut self.out);
+        self.poll_partitions(now);
         self.scheduler.poll(now, &mut self.out);
         if self.lifecycle.is_subscribed() {
             self.trims.poll(now, &mut self.out);
@@ -406,14 +460,10 @@ impl Engine {
                 "the broker did not confirm {unsettled} settlements, so those units will come again"
             )));
         }
-        self.scheduler.set_subscription(now, None, &mut self.out);
+        self.set_subscription(now, None);
         let outcome = (self.job.conclusion()).map_or(Outcome::Stopped, |it| it.outcome());
         self.lifecycle.next_step(now, outcome, &mut self.out);
     }
-}
-
-fn count(offsets: &RangeInclusive<u64>) -> u64 {
-    offsets.end().saturating_sub(*offsets.start()) + 1
 }
 
 /// The failure that asks most of the pipeline. One that concerns a single entry asks nothing.

@@ -35,6 +35,15 @@ pub(crate) enum Notice {
     Subscribed,
     StandingBy,
     Suspended,
+    /// So many workers share the partitions now, and so many of those are this one's.
+    WorkersChanged {
+        workers: usize,
+        share: usize,
+    },
+    PartitionTaken(u32),
+    /// Another worker has been slow to let it go.
+    PartitionWaiting(u32),
+    PartitionReleased(u32),
     /// A stop begins, with so many batches running.
     Stopping(usize),
     /// Why units may come again after a stop.
@@ -80,10 +89,10 @@ pub(crate) enum Notice {
     /// The store has as many units, or bytes, as `park` allows.
     ParkFull(Park),
 
-    /// Retention removed these offsets before they were settled, as the sentence says.
-    Dropped(RangeInclusive<u64>, String),
+    /// Retention removed these offsets of a partition or a log before they were settled, as the sentence says.
+    Dropped(Option<u32>, RangeInclusive<u64>, String),
     /// The broker passed over these offsets.
-    Skipped(RangeInclusive<u64>),
+    Skipped(Option<u32>, RangeInclusive<u64>),
     /// So many leases ended before their units were settled.
     LeasesLapsed(usize),
     /// The broker's limit on units out is below the batch size.

@@ -103,7 +103,7 @@ impl Default for Park {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OrderBy {
-    /// All of them.
+    /// All of them, or all of one partition.
     Feed,
     /// Those with the same key.
     Key,

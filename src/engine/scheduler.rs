@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::action::Destination;
 use super::arrivals::{Arrivals, Entrance};
+use super::assignment::Leaving;
 use super::capacity::Capacity;
 use super::crowding::{self, Crowding, Load};
 use super::deaths::Deaths;
@@ -13,6 +14,7 @@ use super::dispatcher::{Dispatcher, Supply};
 use super::effects::Effects;
 use super::evidence::{Call, Evidence, FAILED_UNITS};
 use super::gauge::Gauge;
+use super::handover;
 use super::held::Held;
 use super::identity::Origins;
 use super::job::Activity;
@@ -138,8 +140,8 @@ impl Scheduler {
     }
 
     /// Call it on deliveries before anything else.
-    pub fn identify(&mut self, deliveries: &mut [Delivery]) {
-        self.arrivals.identify(deliveries);
+    pub fn identify(&mut self, deliveries: &mut [Delivery], incarnation: u64) {
+        self.arrivals.identify(deliveries, incarnation);
     }
 
     pub fn received(&mut self, now: Instant, deliveries: Vec<Delivery>, out: &mut Effects) {
@@ -259,6 +261,13 @@ impl Scheduler {
     /// The grace is over, so nothing more may start.
     pub fn grace_ended(&mut self) {
         self.phase.stop_finishing();
+    }
+
+    /// Call it before each poll, so that none of the units that must go can start. Returns the partitions that are empty.
+    pub fn hand_over(&mut self, now: Instant, leaving: &[Leaving], out: &mut Effects) -> Vec<u32> {
+        let is_counted = self.rules.is_counted;
+        let (mut parts, parked) = self.lend(now, out);
+        handover::empty(leaving, is_counted, (&mut parts, parked))
     }
 
     /// Starts every batch and every call that can start now.
@@ -500,7 +509,16 @@ impl Scheduler {
         out: &mut Effects,
         call: impl FnOnce(&mut Parked, &mut Parts<'_>) -> T,
     ) -> Option<T> {
-        let mut parts = Parts {
+        let (mut parts, parked) = self.lend(now, out);
+        Some(call(parked?, &mut parts))
+    }
+
+    fn lend<'a>(
+        &'a mut self,
+        now: Instant,
+        out: &'a mut Effects,
+    ) -> (Parts<'a>, Option<&'a mut Parked>) {
+        let parts = Parts {
             now,
             held: &mut self.held,
             evidence: &mut self.evidence,
@@ -509,7 +527,7 @@ impl Scheduler {
             deaths: &mut self.deaths,
             out,
         };
-        Some(call(self.parked.as_mut()?, &mut parts))
+        (parts, self.parked.as_mut())
     }
 }
 

@@ -193,6 +193,9 @@ impl Settings {
         if rules.is_in_input_order() && !terms.log {
             return Err("only a log has an input order for the output to keep".into());
         }
+        if rules.is_in_input_order() && terms.partitions > 0 {
+            return Err("partitions have no one input order for the output to keep".into());
+        }
         if rules.dedupe.is_some() && !can_dedupe {
             return Err("`dedupe` needs a store".into());
         }

@@ -20,6 +20,8 @@ pub(crate) struct Snapshot<'a> {
     pub is_connected: bool,
     /// What the store had when it last answered.
     pub parked: Option<Counts>,
+    /// How many partitions this worker has, if the feed has any.
+    pub partitions: Option<usize>,
     pub totals: Totals,
     pub held: Credit,
     pub running: usize,

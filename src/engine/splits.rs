@@ -60,17 +60,17 @@ impl Splits {
         !self.with_failures.is_empty()
     }
 
-    /// The last sequence among the parts of the sources that have begun, or zero.
-    pub fn begun_through(&self, ledger: &Ledger) -> u64 {
+    /// The sources that have begun, each with the sequence of its last part. Some come more than once.
+    pub fn begun(&self, ledger: &Ledger) -> impl Iterator<Item = (Slot, u64)> {
         let has_begun = |stage| {
             use Stage::{Recording, Running, Storing, Writing};
             matches!(stage, Running | Storing | Recording | Writing)
         };
         let entries = ledger.iter().map(|(_, entry)| entry);
-        let sources = entries.filter_map(|it| it.source.filter(|_| has_begun(it.stage)));
-        let partly_settled = self.sources.values().filter(|it| it.unsettled < it.parts);
-        let begun = sources.filter_map(|source| self.sources.get(&source));
-        (begun.chain(partly_settled).map(|it| it.last).max()).unwrap_or(0)
+        let sources = entries.filter_map(move |it| it.source.filter(|_| has_begun(it.stage)));
+        let partly_settled = (self.sources.iter()).filter(|(_, it)| it.unsettled < it.parts);
+        let begun = sources.filter_map(|source| self.sources.get_key_value(&source));
+        (begun.chain(partly_settled)).map(|(source, it)| (*source, it.last))
     }
 
     /// How many parts are held.

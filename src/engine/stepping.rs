@@ -49,6 +49,18 @@ impl Stepping {
         mem::take(self).queue.into_iter().map(|(slot, _)| slot)
     }
 
+    /// Takes these units, unless a call is out.
+    pub fn take_unasked(&mut self, ledger: &Ledger, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        if self.is_asking {
+            return Vec::new();
+        }
+        let all = self.queue.iter().map(|(slot, _)| *slot);
+        let taken: Vec<_> = all.filter(|slot| is_taken(*slot)).collect();
+        self.queue.retain(|(slot, _)| !is_taken(*slot));
+        self.bytes -= taken.iter().map(|it| ledger[*it].bytes).sum::<usize>();
+        taken
+    }
+
     pub fn size(&self) -> Credit {
         Credit {
             units: self.queue.len(),

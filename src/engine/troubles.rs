@@ -14,6 +14,7 @@ const REMINDER: Duration = Duration::from_secs(30);
 pub(crate) enum CallKind {
     Handler,
     Reading,
+    Taking,
     Renewing,
     Settling,
     Writing,

@@ -43,6 +43,7 @@ pub(crate) use reopening::ReopeningPublisher;
 #[cfg(feature = "sqs")]
 pub use sqs::{Sqs, SqsOptions};
 pub use start::Start;
+pub(crate) use subscription::FromPartition;
 pub use subscription::{
     Credit, Delivery, Reader, Receipt, Received, Settlement, Settler, Subscribe, Subscription,
 };

@@ -134,6 +134,17 @@ pub struct Received {
     pub dropped: Option<RangeInclusive<u64>>,
     /// Offsets that the broker passed over, though they may hold units.
     pub skipped: Vec<RangeInclusive<u64>>,
+    pub(crate) partition: Option<FromPartition>,
+}
+
+/// The partition that all of a [`Received`] is from. The pipeline fills it in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FromPartition {
+    pub number: u32,
+    /// As in its subscription's [`Limits`].
+    pub incarnation: u64,
+    /// It is read no further.
+    pub is_last: bool,
 }
 
 impl From<Vec<Delivery>> for Received {

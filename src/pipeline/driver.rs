@@ -13,18 +13,18 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{self, now, on_feed};
+use super::calls::{self, now};
 use super::dead_letters::DeadLetterPublisher;
 use super::job::Job;
 use super::log::Log;
 use super::monitor::{HEARTBEAT, Monitor, StatusWriter};
 use super::notes::NotesFile;
 use super::report::Report;
-use super::session::Session;
+use super::session::{Opened, Session};
 use super::task::Task;
 use super::work::Work;
 use crate::engine::{Action, Engine, Event, Notes, Read, Settings, Write};
-use crate::feed::{FeedError, Subscribe, Subscription};
+use crate::feed::{FeedError, Subscribe};
 use crate::unit::{Batch, Results};
 
 /// A sweep reads the feed's position, which costs some brokers more than a trim does.
@@ -45,7 +45,7 @@ pub(super) struct Driver {
     session: Option<Session>,
     batches: JoinSet<Event>,
     interrupt: CancellationToken,
-    subscribing: Task<Result<Option<Subscription>, FeedError>>,
+    subscribing: Task<Result<Option<Opened>, FeedError>>,
     /// The other steps of a start and of a stop, which come one at a time.
     step: Task<Event>,
     /// It outlives a subscription, since the next must not read the store before it has ended.
@@ -157,10 +157,10 @@ impl Driver {
         })
     }
 
-    fn subscribed(&mut self, result: Result<Option<Subscription>, FeedError>) -> Event {
-        let open = |subscription: Subscription| {
-            let limits = subscription.limits;
-            self.session = Some(Session::new(&self.job.feed, subscription));
+    fn subscribed(&mut self, result: Result<Option<Opened>, FeedError>) -> Event {
+        let open = |opened: Opened| {
+            let limits = opened.subscription.limits;
+            self.session = Some(Session::new(&self.job.feed, opened));
             limits
         };
         Event::Subscribed(result.map(|subscription| subscription.map(open)))
@@ -197,9 +197,10 @@ impl Driver {
             (Action::Sight(request), Some(session)) => {
                 session.call(async move { work.sight(request).await });
             }
+            (Action::Partition(call), Some(session)) => session.on_partitions(call),
             // With no subscription the engine holds nothing, and asks for none of these.
             (Action::Settle(..) | Action::Renew(_) | Action::Write(_), None) => {}
-            (Action::Step(..) | Action::Sight(_), None) => {}
+            (Action::Step(..) | Action::Sight(_) | Action::Partition(_), None) => {}
 
             (Action::Read(Read::Receive), Some(session)) => self.read.start(session.receive_once()),
             (Action::Read(read), _) => {
@@ -226,9 +227,7 @@ impl Driver {
             }
             (Action::Subscribe, _) => {
                 let request = self.request.clone();
-                self.subscribing.start(async move {
-                    on_feed(job.feed.name(), job.feed.subscribe(&request)).await
-                });
+                (self.subscribing).start(Opened::open(Arc::clone(&job.feed), request));
             }
             (Action::Unsubscribe, session) => *session = None,
 

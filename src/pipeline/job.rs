@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
@@ -98,15 +99,33 @@ impl Job {
             Read::Marker => Reading::Marker(on_feed(name, feed.marker()).await?),
             Read::Depth => Reading::Depth(self.depth().await?),
             Read::DeadLetters => Reading::Depth(self.dead_letters().await?),
-            Read::End => {
-                let span = on_feed(name, feed.span()).await?;
-                Reading::End(span.map_or(0, |span| span.end().saturating_add(1)))
-            }
+            Read::End => Reading::End(self.ends().await?),
             Read::Receive => Reading::Receive { took: false },
             Read::Audit(marker) => {
                 Reading::Audit(on_feed(name, feed.audit(&self.durable, marker.as_ref())).await?)
             }
         })
+    }
+
+    /// The offset after the last entry of each partition, or of a log that has none.
+    async fn ends(&self) -> Result<Vec<u64>, FeedError> {
+        let terms = self.feed.terms();
+        let mut logs = vec![Arc::clone(&self.feed)];
+        if terms.offsets_by_partition {
+            logs = (0..terms.partitions)
+                .filter_map(|it| self.feed.partition(it))
+                .collect();
+        }
+        let spans = try_join_all(logs.iter().map(|log| log.span()));
+        let spans = on_feed(self.feed.name(), spans).await?;
+        let ends = spans
+            .iter()
+            .map(|it| it.as_ref().map_or(0, |it| it.end().saturating_add(1)));
+        // Where the partitions share their offsets, one end serves for all.
+        Ok(ends
+            .cycle()
+            .take(terms.partitions.max(1) as usize)
+            .collect())
     }
 
     /// The dead letters that count.

@@ -58,6 +58,20 @@ impl Log {
             Notice::Suspended => {
                 entry! { info, self, "suspended", "taking nothing, since `suspended` is set" }
             }
+            Notice::WorkersChanged { workers, share } => {
+                entry! { info, self, "workers_changed", workers, share,
+                "the partitions are shared anew (workers: {workers}; this one's share: {share})" }
+            }
+            Notice::PartitionTaken(partition) => {
+                entry! { info, self, "partition_taken", partition, "reading partition {partition}" }
+            }
+            Notice::PartitionWaiting(partition) => {
+                entry! { info, self, "partition_waiting", partition,
+                "waiting for partition {partition}, until its last worker's batches end or its lease runs out" }
+            }
+            Notice::PartitionReleased(partition) => {
+                entry! { info, self, "partition_released", partition, "handed partition {partition} over" }
+            }
             Notice::Stopping(running) => {
                 entry! { info, self, "pipeline_stopping", running, "stopping" }
             }
@@ -176,13 +190,13 @@ impl Log {
                 "the store has all that `park.units` or `park.bytes` allows, so units wait in the feed" }
             }
 
-            Notice::Dropped(offsets, why) => {
+            Notice::Dropped(partition, offsets, why) => {
                 let (first, last) = offsets.into_inner();
-                entry! { error, self, "entries_dropped", first, last, "{why}" }
+                entry! { error, self, "entries_dropped", partition, first, last, "{why}" }
             }
-            Notice::Skipped(offsets) => {
+            Notice::Skipped(partition, offsets) => {
                 let (first, last) = offsets.into_inner();
-                entry! { warn, self, "offsets_skipped", first, last,
+                entry! { warn, self, "offsets_skipped", partition, first, last,
                 "the broker passed over offsets {first} to {last}, which may hold units \
                 that AMQP 0-9-1 cannot carry; see `gaps`" }
             }

@@ -10,6 +10,7 @@ mod line_limit;
 mod log;
 pub(crate) mod monitor;
 mod notes;
+mod partitions;
 mod purge;
 mod reader;
 mod report;

@@ -3,23 +3,51 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::timeout;
 
 use super::calls::on_feed;
 use super::dead_letters::DeadLetterPublisher;
+use super::partitions::Partitions;
 use super::reader::{ReaderTask, Request, Tally};
-use crate::engine::{Cause, Destination, Event, Reading, Settle};
-use crate::feed::{Credit, Failures, Feed, FeedError, Receipt, Settlement, Settler, Subscription};
+use crate::engine::{Cause, Destination, Event, PartitionCall, Reading, Settle};
+use crate::feed::{
+    Credit, Failures, Feed, FeedError, Receipt, Settlement, Settler, Subscribe, Subscription,
+};
 use crate::output::{Parcel, Unstored, Writer};
 use crate::unit::Unit;
+
+/// A subscription, and the way to change its partitions if its feed has any.
+pub(super) struct Opened {
+    pub subscription: Subscription,
+    partitions: Option<Arc<Partitions>>,
+}
+
+impl Opened {
+    /// `None` means that another worker is the active one.
+    pub async fn open(feed: Arc<dyn Feed>, request: Subscribe) -> Result<Option<Self>, FeedError> {
+        let (subscription, partitions) = match feed.terms().partitions {
+            0 => (on_feed(feed.name(), feed.subscribe(&request)).await?, None),
+            _ => {
+                let (subscription, partitions) = Partitions::join(feed, request).await?;
+                (Some(subscription), Some(partitions))
+            }
+        };
+        Ok(subscription.map(|subscription| Self {
+            subscription,
+            partitions,
+        }))
+    }
+}
 
 /// Dropping it drops every call that is out and every answer not yet read,
 /// so nothing from an old connection reaches a new one.
 pub(super) struct Session {
     feed: Arc<dyn Feed>,
     settler: Arc<dyn Settler>,
+    partitions: Option<Arc<Partitions>>,
     calls: JoinSet<Event>,
     requests: mpsc::UnboundedSender<Request>,
     from_reader: mpsc::UnboundedReceiver<(Event, Tally)>,
@@ -29,7 +57,13 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(feed: &Arc<dyn Feed>, subscription: Subscription) -> Self {
+    pub fn new(
+        feed: &Arc<dyn Feed>,
+        Opened {
+            subscription,
+            partitions,
+        }: Opened,
+    ) -> Self {
         let granted = watch::Sender::default();
         let (requests, asked) = mpsc::unbounded_channel();
         let (events, from_reader) = mpsc::unbounded_channel();
@@ -39,6 +73,7 @@ impl Session {
         Self {
             feed: Arc::clone(feed),
             settler: subscription.settler,
+            partitions,
             calls,
             requests,
             from_reader,
@@ -112,6 +147,12 @@ impl Session {
             let unstored = on_feed("output", to.write(parcels)).await;
             Event::Written(Destination::Output, unstored.unwrap_or_else(nothing))
         });
+    }
+
+    pub fn on_partitions(&mut self, call: PartitionCall) {
+        if let Some(call) = self.partitions.clone().and_then(|it| it.call(call)) {
+            self.calls.spawn(call.map(Event::Partition));
+        }
     }
 
     /// Makes some other call whose answer is about this subscription's units.

@@ -26,7 +26,7 @@ pub(super) use parts::{Demand, Parts};
 use super::action::Action;
 use super::held::Held;
 use super::identity::Origins;
-use super::ledger::{Ledger, Slot, Stage, Stored};
+use super::ledger::{Entry, Ledger, Slot, Stage, Stored};
 use super::notice::Notice;
 use super::rules::{OrderBy, Rules};
 use crate::backoff::after;
@@ -231,6 +231,38 @@ impl Parked {
         }
     }
 
+    /// For a handover: takes these of the units that wait to be screened, or to be appended to a store that will not have them.
+    pub fn take_for_handover(
+        &mut self,
+        ledger: &Ledger,
+        is_taken: impl Fn(&Entry) -> bool,
+    ) -> Vec<Slot> {
+        let mut slots = self.screening.extract(|slot| is_taken(&ledger[slot]));
+        if !self.takes_appends() && !self.is_appending() {
+            for slot in self.appends.take_queue(ledger) {
+                match is_taken(&ledger[slot]) {
+                    true => slots.push(slot),
+                    false => self.appends.push(slot, &ledger[slot]),
+                }
+            }
+        }
+        slots
+    }
+
+    /// Parks those of `slots` that have a count or a time to keep, for their partition's next owner.
+    pub fn keep_at_handover(&mut self, parts: &mut Parts<'_>, slots: &mut Vec<Slot>) {
+        if self.takes_appends() && !parts.evidence.is_outage() {
+            let kept =
+                choice::take_for_stop(parts.now, (parts.held.ledger(), parts.evidence), slots);
+            self.queue(parts, &kept);
+        }
+    }
+
+    /// Whether some unit of this one's key is on its way to the store.
+    pub fn is_parking(&self, entry: &Entry) -> bool {
+        self.appends.has_key(entry.keys.order)
+    }
+
     /// Whether the store's answer will decide where some units go.
     pub fn is_appending(&self) -> bool {
         self.appends.is_sending()
@@ -282,6 +314,11 @@ impl Parked {
     pub fn slots(&self) -> impl Iterator<Item = (Slot, Stage)> {
         let screening = self.screening.slots().map(|slot| (slot, Stage::Screening));
         screening.chain(self.appends.slots().map(|slot| (slot, Stage::Parking)))
+    }
+
+    fn takes_appends(&self) -> bool {
+        let is_failing = self.link.is_failing() || self.link.are_appends_failing();
+        self.has_room() && !is_failing && !self.schedule.is_stuck()
     }
 
     fn room(&self) -> (u64, u64) {

@@ -113,6 +113,15 @@ impl Screening {
         std::mem::take(self).queue.into_iter()
     }
 
+    /// Takes these units, whatever has been asked.
+    pub fn extract(&mut self, is_taken: impl Fn(Slot) -> bool) -> Vec<Slot> {
+        let asked = self.queue.iter().take(self.asked);
+        self.asked -= asked.filter(|slot| is_taken(**slot)).count();
+        let taken = self.slots().filter(|slot| is_taken(*slot)).collect();
+        self.queue.retain(|slot| !is_taken(*slot));
+        taken
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         self.queue.iter().copied()
     }

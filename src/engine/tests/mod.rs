@@ -2,6 +2,7 @@
 
 mod bounds;
 mod ending;
+mod partitions;
 mod results;
 mod script;
 mod starting;

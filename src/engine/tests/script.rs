@@ -10,13 +10,14 @@ use jiff::Timestamp;
 
 use crate::engine::*;
 use crate::feed::{
-    Delivery, Depth, Failures, FeedError, Limits, Marker, Receipt, Received, Shortfall, Terms,
+    Delivery, Depth, Failures, FeedError, FromPartition, Limits, Marker, Receipt, Received, Roster,
+    Shortfall, Terms,
 };
 use crate::handler::HandlerError;
 use crate::output::Unstored;
 use crate::step::Stepped;
 use crate::store::StoreError;
-use crate::unit::{Answer, Batch, Results, Unit, UnitId, Verdict, letter};
+use crate::unit::{Answer, Batch, LogPlace, Results, Unit, UnitId, Verdict, letter};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -88,6 +89,12 @@ impl Script {
     /// Plays events whose actions are not the point.
     pub fn skip(&mut self, events: &[&str]) -> &mut Self {
         events.iter().for_each(|event| drop(self.step(event)));
+        self
+    }
+
+    /// Time passes with no poll.
+    pub fn freeze(&mut self, span: Duration) -> &mut Self {
+        self.now += span;
         self
     }
 
@@ -165,11 +172,14 @@ impl Script {
             Action::Log(Notice::TryFailed(..)) => return None,
             Action::Trim if self.engine.snapshot().state != State::Stopping => return None,
             Action::Log(Notice::BatchFailed { .. } | Notice::JobWaiting(_)) => return None,
+            Action::Log(Notice::WorkersChanged { .. } | Notice::PartitionTaken(_)) => return None,
             Action::Log(Notice::HoldFull(what)) => return Some(format!("log {what}")),
             Action::Log(notice) => {
                 let text = format!("{notice:?}");
                 return Some(format!("log {}", text.split('(').next()?));
             }
+            Action::Partition(PartitionCall::Roster) => return None,
+            Action::Partition(call) => return Some(format!("{call:?}")),
             Action::Read(Read::Audit(_)) => return Some("Read(Audit)".into()),
             other => return Some(format!("{other:?}")),
         };
@@ -194,6 +204,40 @@ impl Script {
                 dropped: Some(1..=2),
                 ..Received::default()
             })),
+            ["roster", rank, "of", workers] => {
+                Event::Partition(PartitionEvent::Roster(Ok(Roster {
+                    workers: workers.parse().unwrap(),
+                    rank: rank.parse().unwrap(),
+                    valid_until: self.now + 20 * SECOND,
+                })))
+            }
+            ["taken", number, ref how @ ..] => {
+                let result = match how {
+                    [] => Ok(true),
+                    ["held"] => Ok(false),
+                    [remedy, ..] => Err(error(remedy)),
+                };
+                Event::Partition(PartitionEvent::Taken(number.parse().unwrap(), result))
+            }
+            ["released", number, ref remedy @ ..] => {
+                let result = remedy.first().map_or(Ok(()), |it| Err(error(it)));
+                Event::Partition(PartitionEvent::Released(number.parse().unwrap(), result))
+            }
+            ["from", number, ref names @ ..] => from_partition(number.parse().unwrap(), names),
+            ["depths", ref all @ ..] => {
+                let depth = |word: &&str| {
+                    let (count, position) = word.split_once('@').unwrap();
+                    Depth {
+                        visible: count.parse().unwrap(),
+                        position: position.parse().ok(),
+                        ..Depth::new("d", false)
+                    }
+                };
+                read(Reading::Depth(Depth::of_partitions(
+                    "d",
+                    all.iter().map(depth).collect(),
+                )))
+            }
             ["receive", ref names @ ..] => {
                 let deliveries: Vec<_> = names.iter().map(|name| delivery(name)).collect();
                 Event::Received(Ok(deliveries.into()))
@@ -221,7 +265,9 @@ impl Script {
             ["seen", ref answers @ ..] => {
                 Event::Sighted(Ok(answers.iter().map(|it| *it == "yes").collect()))
             }
-            ["end", offset] => read(Reading::End(offset.parse().unwrap())),
+            ["end", ref offsets @ ..] => read(Reading::End(
+                offsets.iter().map(|it| it.parse().unwrap()).collect(),
+            )),
             ["marker", "none"] => read(Reading::Marker(None)),
             ["marker", run, ref age @ ..] => {
                 let age = age
@@ -309,6 +355,25 @@ fn delivery(word: &str) -> Delivery {
     let mut delivery = Delivery::new(unit, Receipt { number: 0, token });
     delivery.refused = word.ends_with('!').then(|| "refused".into());
     delivery
+}
+
+/// With no names, the partition's reader has stopped.
+fn from_partition(partition: u32, names: &[&str]) -> Event {
+    let mut received = Received::from(names.iter().map(|it| delivery(it)).collect::<Vec<_>>());
+    for delivery in &mut received.deliveries {
+        delivery.receipt.number = LogPlace {
+            partition,
+            offset: 0,
+        }
+        .number();
+        delivery.unit.partition = Some(partition);
+    }
+    received.partition = Some(FromPartition {
+        number: partition,
+        incarnation: 0,
+        is_last: names.is_empty(),
+    });
+    Event::Received(Ok(received))
 }
 
 /// `same`, `drop`, `fail`, or the names of the units that replace it, such as `x,y`.
