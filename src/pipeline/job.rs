@@ -15,7 +15,7 @@ use crate::engine::{Action, Conclusion, End, JobFeeds, Read, Reading, Totals, Wa
 use crate::feed::{Depth, Durable, Feed, FeedError};
 use crate::output::Writer;
 use crate::store::{Reply, Request, ScopedStore, StoreError, Sweep};
-use crate::unit::Unit;
+use crate::unit::{LogPlace, Unit};
 
 /// SQS keeps a message for 14 days at most, so no copy of a parked unit can come later than this.
 const REDELIVERY: Duration = Duration::from_hours(15 * 24);
@@ -152,20 +152,16 @@ impl Job {
             on_feed(feed.name(), feed.trim()).await?;
         }
         if let Some(output) = output {
-            let mut which = Sweep::OlderThan(REDELIVERY);
+            let mut sweeps = Vec::new();
             // A parked unit lies below the position, and may still come again from the store.
             // A letter's origin is not its offset at all.
-            if self.feed.terms().log
-                && self.durable.name != Durable::REDRIVE
-                && let Depth {
-                    position: Some(position),
-                    parked: 0,
-                    ..
-                } = self.depth().await?
-            {
-                which = Sweep::Below(position);
+            if self.feed.terms().log && self.durable.name != Durable::REDRIVE {
+                let depth = Some(self.depth().await?).filter(|it| it.parked == 0);
+                sweeps.extend(depth.iter().flat_map(settled));
             }
-            output.sweep(which).await;
+            for which in or_by_age(sweeps, REDELIVERY) {
+                output.sweep(which).await;
+            }
         }
         self.sweep().await
     }
@@ -190,19 +186,40 @@ impl Job {
             return Ok(());
         }
         let (name, terms) = (self.feed.name(), self.feed.terms());
-        let which = if terms.log {
-            let position = on_feed(name, self.feed.depth(&self.durable))
-                .await?
-                .position;
-            position.map_or(Sweep::OlderThan(REDELIVERY), Sweep::Below)
-        } else {
-            Sweep::OlderThan(if terms.own_ids {
-                REDELIVERY
-            } else {
-                REPEATED_EXCHANGE
-            })
+        let mut sweeps = Vec::new();
+        if terms.log {
+            sweeps = settled(&on_feed(name, self.feed.depth(&self.durable)).await?);
+        }
+        let age = match terms.log || terms.own_ids {
+            true => REDELIVERY,
+            false => REPEATED_EXCHANGE,
         };
-        on_store(store.sweep(scope, which)).await.ok();
+        for which in or_by_age(sweeps, age) {
+            on_store(store.sweep(scope, which)).await.ok();
+        }
         Ok(())
+    }
+}
+
+/// The origins that a log has settled for good.
+fn settled(depth: &Depth) -> Vec<Sweep> {
+    if depth.partitions.is_empty() {
+        return depth.position.map(Sweep::Below).into_iter().collect();
+    }
+    let of_partition = |(partition, depth): (u32, &Depth)| {
+        let number = |offset| LogPlace { partition, offset }.number();
+        let (from, below) = (number(0), number(depth.position?));
+        Some(Sweep::Between { from, below })
+    };
+    (0..)
+        .zip(&depth.partitions)
+        .filter_map(of_partition)
+        .collect()
+}
+
+fn or_by_age(sweeps: Vec<Sweep>, age: Duration) -> Vec<Sweep> {
+    match sweeps.is_empty() {
+        true => vec![Sweep::OlderThan(age)],
+        false => sweeps,
     }
 }

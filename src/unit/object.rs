@@ -135,11 +135,12 @@ impl<T: Display> Serialize for Shown<T> {
 }
 
 /// The fields that describe one delivery, which publishing ignores.
-const DELIVERY: [&str; 6] = [
+const DELIVERY: [&str; 7] = [
     "index",
     "id",
     "attempt",
     "deliveries",
+    "partition",
     "offset",
     "timestamp",
 ];
