@@ -1,6 +1,8 @@
 //! Units as AMQP messages, and back.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -32,6 +34,27 @@ const ENTRY_OVERHEAD: usize = 16;
 const MAX_NESTING: usize = 16;
 const PRIORITY: &str = "amqp-priority";
 pub(super) const PERSISTENT: u8 = 2;
+/// The headers under which a unit shows the properties that are text.
+pub(super) const TEXT_PROPERTIES: [&str; 8] = [
+    "content-type",
+    "content-encoding",
+    "correlation-id",
+    "reply-to",
+    "amqp-type",
+    "amqp-app-id",
+    "amqp-user-id",
+    "amqp-expiration",
+];
+
+/// The properties of a message that a unit shows, whichever protocol brought it.
+#[derive(Default)]
+pub(super) struct Properties<'a> {
+    /// In the order of [`TEXT_PROPERTIES`].
+    pub texts: [Option<Cow<'a, str>>; TEXT_PROPERTIES.len()],
+    pub priority: u8,
+    pub id: Option<Cow<'a, str>>,
+    pub seconds: Option<u64>,
+}
 
 /// A header of the broker's that holds a count.
 pub(super) fn count(message: &Message, name: &str) -> Option<u64> {
@@ -55,50 +78,68 @@ pub(super) fn decode(mut message: Message, queue: &str) -> Unit {
     wire::restore_headers(&mut message);
     // lapin grows a body by doubling, and `hold` counts only its length.
     message.data.shrink_to_fit();
-    let properties = &message.properties;
-    let mut unit = Unit::new(message.data);
-    for (name, value) in properties.headers().iter().flat_map(FieldTable::inner) {
-        let name = name.as_str();
-        if BOOKKEEPING.contains(&name) {
-            continue;
-        }
-        match value_of(value) {
-            HeaderValue::Text(key) if name == KEY_HEADER => unit.key = Some(key.into()),
+    let all = &message.properties;
+    let headers = all.headers().iter().flat_map(FieldTable::inner);
+    let headers = headers.map(|(name, value)| (name.as_str(), value_of(value)));
+    let texts = [
+        all.content_type(),
+        all.content_encoding(),
+        all.correlation_id(),
+        all.reply_to(),
+        all.kind(),
+        all.app_id(),
+        all.user_id(),
+        all.expiration(),
+    ];
+    let properties = Properties {
+        texts: texts.map(|text| text.as_ref().map(|text| text.as_str().into())),
+        priority: all.priority().unwrap_or(0),
+        id: all.message_id().as_ref().map(|id| id.as_str().into()),
+        seconds: *all.timestamp(),
+    };
+    let (exchange, route) = (message.exchange.as_str(), message.routing_key.as_str());
+    let key = || is_key(exchange.as_bytes(), route.as_bytes(), queue).then(|| route.into());
+    assemble(message.data.into(), headers, &properties, key)
+}
+
+/// Whether a routing key says more than where the message was sent.
+pub(super) fn is_key(exchange: &[u8], route: &[u8], queue: &str) -> bool {
+    let only_an_address = exchange.is_empty() && route == queue.as_bytes();
+    !only_an_address && !route.is_empty()
+}
+
+/// Makes a unit of a message's parts. `route_key` gives its key unless a header does.
+pub(super) fn assemble(
+    body: Bytes,
+    headers: impl Iterator<Item = (impl AsRef<str> + Into<String>, HeaderValue)>,
+    properties: &Properties<'_>,
+    route_key: impl FnOnce() -> Option<Arc<str>>,
+) -> Unit {
+    let mut unit = Unit::new(body);
+    for (name, value) in headers {
+        match value {
+            _ if BOOKKEEPING.contains(&name.as_ref()) => {}
+            HeaderValue::Text(key) if name.as_ref() == KEY_HEADER => unit.key = Some(key.into()),
             value => unit.headers.push(name, value),
         }
     }
-    for (name, property) in [
-        ("content-type", properties.content_type()),
-        ("content-encoding", properties.content_encoding()),
-        ("correlation-id", properties.correlation_id()),
-        ("reply-to", properties.reply_to()),
-        ("amqp-type", properties.kind()),
-        ("amqp-app-id", properties.app_id()),
-        ("amqp-user-id", properties.user_id()),
-        ("amqp-expiration", properties.expiration()),
-    ] {
+    for (name, property) in TEXT_PROPERTIES.iter().zip(&properties.texts) {
         if let Some(text) = property
             && unit.headers.get(name).is_none()
         {
-            unit.headers.push(name, text.as_str());
+            unit.headers.push(*name, &**text);
         }
     }
     // Zero is the default, which some clients write on every message.
-    if let Some(priority @ 1..) = *properties.priority()
-        && unit.headers.get(PRIORITY).is_none()
-    {
-        unit.headers.push(PRIORITY, priority.to_string());
+    if properties.priority > 0 && unit.headers.get(PRIORITY).is_none() {
+        unit.headers.push(PRIORITY, properties.priority.to_string());
     }
-    let route = message.routing_key.as_str();
-    let only_an_address = message.exchange.is_empty() && route == queue;
-    if unit.key.is_none() && !only_an_address && !route.is_empty() {
-        unit.key = Some(route.into());
+    if unit.key.is_none() {
+        unit.key = route_key();
     }
-    let id = properties.message_id().as_ref().filter(|id| !id.is_empty());
-    unit.id = id.map(|id| UnitId::new(id.as_str()));
-    let seconds = properties
-        .timestamp()
-        .and_then(|seconds| i64::try_from(seconds).ok());
+    let id = properties.id.as_deref().filter(|id| !id.is_empty());
+    unit.id = id.map(UnitId::new);
+    let seconds = properties.seconds.and_then(|it| i64::try_from(it).ok());
     unit.timestamp = seconds.and_then(|seconds| Timestamp::from_second(seconds).ok());
     packed::unpack(&mut unit);
     unit

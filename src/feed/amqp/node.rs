@@ -80,7 +80,15 @@ impl Node {
         })
     }
 
-    fn host(&self) -> &str {
+    pub fn uri(&self) -> &AMQPUri {
+        &self.uri
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden
+    }
+
+    pub fn host(&self) -> &str {
         self.uri.authority.host.trim_matches(['[', ']'])
     }
 
@@ -106,11 +114,16 @@ impl Node {
         }
     }
 
-    async fn open(&self, feed: &str) -> Result<Wire> {
-        let tls = match self.tls.clone() {
-            Some(tls) => Some(read_files(move || tls.client_config().map_err(Fault::fatal)).await?),
-            None => None,
+    /// `None` if the connection is not to use TLS.
+    pub async fn tls_config(&self) -> Result<Option<rustls::ClientConfig>> {
+        let Some(tls) = self.tls.clone() else {
+            return Ok(None);
         };
+        read_files(move || tls.client_config().map(Some).map_err(Fault::fatal)).await
+    }
+
+    async fn open(&self, feed: &str) -> Result<Wire> {
+        let tls = self.tls_config().await?;
         let found = tokio::net::lookup_host((self.host(), self.uri.authority.port)).await;
         let addresses: Vec<SocketAddr> = found.map_err(Fault::passing)?.collect();
         let name = lapin::types::LongString::from(format!("feedmill {feed}"));

@@ -10,17 +10,17 @@ use super::checkpoint::{CheckpointData, end};
 use super::claim::Claim;
 use super::crashes::Crashes;
 use super::durables::{Durables, Seat};
-use super::entry::unit_of;
 use super::gap_finder::GapFinder;
 use super::gaps;
 use super::inspector::Inspector;
 use super::leases::Leases;
+use super::peek;
 use super::reader::Context;
 use super::tail::Tail;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::publisher::AmqpPublisher;
-use crate::feed::amqp::stream_consumer::{At, COUNT_LAG, StreamConsumer};
+use crate::feed::amqp::stream_consumer::COUNT_LAG;
 use crate::feed::amqp::{fault, marker};
 use crate::feed::boxing::box_methods;
 use crate::feed::{
@@ -28,8 +28,6 @@ use crate::feed::{
     Subscription, Terms,
 };
 use crate::unit::Unit;
-
-const PEEK_PREFETCH: u16 = 64;
 
 /// One stream: a whole feed, or one partition of a super stream.
 pub(in super::super) struct PlainStream {
@@ -165,7 +163,8 @@ impl PlainStream {
     async fn audit_end(&self, durable: &Durable) -> fault::Result<Option<Shortfall>> {
         let (policy, session) = (self.broker.options.gaps, self.durables.active(durable));
         let must_fail = policy == Gaps::Fail;
-        if !(must_fail || (policy == Gaps::Warn && session.is_some())) {
+        let is_exact = self.broker.options.stream_port.is_some();
+        if is_exact || !(must_fail || (policy == Gaps::Warn && session.is_some())) {
             return Ok(None);
         }
         let link = self.broker.reads().await?;
@@ -262,19 +261,7 @@ impl PlainStream {
     }
 
     async fn check(&self) -> Result<(), FeedError> {
-        let check = async {
-            let link = self.broker.reads().await?;
-            // A dead-letter stream is usually empty, and a job's verdict waits for proof of that.
-            if self
-                .broker
-                .find(&link)
-                .await?
-                .is_some_and(|stream| stream.message_count() == 0)
-            {
-                self.inspector.watch(&link).await?;
-            }
-            Ok(())
-        };
+        let check = async { self.inspector.check(&self.broker.reads().await?).await };
         self.broker.call(check).await
     }
 
@@ -286,9 +273,9 @@ impl PlainStream {
         let broker = &self.broker;
         let open = async {
             let link = broker.reads().await?;
-            let Some(stream) = broker.find(&link).await? else {
+            if broker.find(&link).await?.is_none() {
                 return Ok(None);
-            };
+            }
             let checkpoint = match durable {
                 Some(durable) => self.durables.standing(&link, durable).await?.checkpoint,
                 None => CheckpointData::default(),
@@ -302,26 +289,12 @@ impl PlainStream {
             if checkpoint.position().unwrap_or(0) >= end(newest) {
                 return Ok(None);
             }
-            let consumer = StreamConsumer::open(
-                &link,
-                stream.name(),
-                At::or_first(checkpoint.position()),
-                PEEK_PREFETCH,
-            )
-            .await?;
-            Ok(Some((consumer, checkpoint, end(newest))))
+            Ok(Some((link, checkpoint, end(newest))))
         };
-        let Some((mut consumer, checkpoint, end)) = broker.call(open).await? else {
+        let Some((link, checkpoint, end)) = broker.call(open).await? else {
             return Ok(());
         };
-        loop {
-            let entry = broker.call(consumer.next()).await?;
-            consumer.ack(entry.message.delivery_tag);
-            let is_last = entry.offset >= end - 1;
-            if !(checkpoint.is_settled(entry.offset) || visit(unit_of(broker, entry))) || is_last {
-                return broker.call(consumer.close()).await;
-            }
-        }
+        peek::visit(broker, &self.inspector, &link, &checkpoint, end, visit).await
     }
 
     async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {

@@ -1,152 +1,79 @@
 //! Questions about a stream's entries: where it ends, where a start lies, and whether it is the same stream.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::{CheckpointData, StreamFingerprint, end};
-use super::entry::unit_of;
+use super::chunk_probes::{self, ChunkProbes};
+use super::consumer_probes::ConsumerProbes;
+pub(super) use super::consumer_probes::PROMPT;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Fault, Result};
-use crate::feed::amqp::link::{Channel, Link};
-use crate::feed::amqp::marker;
-use crate::feed::amqp::mutex::lock;
-use crate::feed::amqp::stream_consumer::{self, At, COUNT_LAG, Entry, StreamConsumer};
+use crate::feed::amqp::link::Link;
+use crate::feed::amqp::protocol::Client;
+use crate::feed::amqp::stream_consumer::At;
 use crate::feed::start::{Start, before};
 
-/// A stream with entries has nearly always begun to deliver by now.
-pub(super) const PROMPT: Duration = Duration::from_millis(200);
 /// How long a stream may end below a checkpoint before it counts as another stream.
 const CATCH_UP: Duration = Duration::from_secs(5);
 
 pub(super) struct Inspector {
     broker: Arc<Broker>,
-    /// A consumer that stays on an empty stream until its first entry, and since when.
-    /// With it the long wait that proves a stream empty is paid only once.
-    watcher: Mutex<Option<(Instant, AbortOnDropHandle<()>)>>,
-    /// The newest entry, if the last chunk was found to deliver none. The next search starts there.
-    last_searched: Mutex<Option<StreamFingerprint>>,
+    probes: Probes,
+}
+
+/// With a `stream_port` no entry is read over AMQP 0-9-1, since some would close that connection.
+enum Probes {
+    Consumers(ConsumerProbes),
+    Chunks(ChunkProbes),
 }
 
 impl Inspector {
     pub fn new(broker: &Arc<Broker>) -> Self {
         Self {
             broker: Arc::clone(broker),
-            watcher: Mutex::default(),
-            last_searched: Mutex::default(),
+            probes: match Client::of(broker) {
+                Some(client) => Probes::Chunks(ChunkProbes::new(broker, client)),
+                None => Probes::Consumers(ConsumerProbes::new(broker)),
+            },
         }
     }
 
-    fn fingerprint(&self, entry: Entry) -> StreamFingerprint {
-        StreamFingerprint::of(entry.offset, &unit_of(&self.broker, entry))
+    /// The way to the stream protocol, if the feed has a `stream_port`.
+    pub fn client(&self) -> Option<&Arc<Client>> {
+        match &self.probes {
+            Probes::Consumers(_) => None,
+            Probes::Chunks(probes) => Some(probes.client()),
+        }
     }
 
-    /// Says for how long the stream is known to have been empty, and starts to watch if nothing does.
-    pub async fn watch(&self, link: &Arc<Link>) -> Result<Duration> {
-        if let Some((since, _)) = lock(&self.watcher)
-            .as_ref()
-            .filter(|(_, task)| !task.is_finished())
-        {
-            return Ok(since.elapsed());
+    /// Fails if the stream cannot be read. A dead-letter stream is usually empty, and
+    /// a job's verdict waits for proof of that, so the watch for it begins here.
+    pub async fn check(&self, link: &Arc<Link>) -> Result<()> {
+        let count = self.broker.find(link).await?.map(|it| it.message_count());
+        match &self.probes {
+            Probes::Consumers(probes) if count == Some(0) => probes.watch(link).await.map(drop),
+            Probes::Consumers(_) => Ok(()),
+            Probes::Chunks(probes) => probes.check(count.is_some()).await,
         }
-        let mut consumer = StreamConsumer::open(link, &self.broker.queue()?, At::Last, 1).await?;
-        let task = tokio::spawn(async move {
-            _ = consumer.next().await;
-            tokio::spawn(consumer.close());
-        });
-        *lock(&self.watcher) = Some((Instant::now(), AbortOnDropHandle::new(task)));
-        Ok(Duration::ZERO)
     }
 
     pub fn stop_watching(&self) {
-        lock(&self.watcher).take();
-    }
-
-    /// How much more silence proves the stream empty.
-    async fn patience(&self, link: &Arc<Link>) -> Result<Duration> {
-        // The search that follows has a long wait of its own.
-        if lock(&self.last_searched).is_some() {
-            return Ok(PROMPT);
+        match &self.probes {
+            Probes::Consumers(probes) => probes.stop_watching(),
+            Probes::Chunks(probes) => probes.close(),
         }
-        if self.broker.has_published.load(Ordering::Relaxed) {
-            return Ok(COUNT_LAG);
-        }
-        let watched = self.watch(link).await?;
-        // The marker only shortens the wait, so it need not be readable.
-        let sealed_empty = async || matches!(marker::record(&self.broker, link).await, Ok(Some(m)) if m.tail == Some(0));
-        Ok(if watched >= COUNT_LAG || sealed_empty().await {
-            PROMPT
-        } else {
-            COUNT_LAG - watched
-        })
     }
 
     /// The newest entry that the broker delivers, or `None` if the stream is empty.
     pub async fn newest(&self, link: &Arc<Link>) -> Result<Option<StreamFingerprint>> {
-        let channel = link.channel().await?;
-        let (_probe, newest) = self.newest_on(&channel).await?;
-        channel.finish().await?;
-        Ok(newest)
-    }
-
-    /// Also returns the consumer, which is to be dropped once the channel is closed.
-    async fn newest_on(
-        &self,
-        channel: &Channel,
-    ) -> Result<(StreamConsumer, Option<StreamFingerprint>)> {
-        let mut consumer =
-            StreamConsumer::on(channel.clone(), &self.broker.queue()?, At::Last, u16::MAX).await?;
-        let mut first = consumer.next_within(PROMPT).await?;
-        let mut count = 0;
-        if first.is_none() {
-            first = consumer
-                .next_within(self.patience(&channel.link).await?)
-                .await?;
+        match &self.probes {
+            Probes::Consumers(probes) => probes.newest(link).await,
+            Probes::Chunks(probes) => probes.newest(link).await,
         }
-        if first.is_none() {
-            count = channel
-                .inspect(&self.broker.queue()?)
-                .await?
-                .message_count();
-        }
-        let newest = match consumer.end_of_chunk().await?.or(first) {
-            Some(entry) => Some(self.fingerprint(entry)),
-            None if count == 0 => None,
-            None => Some(self.search(&channel.link, count.into()).await?),
-        };
-        Ok((consumer, newest))
-    }
-
-    /// Finds the newest entry of a stream whose last chunk delivers nothing, by bisection. That
-    /// chunk may be compressed, or have been the first and come just as the consumer started.
-    /// A short silence can mislead that, so only a long one ends the search.
-    async fn search(&self, link: &Arc<Link>, count: u64) -> Result<StreamFingerprint> {
-        let mut newest = *lock(&self.last_searched);
-        if let Some(known) = newest {
-            newest = self.probe(link, known.offset, COUNT_LAG).await?;
-        }
-        while let Some(later) = self.probe(link, end(newest), COUNT_LAG).await? {
-            newest = Some(later);
-            let mut stride = count.next_power_of_two() / 2;
-            while stride > 0 {
-                let offset = end(newest).saturating_add(stride - 1);
-                newest = self.probe(link, offset, PROMPT).await?.or(newest);
-                stride /= 2;
-            }
-        }
-        *lock(&self.last_searched) = newest;
-        newest.ok_or_else(|| {
-            Fault::passing(format!(
-                "the stream `{}` counts {count} entries but delivers none; \
-                 they may be compressed sub-entry batches, which AMQP 0-9-1 cannot read",
-                self.broker.options.queue
-            ))
-        })
     }
 
     /// Some entry at or after `offset`, if one comes in time.
@@ -156,25 +83,18 @@ impl Inspector {
         offset: u64,
         patience: Duration,
     ) -> Result<Option<StreamFingerprint>> {
-        let mut consumer =
-            StreamConsumer::open(link, &self.broker.queue()?, At::Offset(offset), 1).await?;
-        let entry = match consumer.next_within(patience).await? {
-            // The broker may be busy passing over a long run of batches.
-            None => consumer.end_of_chunk().await?,
-            entry => entry,
-        };
-        consumer.close().await?;
-        let entry = entry.filter(|entry| entry.offset >= offset);
-        Ok(entry.map(|entry| self.fingerprint(entry)))
+        match &self.probes {
+            Probes::Consumers(probes) => probes.probe(link, offset, patience).await,
+            Probes::Chunks(probes) => probes.probe(offset, patience).await,
+        }
     }
 
     /// The oldest offset that the broker delivers, in a stream that is not empty.
     pub async fn oldest(&self, link: &Arc<Link>) -> Result<u64> {
-        Ok(
-            stream_consumer::first(link, &self.broker.queue()?, At::First)
-                .await?
-                .offset,
-        )
+        match &self.probes {
+            Probes::Consumers(probes) => Ok(probes.first(link, At::First).await?.offset),
+            Probes::Chunks(probes) => probes.oldest().await,
+        }
     }
 
     /// The oldest and the newest offset that the broker delivers.
@@ -213,15 +133,10 @@ impl Inspector {
             Start::Time(time) => at_time(time),
             Start::Ago(age) => at_time(before(Timestamp::now(), age)),
         };
-        // Finding the end of an empty stream takes seconds. This consumer comes
-        // first, so that an entry published meanwhile is not passed over.
-        let mut from_start = StreamConsumer::open(link, &self.broker.queue()?, at, 1).await?;
-        let (_probe, fingerprint) = self.newest_on(&from_start.channel).await?;
-        let next = from_start
-            .next_within(PROMPT)
-            .await?
-            .map_or(end(fingerprint), |entry| entry.offset);
-        from_start.close().await?;
+        let (next, fingerprint) = match &self.probes {
+            Probes::Consumers(probes) => probes.locate(link, at).await?,
+            Probes::Chunks(probes) => probes.locate(link, at).await?,
+        };
         Ok(CheckpointData {
             next: Some(next),
             fingerprint,
@@ -265,14 +180,17 @@ impl Inspector {
         }
         let Some(known) = checkpoint
             .fingerprint
-            .filter(|&known| Some(known) != newest)
+            .filter(|&known| Some(known) != newest && chunk_probes::has_content(known))
         else {
             return Ok(None);
         };
-        let entry =
-            stream_consumer::first(link, &self.broker.queue()?, At::Offset(known.offset)).await?;
+        let entry = match &self.probes {
+            Probes::Consumers(probes) => probes.first(link, At::Offset(known.offset)).await?,
+            Probes::Chunks(probes) => probes.first_from(known.offset).await?,
+        };
         // A later offset means that retention has removed the entry.
-        let has_changed = entry.offset == known.offset && self.fingerprint(entry) != known;
+        let has_changed =
+            entry.offset == known.offset && entry != known && chunk_probes::has_content(entry);
         Ok(has_changed.then(|| format!("the entry at offset {} has changed", known.offset)))
     }
 

@@ -220,7 +220,12 @@ impl Prefetcher {
             unit,
             delivery_tag,
         });
-        if self.ready_bytes > MAX_BYTES && self.ready.len() > 1 {
+        // The partitions of one worker share its memory.
+        let limit = match self.broker.options.partitions {
+            Some(_) => MAX_BYTES.min(self.hold.bytes),
+            None => MAX_BYTES,
+        };
+        if self.ready_bytes > limit && self.ready.len() > 1 {
             // The mean of the earlier, smaller entries would bring the same prefetch again.
             self.sizes = Sizes::default();
             self.drop_consumer();

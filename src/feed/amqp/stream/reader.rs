@@ -10,28 +10,27 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::checkpoint::StreamFingerprint;
-use super::crashes::{self, Crashes};
+use super::crashes::Crashes;
 use super::gap_finder::GapFinder;
 use super::gaps;
 use super::inspector::Inspector;
-use super::prefetcher::Prefetcher;
 use super::session::Session;
 use super::settler::StreamSettler;
+use super::source::Source;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::{Cause, DEADLINE, Fault, Result, within};
 use crate::feed::amqp::link::Link;
 use crate::feed::boxing::box_methods;
 use crate::feed::{Credit, Delivery, FeedError, Gaps, Reader, Received, Settler};
 
-/// Acks that are too few for a bulk go out this often, well before `consumer_timeout`.
-const TICK: Duration = Duration::from_secs(5);
-/// A reader to which nothing comes looks for a gap at the stream's end after
-/// this many ticks, and then once a minute.
-const FIRST_IDLE_CHECK: u32 = 2;
-const IDLE_CHECK_EVERY: u32 = 12;
+/// Acks that are too few for a bulk go out after this long, well before `consumer_timeout`.
+const ACK_DELAY: Duration = Duration::from_secs(5);
+/// A reader to which nothing comes looks for a gap at the stream's end after this long, and then regularly.
+const FIRST_IDLE_CHECK: Duration = Duration::from_secs(10);
+const IDLE_CHECK_EVERY: Duration = Duration::from_secs(60);
 /// How long `try_receive` gives the broker to deliver.
 const TRY_RECEIVE: Duration = Duration::from_millis(100);
 /// Before it fails at an offset, a reader waits for the units before it to be
@@ -60,8 +59,8 @@ pub(super) struct StreamReader {
     context: Context,
     settler: Arc<StreamSettler>,
     link: Arc<Link>,
-    prefetcher: Prefetcher,
-    /// One past the last offset taken from the prefetcher.
+    source: Source,
+    /// One past the last offset taken from the source.
     cursor: Option<u64>,
     /// One past the last offset that was reported as skipped.
     reported: u64,
@@ -69,8 +68,8 @@ pub(super) struct StreamReader {
     asking: Option<BoxFuture<'static, Result<Answer>>>,
     /// A look for a gap at the stream's end, which any entry makes pointless.
     idle_check: Option<BoxFuture<'static, Option<RangeInclusive<u64>>>>,
-    idle_ticks: u32,
-    ticks: Interval,
+    idle_check_due: Option<Instant>,
+    acks_due: Option<Instant>,
     is_stopped: bool,
 }
 
@@ -82,6 +81,14 @@ async fn finish<T>(slot: &mut Option<BoxFuture<'static, T>>) -> T {
     let output = future.await;
     *slot = None;
     output
+}
+
+/// Waits until `due`, or for ever if there is none.
+async fn reach(due: Option<Instant>) {
+    match due {
+        Some(due) => sleep_until(due).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Lets the pipeline settle what it holds, so that the position is just before the cause of `fault`.
@@ -114,23 +121,23 @@ impl StreamReader {
     ) -> Result<Self> {
         let cursor = settler.session().progress().position();
         let shared_link = (!context.crashes.any()).then(|| Arc::clone(&link));
-        let mut prefetcher = Prefetcher::new(&context.broker, shared_link, cursor, hold);
-        prefetcher.open().await?;
-        let mut ticks = interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Self {
+        let client = context.inspector.client();
+        let source = Source::open(&context.broker, client, shared_link, cursor, hold).await?;
+        let mut reader = Self {
             context,
             settler,
             link,
-            prefetcher,
+            source,
             cursor,
             reported: 0,
             asking: None,
             idle_check: None,
-            idle_ticks: 0,
-            ticks,
+            idle_check_due: None,
+            acks_due: None,
             is_stopped: false,
-        })
+        };
+        reader.put_off_idle_check(FIRST_IDLE_CHECK);
+        Ok(reader)
     }
 
     fn session(&self) -> Arc<Session> {
@@ -138,7 +145,11 @@ impl StreamReader {
     }
 
     fn policy(&self) -> Gaps {
-        self.context.broker.options.gaps
+        match self.source.retained_from() {
+            // The stream protocol passes over no message.
+            Some(_) => Gaps::Ignore,
+            None => self.context.broker.options.gaps,
+        }
     }
 
     async fn take(&mut self, credit: Credit) -> Result<Received> {
@@ -158,17 +169,21 @@ impl StreamReader {
             }
             // Entries are taken in even with no credit, since only here are their bytes counted.
             // With none ready, filling would open a consumer before the answer allows it.
-            let may_fill = self.asking.is_none() || self.prefetcher.front().is_some();
+            let may_fill = self.asking.is_none() || self.source.front().is_some();
             tokio::select! {
                 biased;
-                filled = self.prefetcher.fill(), if may_fill => self.on_filled(filled)?,
+                filled = self.source.fill(), if may_fill => self.on_filled(filled)?,
                 answer = finish(&mut self.asking) => if let Answer::Jump { found, oldest } = answer? {
                     self.jump(found, oldest, &mut received);
                 },
                 // The position never passes such a gap, whose length is only an estimate.
                 gap = finish(&mut self.idle_check) => { self.accept(gap, &mut received); }
                 gap = session.take_trailing_gap() => { self.accept(Some(gap), &mut received); }
-                _ = self.ticks.tick() => self.on_tick(),
+                () = reach(self.acks_due) => {
+                    self.acks_due = None;
+                    self.source.send_acks();
+                }
+                () = reach(self.idle_check_due) => self.check_idle(),
             }
         }
     }
@@ -176,25 +191,29 @@ impl StreamReader {
     /// Hands over the entries that are ready, up to the credit or a jump in the offsets.
     fn collect(&mut self, credit: Credit, deliveries: &mut Vec<Delivery>) {
         let mut progress = self.settler.session().progress();
-        let (mut bytes, mut jump) = (0, None);
-        while let Some(front) = self.prefetcher.front() {
-            if front.offset > self.cursor.unwrap_or(0) {
-                jump = Some(front.offset);
+        let (before, mut bytes, mut jump) = (self.cursor, 0, None);
+        while let Some((offset, unit)) = self.source.front() {
+            if offset > self.cursor.unwrap_or(0) {
+                jump = Some(offset);
                 break;
             }
-            let overflows =
-                deliveries.len() >= credit.units || bytes + front.unit.size() > credit.bytes;
+            let size = unit.size();
+            let overflows = deliveries.len() >= credit.units || bytes + size > credit.bytes;
             if overflows && !deliveries.is_empty() {
                 break;
             }
-            let Some(entry) = self.prefetcher.pop() else {
+            let Some(delivery) = self.source.pop() else {
                 break;
             };
-            if Some(entry.offset) >= self.cursor && progress.admit(entry.offset) {
-                bytes += entry.unit.size();
-                deliveries.push(Delivery::new(entry.unit, entry.offset));
+            if Some(offset) >= self.cursor && progress.admit(offset) {
+                bytes += size;
+                deliveries.push(delivery);
             }
-            self.cursor = self.cursor.max(Some(entry.offset.saturating_add(1)));
+            self.cursor = self.cursor.max(Some(offset.saturating_add(1)));
+        }
+        if self.cursor != before && self.source.needs_acks() {
+            self.acks_due
+                .get_or_insert_with(|| Instant::now() + ACK_DELAY);
         }
         if let Some(last) = deliveries.last() {
             progress.set_fingerprint(StreamFingerprint::of(last.receipt.number, &last.unit));
@@ -202,8 +221,12 @@ impl StreamReader {
         if let Some(found) = jump {
             let (finder, link) = (Arc::clone(&self.context.gap_finder), Arc::clone(&self.link));
             let (cursor, is_new) = (self.cursor, progress.fingerprint().is_none());
+            let known = self.source.retained_from();
             let ask = async move {
-                let oldest = finder.retained_from(link, cursor, found, is_new).await?;
+                let oldest = match known {
+                    Some(oldest) => oldest,
+                    None => finder.retained_from(link, cursor, found, is_new).await?,
+                };
                 Ok(Answer::Jump { found, oldest })
             };
             self.asking = Some(within(DEADLINE, ask).boxed());
@@ -237,23 +260,20 @@ impl StreamReader {
     }
 
     fn fail_here(&mut self, fault: Fault) {
-        self.prefetcher.drop_consumer();
+        self.source.drop_consumer();
         self.asking = Some(fail_once_settled(self.session(), fault).boxed());
     }
 
     fn on_filled(&mut self, filled: Result<()>) -> Result<()> {
-        (self.idle_check, self.idle_ticks) = (None, 0);
+        self.idle_check = None;
+        self.put_off_idle_check(FIRST_IDLE_CHECK);
         let Err(fault) = filled else { return Ok(()) };
-        match (fault.cause, self.prefetcher.unreadable_offset()) {
-            (Cause::Crashed, Some(offset)) => {
-                self.fail_here(crashes::unreadable(format!(
-                    "at or just after offset {offset}"
-                )));
-            }
+        match (fault.cause, self.source.obstacle(&fault)) {
+            (_, Some(obstacle)) => self.fail_here(obstacle),
             // From RabbitMQ 4.3 this is how `consumer_timeout` shows. It is also how a
             // deleted stream shows, and a new one of the same name must not be read from here.
             (Cause::Cancelled, _) => {
-                self.prefetcher.drop_consumer();
+                self.source.drop_consumer();
                 self.asking = Some(self.check_same_stream());
             }
             _ => return Err(fault),
@@ -278,16 +298,15 @@ impl StreamReader {
         answer.boxed()
     }
 
-    fn on_tick(&mut self) {
-        self.prefetcher.send_acks();
-        if self.policy() == Gaps::Ignore
-            || self.asking.is_some()
-            || self.prefetcher.front().is_some()
-        {
-            return;
-        }
-        self.idle_ticks = self.idle_ticks.wrapping_add(1);
-        if self.idle_ticks % IDLE_CHECK_EVERY == FIRST_IDLE_CHECK {
+    fn put_off_idle_check(&mut self, delay: Duration) {
+        self.idle_check_due = (self.policy() != Gaps::Ignore).then(|| Instant::now() + delay);
+    }
+
+    fn check_idle(&mut self) {
+        if self.asking.is_some() || self.source.front().is_some() {
+            self.put_off_idle_check(FIRST_IDLE_CHECK);
+        } else {
+            self.put_off_idle_check(IDLE_CHECK_EVERY);
             let (finder, end) = (
                 Arc::clone(&self.context.gap_finder),
                 self.cursor.unwrap_or(0),
@@ -331,7 +350,7 @@ impl StreamReader {
     /// What was on its way is not tracked yet, so it needs no giving back.
     async fn stop(&mut self) -> std::result::Result<Received, FeedError> {
         (self.is_stopped, self.asking, self.idle_check) = (true, None, None);
-        self.prefetcher.close().await;
+        self.source.close().await;
         Ok(Received::default())
     }
 }

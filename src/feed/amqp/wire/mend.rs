@@ -210,7 +210,7 @@ pub(super) fn write_text(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Text that outgrows a short string ends in a checksum, so that ids and keys stay distinct.
-fn escape(bytes: &[u8]) -> String {
+pub(in super::super) fn escape(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         text += &chunk.valid().replace('%', "%25");

@@ -11,6 +11,7 @@ mod reactor;
 mod transport;
 
 pub(super) use connection::Wire;
+pub(super) use mend::escape;
 pub(super) use overflow::{DELIVERY_COUNT, STREAM_OFFSET, restore_headers};
 
 #[cfg(test)]

@@ -1,0 +1,1 @@
+//! Whatever bytes arrive, the parsers neither panic nor lose count of the offsets.
