@@ -41,6 +41,12 @@ impl Broker {
         required(self.variable())
     }
 
+    /// The port on which the shared RabbitMQ of this kind speaks the stream protocol.
+    pub fn stream_port(self) -> u16 {
+        let variable = self.variable().replace("_URL", "_STREAM_PORT");
+        required(&variable).parse().expect("a port")
+    }
+
     fn kind(self) -> &'static str {
         match self {
             Self::RabbitMq3 => "amqp",
@@ -125,6 +131,13 @@ impl PrivateBroker {
         self.url.clone()
     }
 
+    /// The port on which a RabbitMQ speaks the stream protocol, which also stays the same.
+    pub fn stream_port(&self) -> u16 {
+        let home = self.folder.path().join(self.broker.kind());
+        let port = std::fs::read_to_string(home.join("stream.port")).expect("a RabbitMQ");
+        port.trim().parse().unwrap()
+    }
+
     /// Replaces the added configuration, from the next restart on.
     pub fn configure(&self, config: &str) {
         let file = self
@@ -180,6 +193,13 @@ impl PrivateBroker {
 
 impl Drop for PrivateBroker {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let home = self.folder.path().join(self.broker.kind());
+            let log = std::fs::read_to_string(home.join("server.log")).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(30)..].join("\n");
+            eprintln!("--- the end of the log of {:?}\n{last}", self.broker);
+        }
         let stopped = self
             .command("stop")
             .status()

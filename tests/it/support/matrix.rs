@@ -16,6 +16,10 @@ macro_rules! feed_tests {
     (all $case:path) => { $crate::support::feed_tests!([local, brokers] $case); };
     (brokers $case:path) => { $crate::support::feed_tests!([streams, queues, nats, aws] $case); };
     (streams $case:path) => { $crate::support::feed_tests!([rabbitmq3_stream, rabbitmq4_stream] $case); };
+    // No other set has these: only their reader differs from that of `streams`.
+    (native_streams $case:path) => { $crate::support::feed_tests!([rabbitmq3_native, rabbitmq4_native] $case); };
+    // Each kind of log that can have partitions, for a case that makes its own `Site::partitioned`.
+    (partitioned $case:path) => { $crate::support::feed_tests!([streams, nats] $case); };
     (queues $case:path) => { $crate::support::feed_tests!([rabbitmq3_classic, rabbitmq3_quorum, rabbitmq4_classic, rabbitmq4_quorum] $case); };
     (nats $case:path) => { $crate::support::feed_tests!([jetstream, jetstream_current] $case); };
     (aws $case:path) => { $crate::support::feed_tests!([sqs, sqs_fifo] $case); };
@@ -28,9 +32,11 @@ macro_rules! feed_tests {
     (memory $case:path) => { $crate::support::feed_test!(#[cfg(test)] memory, Memory, $case); };
     (local_beside_brokers $case:path) => { $crate::support::feed_test!(local, Local, $case); };
     (rabbitmq3_stream $case:path) => { $crate::support::feed_test!(rabbitmq3_stream, Stream(RabbitMq3), $case); };
+    (rabbitmq3_native $case:path) => { $crate::support::feed_test!(rabbitmq3_native, NativeStream(RabbitMq3), $case); };
     (rabbitmq3_classic $case:path) => { $crate::support::feed_test!(rabbitmq3_classic, Classic(RabbitMq3), $case); };
     (rabbitmq3_quorum $case:path) => { $crate::support::feed_test!(rabbitmq3_quorum, Quorum(RabbitMq3), $case); };
     (rabbitmq4_stream $case:path) => { $crate::support::feed_test!(rabbitmq4_stream, Stream(RabbitMq4), $case); };
+    (rabbitmq4_native $case:path) => { $crate::support::feed_test!(rabbitmq4_native, NativeStream(RabbitMq4), $case); };
     (rabbitmq4_classic $case:path) => { $crate::support::feed_test!(rabbitmq4_classic, Classic(RabbitMq4), $case); };
     (rabbitmq4_quorum $case:path) => { $crate::support::feed_test!(rabbitmq4_quorum, Quorum(RabbitMq4), $case); };
     (jetstream $case:path) => { $crate::support::feed_test!(jetstream, JetStream, $case); };

@@ -31,43 +31,53 @@ struct Faults {
     stranded_below: usize,
 }
 
+#[derive(Default)]
 struct Shared {
-    target: String,
-    listener: Mutex<Option<TcpListener>>,
     accepted: AtomicUsize,
     from_server: AtomicUsize,
     faults: watch::Sender<Faults>,
 }
 
+/// One of the server's ports, and the proxy's port that leads to it.
+struct Route {
+    target: String,
+    port: u16,
+    listener: Mutex<Option<TcpListener>>,
+}
+
 /// Stands between a client and one server. Dropping it closes everything.
 pub struct Proxy {
     url: Url,
-    /// Keeps the port ours while nothing listens on it.
-    reserved: TcpSocket,
+    routes: Vec<Arc<Route>>,
+    /// Keeps the ports ours while nothing listens on them.
+    _reserved: Vec<TcpSocket>,
     shared: Arc<Shared>,
 }
 
 impl Proxy {
     /// A proxy to the host and port of `url`.
     pub fn to(url: &str) -> Self {
+        Self::with_stream_port(url, None)
+    }
+
+    /// A proxy to `url` and to another port of its host. Each fault strikes both, and each count has both.
+    pub fn with_stream_port(url: &str, stream_port: Option<u16>) -> Self {
         let mut url = Url::parse(url).unwrap();
         let port = url.port_or_known_default().expect("a port in the URL");
-        let target = format!("{}:{port}", url.host_str().unwrap());
-        let reserved = bind(free_port());
-        url.set_host(Some("127.0.0.1")).unwrap();
-        url.set_port(Some(reserved.local_addr().unwrap().port()))
-            .unwrap();
-        let shared = Arc::new(Shared {
-            target,
+        let route = |port| Route {
+            target: format!("{}:{port}", url.host_str().unwrap()),
+            port: free_port(),
             listener: Mutex::default(),
-            accepted: AtomicUsize::default(),
-            from_server: AtomicUsize::default(),
-            faults: watch::Sender::default(),
-        });
+        };
+        let ports = [port].into_iter().chain(stream_port);
+        let routes: Vec<_> = ports.map(route).map(Arc::new).collect();
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(routes[0].port)).unwrap();
         let proxy = Self {
             url,
-            reserved,
-            shared,
+            _reserved: routes.iter().map(|route| bind(route.port)).collect(),
+            routes,
+            shared: Arc::default(),
         };
         proxy.restore();
         proxy
@@ -81,7 +91,12 @@ impl Proxy {
 
     /// The proxy's port on 127.0.0.1.
     pub fn port(&self) -> u16 {
-        self.reserved.local_addr().unwrap().port()
+        self.routes[0].port
+    }
+
+    /// The proxy's port that leads to the server's stream port, if it was given one.
+    pub fn stream_port(&self) -> Option<u16> {
+        self.routes.get(1).map(|route| route.port)
     }
 
     /// How many connections it has ever accepted.
@@ -103,7 +118,9 @@ impl Proxy {
 
     /// Closes the open connections and refuses new ones, like a server that is down.
     pub fn refuse(&self) {
-        self.shared.listener.lock().unwrap().take();
+        for route in &self.routes {
+            route.listener.lock().unwrap().take();
+        }
         self.cut();
     }
 
@@ -133,11 +150,13 @@ impl Proxy {
         self.shared
             .faults
             .send_modify(|faults| faults.silent = false);
-        let mut listener = self.shared.listener.lock().unwrap();
-        if listener.is_none() {
-            let _context = RUNTIME.enter();
-            *listener = Some(bind(self.port()).listen(1024).unwrap());
-            RUNTIME.spawn(accept(Arc::clone(&self.shared)));
+        for route in &self.routes {
+            let mut listener = route.listener.lock().unwrap();
+            if listener.is_none() {
+                let _context = RUNTIME.enter();
+                *listener = Some(bind(route.port).listen(1024).unwrap());
+                RUNTIME.spawn(accept(Arc::clone(&self.shared), Arc::clone(route)));
+            }
         }
     }
 }
@@ -148,9 +167,9 @@ impl Drop for Proxy {
     }
 }
 
-async fn accept(shared: Arc<Shared>) {
+async fn accept(shared: Arc<Shared>, route: Arc<Route>) {
     // Numbering under the lock means that `refuse` misses no connection.
-    let mut next = |context: &mut std::task::Context<'_>| match &*shared.listener.lock().unwrap() {
+    let mut next = |context: &mut std::task::Context<'_>| match &*route.listener.lock().unwrap() {
         Some(listener) => listener.poll_accept(context).map(|accepted| {
             let (client, _) = accepted.expect("the proxy accepts");
             Some((client, shared.accepted.fetch_add(1, Ordering::SeqCst)))
@@ -158,21 +177,26 @@ async fn accept(shared: Arc<Shared>) {
         None => Poll::Ready(None),
     };
     while let Some((client, number)) = poll_fn(&mut next).await {
-        let shared = Arc::clone(&shared);
+        let (shared, target) = (Arc::clone(&shared), route.target.clone());
         tokio::spawn(async move {
             let mut faults = shared.faults.subscribe();
             tokio::select! {
                 biased;
                 _ = faults.wait_for(|faults| number < faults.cut_below) => {}
-                _ = relay(&shared, number, client) => {}
+                _ = relay(&shared, number, client, &target) => {}
             }
         });
     }
 }
 
-async fn relay(shared: &Shared, number: usize, mut client: TcpStream) -> io::Result<()> {
+async fn relay(
+    shared: &Shared,
+    number: usize,
+    mut client: TcpStream,
+    target: &str,
+) -> io::Result<()> {
     open(shared, number).await;
-    let mut server = TcpStream::connect(&shared.target).await?;
+    let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.split();
