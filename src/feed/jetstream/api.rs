@@ -1,9 +1,11 @@
 //! The JetStream API's requests about one stream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -11,6 +13,9 @@ use serde_json::{Value, json};
 use super::fault::{Fault, Refusal, Result, code, optional};
 use super::info::{Consumer, Entry, Stream, is_literal};
 use super::link::Link;
+
+/// How many requests of one call are out at once. A server drops what overflows its API's queue.
+const AT_ONCE: usize = 32;
 
 pub(super) struct Api<'a> {
     pub link: Arc<Link>,
@@ -77,6 +82,40 @@ impl Api<'_> {
         }
     }
 
+    /// The names of the stream's consumers. Each that exists throughout the call is among them.
+    pub async fn consumer_names(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: usize,
+            consumers: Option<Vec<String>>,
+        }
+        let mut all: Vec<String> = Vec::new();
+        loop {
+            // The names are sorted, so pages that overlap by one show that none has slipped between them.
+            let last = all.pop();
+            let request = json!({"offset": all.len()});
+            let page: Page = self.ask("CONSUMER.NAMES", None, request).await?;
+            let found = page.consumers.unwrap_or_default();
+            let is_last = all.len() + found.len() >= page.total;
+            if (last.is_some() && found.first() != last.as_ref()) || (!is_last && found.len() < 2) {
+                return Err(Fault::passing(
+                    "the stream's consumers changed while they were listed",
+                ));
+            }
+            all.extend(found);
+            if is_last {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// How many entries the stream has of each subject that fits. The server lists at most 100,000.
+    pub async fn subjects(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
+        let request = json!({"subjects_filter": filter});
+        let stream: Stream = self.ask("STREAM.INFO", None, request).await?;
+        Ok(stream.state.subjects)
+    }
+
     pub async fn entry(&self, query: Value) -> Result<Option<Entry>> {
         #[derive(Deserialize)]
         struct Found {
@@ -101,6 +140,11 @@ impl Api<'_> {
         }
         Ok(first)
     }
+}
+
+/// Makes the requests, several at a time, and returns their answers in order.
+pub(super) async fn in_bulk<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(requests).buffered(AT_ONCE).try_collect().await
 }
 
 /// Reads an answer of the API, or the confirm of a publish.

@@ -13,6 +13,7 @@ use super::link::Link;
 use super::lock::lock;
 use super::login::Login;
 use super::options::JetStreamOptions;
+use super::partitions::Layout;
 use super::starts::Starts;
 use crate::feed::FeedError;
 
@@ -135,10 +136,11 @@ impl Broker {
             return Ok(Api { link, stream });
         }
         check_name("stream", stream)?;
-        self.options
-            .subject
-            .as_deref()
-            .map_or(Ok(()), check_subject)?;
+        let layout = Layout::of(&self.options);
+        layout.as_ref().map_or(Ok(()), Layout::validate)?;
+        if layout.is_none_or(|layout| layout.template().is_none()) {
+            (self.options.subject.as_deref()).map_or(Ok(()), check_subject)?;
+        }
         let shared = SharedLink::of(Login::all(&self.options).await?);
         *lock(&self.shared) = Some(Arc::clone(&shared));
         let link = shared.connect().await?;
@@ -169,7 +171,10 @@ impl Broker {
             return Ok(stream);
         }
         let subject = self.options.subject.as_deref().unwrap_or(api.stream);
-        let config = json!({"name": api.stream, "subjects": [subject], "storage": "file"});
+        // With each partition's subject spelled out, a producer with another count is refused.
+        let subjects = Layout::of(&self.options).and_then(|layout| layout.subjects());
+        let subjects = subjects.unwrap_or_else(|| vec![subject.to_owned()]);
+        let config = json!({"name": api.stream, "subjects": subjects, "storage": "file"});
         api.create(config).await?;
         api.info().await
     }

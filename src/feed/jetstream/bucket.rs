@@ -19,6 +19,7 @@ use super::broker::Broker;
 use super::content::header_lines;
 use super::fault::{Cause, DEADLINE, Fault, Result, code, optional};
 use super::info::{Entry, Stream};
+use super::versioned;
 use crate::feed::Marker;
 
 const BUCKET: &str = "feedmill";
@@ -27,14 +28,6 @@ const BUCKET_STREAM: &str = "KV_feedmill";
 const BUCKET_BYTES: u64 = 8 << 20;
 /// The header that marks a key as deleted or purged.
 const OPERATION: &str = "KV-Operation";
-const VERSION: u64 = 1;
-
-#[derive(Serialize)]
-struct Versioned<T> {
-    version: u64,
-    #[serde(flatten)]
-    record: T,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Seal {
@@ -101,6 +94,26 @@ pub(super) async fn record_loss(
     key.put(stream, Loss { first, last }).await
 }
 
+/// Tells the durable's other workers of a loss, if this login may. The caller knows anyway.
+pub(super) async fn share_loss(
+    broker: &Broker,
+    api: &Api<'_>,
+    stream: &Stream,
+    durable: &str,
+    lost: Option<RangeInclusive<u64>>,
+) {
+    if let Some(offsets) = lost
+        && let Err(fault) = record_loss(api, stream, durable, offsets).await
+    {
+        tracing::warn!(
+            event = "loss_not_recorded",
+            feed = broker.feed(),
+            "other workers will not learn of the entries that retention removed: {}",
+            fault.message
+        );
+    }
+}
+
 /// What the durable has lost, if that was recorded after `since`.
 pub(super) async fn loss(
     api: &Api<'_>,
@@ -141,13 +154,7 @@ impl Key {
         let mut name = kind.to_owned();
         for word in [&api.stream].into_iter().chain(more) {
             name.push('.');
-            for byte in word.bytes() {
-                if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-                    name.push(byte.into());
-                } else {
-                    let _ = write!(name, "={byte:02X}");
-                }
-            }
+            name.push_str(&escaped(word));
         }
         let bucket = Api {
             link: Arc::clone(&api.link),
@@ -174,7 +181,7 @@ impl Key {
     }
 
     fn parse<T: DeserializeOwned>(&self, entry: &Entry) -> Result<T> {
-        parse(&entry.data).map_err(|why| {
+        versioned::parse(&entry.data).map_err(|why| {
             let key = &self.name;
             Fault::fatal(format!(
                 "cannot read `{key}` in the bucket `{BUCKET}`: {why}"
@@ -183,9 +190,7 @@ impl Key {
     }
 
     async fn put(&self, beside: &Stream, record: impl Serialize) -> Result<()> {
-        let version = VERSION;
-        let json = serde_json::to_vec(&Versioned { version, record }).map_err(Fault::fatal)?;
-        let json = Bytes::from(json);
+        let json = Bytes::from(versioned::write(&record)?);
         match self.write(HeaderMap::new(), json.clone()).await {
             Err(fault) if fault.cause == Cause::Unheard => {}
             written => return written,
@@ -234,19 +239,15 @@ impl Key {
     }
 }
 
-fn parse<T: DeserializeOwned>(json: &[u8]) -> std::result::Result<T, String> {
-    #[derive(Deserialize)]
-    struct Head {
-        version: Option<u64>,
+/// A name as one word of a key.
+pub(super) fn escaped(name: &str) -> String {
+    let mut word = String::new();
+    for byte in name.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+            word.push(byte.into());
+        } else {
+            let _ = write!(word, "={byte:02X}");
+        }
     }
-    let explain = |error: serde_json::Error| error.to_string();
-    match serde_json::from_slice::<Head>(json)
-        .map_err(explain)?
-        .version
-    {
-        None | Some(VERSION) => serde_json::from_slice(json).map_err(explain),
-        Some(other) => Err(format!(
-            "it is of version {other}, and this feedmill reads only version {VERSION}"
-        )),
-    }
+    word
 }

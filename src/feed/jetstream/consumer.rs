@@ -12,6 +12,7 @@ use super::broker::Broker;
 use super::fault::{Fault, Result, code, optional};
 use super::info::{Consumer, Stream};
 use super::link::PRESENCE;
+use super::partitions::ConsumerName;
 use super::settings;
 use crate::feed::{Durable, Start, start};
 
@@ -21,7 +22,7 @@ const MAX_WAITING: u32 = 8192;
 const TEMPORARY_LIFE: u64 = 5_000_000_000;
 /// How long a replay's consumer outlives its last pull, in nanoseconds.
 /// A slow handler may keep a live replay from pulling for hours.
-const REPLAY_LIFE: u64 = 24 * 3600 * 1_000_000_000;
+pub(super) const REPLAY_LIFE: u64 = 24 * 3600 * 1_000_000_000;
 /// Begins the description of a consumer that feedmill made. The configured `start` follows.
 const DESCRIPTION: &str = "feedmill v=1 start=";
 
@@ -50,18 +51,33 @@ pub(super) async fn ensure(broker: &Broker, api: &Api<'_>, durable: &Durable) ->
     Ok(consumer)
 }
 
-/// Creates the feed's durables that are not among `consumers`, and adds them.
-pub(super) async fn add_missing(
-    broker: &Broker,
-    api: &Api<'_>,
-    consumers: &mut Vec<Consumer>,
-) -> Result<()> {
-    for durable in &broker.options().durables {
-        if consumers.iter().all(|known| known.name != durable.name) {
-            consumers.push(ensure(broker, api, durable).await?);
-        }
+/// The stream's consumers by name, or none if this login may not list them.
+pub(super) async fn names_if_allowed(api: &Api<'_>) -> Result<Vec<String>> {
+    match api.consumer_names().await {
+        Err(fault) if fault.is_fatal() => Ok(Vec::new()),
+        names => names,
     }
-    Ok(())
+}
+
+/// A durable that has partitions would otherwise look new, and begin again.
+pub(super) async fn refuse_if_partitioned(api: &Api<'_>, durable: &str) -> Result<()> {
+    let names = names_if_allowed(api).await?;
+    let mut names = names.iter().filter_map(|name| ConsumerName::parse(name));
+    let found = names.find(|name| name.durable == durable);
+    found.map_or(Ok(()), |name| Err(other_count(&name, 0)))
+}
+
+/// `count` is what the feed has now.
+pub(super) fn other_count(name: &ConsumerName, count: u32) -> Fault {
+    let now = match count {
+        0 => "none".to_owned(),
+        count => count.to_string(),
+    };
+    Fault::fatal(format!(
+        "the durable `{}` began with `partitions = {}`, and the feed now has {now}; change that back, \
+         choose another `durable`, or remove this one with `feedmill forget` once it has finished",
+        name.durable, name.count
+    ))
 }
 
 /// The `start` that was configured when feedmill made or last moved this consumer.
@@ -76,6 +92,7 @@ fn record_start(config: &mut Config, durable: &Durable) {
 
 /// The settings of a durable's new consumer. A replay's expires, in case its process is killed.
 async fn lasting_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
+    refuse_if_partitioned(api, &durable.name).await?;
     let (mut durable, mut life) = (durable.clone(), None);
     if let Some(original) = Durable::replayed_by(&durable.name) {
         // A pipeline without `subjects` takes the filters of the consumer that it finds.
@@ -93,14 +110,14 @@ async fn lasting_config(api: &Api<'_>, durable: &Durable, start: Start) -> Resul
 }
 
 /// The stream refuses an `inactive_threshold` above its own.
-fn allowed_life(stream: &Stream, life: u64) -> u64 {
+pub(super) fn allowed_life(stream: &Stream, life: u64) -> u64 {
     match stream.config.consumer_limits.inactive_threshold {
         0 => life,
         most => life.min(most),
     }
 }
 
-fn new_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
+pub(super) fn new_config(api: &Api<'_>, durable: &Durable, start: Start) -> Result<Config> {
     let lease = i64::try_from(durable.lease.as_nanos()).unwrap_or(i64::MAX);
     let mut config = Config::from_iter([
         ("durable_name".into(), json!(durable.name)),
@@ -138,7 +155,7 @@ fn start_at(config: &mut Config, start: Start) {
     config.extend(place.map(|(key, value)| (key.into(), value)));
 }
 
-async fn create(api: &Api<'_>, name: &str, config: Config) -> Result<Consumer> {
+pub(super) async fn create(api: &Api<'_>, name: &str, config: Config) -> Result<Consumer> {
     match add(api, Some(name), config).await {
         Err(fault) if code::CONSUMER_EXISTS.iter().any(|&code| fault.is(code)) => {
             let theirs = api.consumer(name).await?;
@@ -165,7 +182,7 @@ async fn add(api: &Api<'_>, name: Option<&str>, mut config: Config) -> Result<Co
     }
 }
 
-async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
+pub(super) async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
     let deleted = api.ask::<IgnoredAny>("CONSUMER.DELETE", Some(name), Value::Null);
     optional(deleted.await, &[code::NO_CONSUMER]).map(drop)
 }
@@ -186,6 +203,11 @@ pub(super) async fn temporary(
     Ok(consumer)
 }
 
+pub(super) fn require_log(stream: &Stream) -> Result<()> {
+    let why = "only a stream with `limits` retention has a position to move";
+    stream.is_log().then_some(()).ok_or(Fault::fatal(why))
+}
+
 /// A consumer's start cannot be changed, so it is made anew with its other settings.
 pub(super) async fn seek(broker: &Broker, durable: &Durable, to: Start) -> Result<()> {
     #[derive(Deserialize)]
@@ -193,11 +215,7 @@ pub(super) async fn seek(broker: &Broker, durable: &Durable, to: Start) -> Resul
         config: Config,
     }
     let (api, name) = (broker.api().await?, durable.name.as_str());
-    if !broker.ensure(&api).await?.is_log() {
-        return Err(Fault::fatal(
-            "only a stream with `limits` retention has a position to move",
-        ));
-    }
+    require_log(&broker.ensure(&api).await?)?;
     let config = match api.consumer(name).await? {
         None => lasting_config(&api, durable, to).await?,
         Some(consumer) => {
@@ -233,18 +251,28 @@ pub(super) fn presence(stream: &str, durable: &str) -> String {
     format!("{PRESENCE}.{stream}.{durable}")
 }
 
+pub(super) async fn is_held(api: &Api<'_>, consumer: &Consumer) -> Result<bool> {
+    Ok(
+        consumer.num_waiting > 0
+            || has_listener(api, &presence(api.stream, &consumer.name)).await?,
+    )
+}
+
+pub(super) fn held(durable: &str) -> Fault {
+    Fault::fatal(format!(
+        "a worker holds the durable `{durable}`; stop it first"
+    ))
+}
+
 async fn refuse_if_held(api: &Api<'_>, consumer: &Consumer) -> Result<()> {
-    if consumer.num_waiting > 0 || has_listener(api, &presence(api.stream, &consumer.name)).await? {
-        return Err(Fault::fatal(format!(
-            "a worker holds the durable `{}`; stop it first",
-            consumer.name
-        )));
+    match is_held(api, consumer).await? {
+        true => Err(held(&consumer.name)),
+        false => Ok(()),
     }
-    Ok(())
 }
 
 /// The server reports at once that nobody listens, so that report comes before a later answer.
-async fn has_listener(api: &Api<'_>, subject: &str) -> Result<bool> {
+pub(super) async fn has_listener(api: &Api<'_>, subject: &str) -> Result<bool> {
     let client = &api.link.client;
     let ask = async {
         let inbox = client.new_inbox();

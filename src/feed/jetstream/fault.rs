@@ -27,6 +27,8 @@ pub(super) mod code {
     pub const PURGE_FAILED: u32 = 10110;
     pub const ACK_PENDING_LIMIT: u32 = 10121;
     pub const CONSUMER_EXISTS: [u32; 3] = [10013, 10105, 10148];
+    /// The second is a cluster's, while another write of the key is being stored.
+    pub const WRONG_REVISION: [u32; 2] = [10071, 10164];
     /// A consumer or stream whose settings the server refuses, though with status 500.
     pub const BAD_SETTINGS: [u32; 2] = [10012, 10052];
 }

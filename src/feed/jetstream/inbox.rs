@@ -90,13 +90,7 @@ impl PullInbox {
             .guard(&subject, listen(format!("{prefix}.*.*")))
             .await?;
         let presence = link.guard(&subject, listen(presence)).await?;
-        let (watched, denied) = (Arc::clone(&link), link.denied(&subject));
-        let broken = async move {
-            tokio::select! {
-                fault = watched.lost() => fault,
-                fault = denied => fault,
-            }
-        };
+        let broken = link.broken(&subject);
         let newest = already_passed(stream, consumer);
         Ok(Self {
             pulls: Pulls::new(
@@ -117,6 +111,17 @@ impl PullInbox {
             unanswered: 0,
             reports_gaps: inspect::takes_every_entry(stream, consumer),
         })
+    }
+
+    /// For a consumer that is deleted when its reader goes, so that no pull need ever be waited out.
+    pub fn patient(mut self) -> Self {
+        self.pulls.make_patient();
+        self
+    }
+
+    /// The server has none of the pulls that were sent.
+    pub fn write_off(&mut self) {
+        self.pulls.write_off();
     }
 
     pub fn link(&self) -> &Arc<Link> {

@@ -1,5 +1,6 @@
 //! What the server reports of a stream, a consumer and a stored entry.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +11,8 @@ use serde::{Deserialize, Deserializer};
 pub(super) struct Stream {
     pub config: StreamConfig,
     pub state: StreamState,
+    /// The server's time, from 2.10 on.
+    pub ts: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -29,13 +32,23 @@ pub(super) struct StreamConfig {
     pub discard_new_per_subject: bool,
     pub subject_transform: Option<SubjectTransform>,
     pub consumer_limits: ConsumerLimits,
+    mirror: Option<Origin>,
+    sources: Vec<Origin>,
+}
+
+/// Another stream from which this one takes entries.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Origin {
+    subject_transforms: Vec<SubjectTransform>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct SubjectTransform {
     /// The subjects that are stored under another name. Empty means all.
-    src: String,
+    pub src: String,
+    pub dest: String,
 }
 
 /// What a consumer inherits unless it sets its own.
@@ -51,6 +64,11 @@ pub(super) struct StreamState {
     pub messages: u64,
     pub first_seq: u64,
     pub last_seq: u64,
+    #[serde(default)]
+    pub num_subjects: u64,
+    /// Only if they were asked for.
+    #[serde(default)]
+    pub subjects: BTreeMap<String, u64>,
 }
 
 impl Stream {
@@ -66,10 +84,26 @@ impl Stream {
         self.config.subjects.iter().any(|it| fits(it, subject))
     }
 
+    pub fn renames(&self, subject: &str) -> bool {
+        let transform = self.config.subject_transform.as_ref();
+        transform.is_some_and(|it| it.src.is_empty() || fits(&it.src, subject))
+    }
+
+    /// Whether it is a mirror or has sources.
+    pub fn has_origins(&self) -> bool {
+        self.config.mirror.is_some() || !self.config.sources.is_empty()
+    }
+
+    /// Every transform by which an entry may get its subject.
+    pub fn transforms(&self) -> impl Iterator<Item = &SubjectTransform> {
+        let origins = self.config.mirror.iter().chain(&self.config.sources);
+        let theirs = origins.flat_map(|origin| &origin.subject_transforms);
+        self.config.subject_transform.iter().chain(theirs)
+    }
+
     /// Whether a consumer with these filters is sure to get what is published to `subject`.
     pub fn routes_to(&self, filters: &[String], subject: &str) -> bool {
-        let transform = self.config.subject_transform.as_ref();
-        let is_renamed = transform.is_some_and(|it| it.src.is_empty() || fits(&it.src, subject));
+        let is_renamed = self.renames(subject);
         let takes = |filter: &String| filter == ">" || (!is_renamed && fits(filter, subject));
         filters.is_empty() || filters.iter().any(takes)
     }
@@ -213,7 +247,7 @@ pub(super) fn is_literal(subject: &str) -> bool {
 }
 
 /// Whether a subject fits a pattern, in which `*` is one word and `>` is all the rest.
-fn fits(pattern: &str, subject: &str) -> bool {
+pub(super) fn fits(pattern: &str, subject: &str) -> bool {
     let mut words = subject.split('.');
     for expected in pattern.split('.') {
         match words.next() {

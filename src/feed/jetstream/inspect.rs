@@ -7,6 +7,7 @@ use super::broker::Broker;
 use super::content::{Decoder, is_stored_delete_marker};
 use super::fault::Result;
 use super::info::{Consumer, Stream};
+use super::routes::Routes;
 use super::{bucket, consumer, interest, position, settings};
 use crate::feed::{Depth, Durable, Marker, Shortfall, Start};
 use crate::unit::Unit;
@@ -113,11 +114,7 @@ pub(super) async fn audit(
         recorded => recorded,
     };
     if let Some(offsets) = lost {
-        let (first, last) = offsets.into_inner();
-        return Ok(Some(Shortfall::Dropped(format!(
-            "retention removed offsets {first} to {last} of the stream `{}` before the durable `{name}` had settled them",
-            api.stream
-        ))));
+        return Ok(Some(dropped(&api, name, offsets)));
     }
     let (count, most) = (consumer.given_up(), consumer.config.max_deliver);
     Ok((count > 0).then(|| {
@@ -125,6 +122,14 @@ pub(super) async fn audit(
             "the consumer `{name}` has given up on {count} of its units, at its `max_deliver` of {most}"
         ))
     }))
+}
+
+pub(super) fn dropped(api: &Api<'_>, durable: &str, offsets: RangeInclusive<u64>) -> Shortfall {
+    let (first, last) = offsets.into_inner();
+    Shortfall::Dropped(format!(
+        "retention removed offsets {first} to {last} of the stream `{}` before the durable `{durable}` had settled them",
+        api.stream
+    ))
 }
 
 pub(super) async fn peek(
@@ -167,16 +172,16 @@ pub(super) async fn check_use(
     settings::warn_of_stream(broker.feed(), &stream);
     for durable in durables {
         let found = api.consumer(&durable.name).await?;
-        if let Some(found) = &found {
-            settings::validate(found, durable, api.link.version())?;
+        match &found {
+            Some(found) => settings::validate(found, durable, api.link.version())?,
+            None => consumer::refuse_if_partitioned(&api, &durable.name).await?,
         }
         settings::warn_of_durable(broker.feed(), &stream, &durable.name, found.as_ref());
     }
     if is_published_to {
-        let subject = broker.options().subject.as_deref();
-        let subject = settings::publishing_subject(api.stream, &stream, subject)?;
+        let routes = Routes::new(broker, &stream)?;
         if stream.needs_interest() {
-            interest::check(&api, &stream, durables, subject).await?;
+            interest::check(&api, &stream, durables, routes.subjects()).await?;
         }
     }
     Ok(())

@@ -129,6 +129,17 @@ impl Link {
         }
     }
 
+    /// Ends when the link is lost, or the server refuses a later publish to `subject`.
+    pub fn broken(self: &Arc<Self>, subject: &str) -> impl Future<Output = Fault> + Send + use<> {
+        let (link, denied) = (Arc::clone(self), self.denied(subject));
+        async move {
+            tokio::select! {
+                fault = link.lost() => fault,
+                fault = denied => fault,
+            }
+        }
+    }
+
     /// Does work that publishes to `subject`, unless the link fails or time runs out first.
     pub async fn guard<T>(
         &self,

@@ -18,7 +18,8 @@ pub struct JetStreamOptions {
     pub creds: Option<PathBuf>,
     /// The stream's name.
     pub stream: String,
-    /// Where a publisher sends. The default is the stream's one literal subject.
+    /// Where a publisher sends. The default is the stream's one literal subject,
+    /// or with several `partitions`, `<stream>.{partition}`.
     pub subject: Option<String>,
     /// Splits the stream into so many partitions, by the `{partition}` token of `subject`.
     pub partitions: Option<u32>,

@@ -14,6 +14,7 @@ use super::content::encode;
 use super::fault::{Cause, Fault, Result};
 use super::info::Stream;
 use super::interest::Interest;
+use super::routes::Routes;
 use super::settings;
 use crate::feed::boxing::box_methods;
 use crate::feed::{Failures, FeedError, Publisher, Remedy};
@@ -26,23 +27,22 @@ const WINDOW_BYTES: usize = 4 << 20;
 struct Sender {
     broker: Arc<Broker>,
     stream: Stream,
-    subject: Subject,
+    routes: Routes,
     subject_is_key: bool,
 }
 
 pub(super) async fn open(broker: &Arc<Broker>) -> Result<Box<dyn Publisher>> {
     let api = broker.api().await?;
-    let (stream, name) = (broker.ensure(&api).await?, api.stream);
-    let subject = broker.options().subject.as_deref();
-    let subject = Subject::from(settings::publishing_subject(name, &stream, subject)?);
+    let stream = broker.ensure(&api).await?;
+    let routes = Routes::new(broker, &stream)?;
     settings::warn_of_stream(broker.feed(), &stream);
     if stream.needs_interest() {
-        Interest::ensure(broker, &api, &stream, &subject).await?;
+        Interest::ensure(broker, &api, &stream, routes.subjects()).await?;
     }
     Ok(Box::new(Sender {
         broker: Arc::clone(broker),
-        subject_is_key: stream.only_subject() != Some(subject.as_str()),
-        subject,
+        subject_is_key: stream.only_subject() != routes.subjects().first().map(Subject::as_str),
+        routes,
         stream,
     }))
 }
@@ -63,13 +63,16 @@ impl Sender {
         if !self.stream.needs_interest() {
             return self.send(&api, units).await;
         }
-        let interest = Interest::ensure(&self.broker, &api, &self.stream, &self.subject).await?;
+        let interest =
+            Interest::ensure(&self.broker, &api, &self.stream, self.routes.subjects()).await?;
         let failures = self.send(&api, units).await?;
         interest.confirm(&api).await?;
         Ok(failures)
     }
 
     async fn send(&self, api: &Api<'_>, units: &[Unit]) -> Result<Failures> {
+        let subjects: Vec<_> = units.iter().map(|unit| self.routes.of(unit)).collect();
+        let first = subjects.first().map_or(api.stream, |it| it.as_str());
         let inbox = api.link.client.new_inbox();
         let listen = async {
             let confirms = api.link.client.subscribe(format!("{inbox}.*")).await;
@@ -78,15 +81,16 @@ impl Sender {
         let mut call = Call {
             sender: self,
             api,
-            confirms: api.link.guard(&self.subject, listen).await?,
+            confirms: api.link.guard(first, listen).await?,
             inbox,
             units,
+            subjects: &subjects,
             sizes: Vec::with_capacity(units.len()),
             out: (0, 0),
             failures: Failures::new(),
         };
         while !call.is_done() {
-            if let Err(fault) = api.link.guard(&self.subject, call.advance()).await {
+            if let Err(fault) = api.link.guard(call.awaited(), call.advance()).await {
                 if fault.cause == Cause::Unheard {
                     self.broker.ensure(api).await?;
                 }
@@ -104,6 +108,7 @@ struct Call<'a> {
     inbox: String,
     confirms: Subscriber,
     units: &'a [Unit],
+    subjects: &'a [&'a Subject],
     /// For each unit taken so far, its size while it is unconfirmed.
     sizes: Vec<Option<usize>>,
     /// The unconfirmed units and their bytes.
@@ -111,7 +116,14 @@ struct Call<'a> {
     failures: Failures,
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// The subject of the oldest unit that is not confirmed.
+    fn awaited(&self) -> &'a str {
+        let oldest = self.sizes.iter().position(Option::is_some);
+        let subject = self.subjects.get(oldest.unwrap_or(self.sizes.len()));
+        subject.map_or(self.api.stream, |it| it.as_str())
+    }
+
     fn is_done(&self) -> bool {
         self.sizes.len() == self.units.len() && self.out.0 == 0
     }
@@ -144,7 +156,7 @@ impl Call<'_> {
             return Ok(None);
         }
         let message = OutboundMessage {
-            subject: self.sender.subject.clone(),
+            subject: self.subjects[index].clone(),
             reply: Some(format!("{}.{index}", self.inbox).into()),
             payload,
             headers: Some(headers),
@@ -161,7 +173,7 @@ impl Call<'_> {
             stream: String,
         }
         if confirm.status == Some(StatusCode::NO_RESPONDERS) {
-            return Err(Fault::unheard(&self.sender.subject));
+            return Err(Fault::unheard(self.awaited()));
         }
         let refusal = match decode::<Stored>(&confirm.payload) {
             Ok(stored) if stored.stream == self.api.stream => None,

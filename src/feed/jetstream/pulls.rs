@@ -13,6 +13,8 @@ use crate::feed::Credit;
 pub(super) const BRIEF: Duration = Duration::from_millis(250);
 /// An idle feed costs one pull in this time.
 const LONG: Duration = Duration::from_secs(10);
+/// A worker may have hundreds of idle partitions, and watches their stream instead.
+const PATIENT: Duration = Duration::from_secs(300);
 /// For a pull that only looks. With `no_wait`, one at `max_ack_pending` would get no answer.
 const PROBE: Duration = Duration::from_millis(5);
 /// Units count as flowing for this long after the last.
@@ -58,6 +60,7 @@ pub(super) struct Pulls {
     is_blocked: bool,
     /// The next pull is brief, so that the server's answer to it comes soon.
     is_urgent: bool,
+    is_patient: bool,
     flowed: Option<Instant>,
     next_id: u64,
     /// Pulls below this id are no longer counted.
@@ -77,6 +80,7 @@ impl Pulls {
             size: 1,
             is_blocked: false,
             is_urgent: false,
+            is_patient: false,
             flowed: None,
             next_id: 0,
             counted_from: 0,
@@ -97,7 +101,7 @@ impl Pulls {
         let expires = limit(config.max_expires).map(|nanos| Duration::from_nanos(nanos as u64));
         self.max_units = limit(config.max_batch).unwrap_or(usize::MAX);
         self.max_bytes = limit(config.max_bytes).unwrap_or(usize::MAX);
-        self.max_expires = expires.unwrap_or(LONG);
+        self.max_expires = expires.unwrap_or(PATIENT);
     }
 
     pub fn awaited(&self) -> usize {
@@ -121,7 +125,9 @@ impl Pulls {
     /// The pull to send now. One goes out once it would double what is awaited,
     /// which keeps them few and large, and the next is out before the last is used up.
     pub fn next(&self, now: Instant, credit: Credit) -> Option<Pull> {
-        let expires = if self.is_urgent || self.is_flowing(now) {
+        let expires = if self.is_patient {
+            PATIENT
+        } else if self.is_urgent || self.is_flowing(now) {
             BRIEF
         } else {
             LONG
@@ -199,6 +205,10 @@ impl Pulls {
 
     pub fn blocked(&mut self) {
         self.is_blocked = true;
+    }
+
+    pub fn make_patient(&mut self) {
+        self.is_patient = true;
     }
 
     pub fn make_next_brief(&mut self) {

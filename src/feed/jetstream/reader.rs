@@ -8,6 +8,7 @@ use async_nats::Message;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
 use super::content::{self, Decoder};
@@ -18,6 +19,7 @@ use super::info::Consumer;
 use super::numbering::Numbering;
 use super::pulls::{BRIEF, Pull, Pulls};
 use super::recovery::{self, Recovered, Unreadable};
+use super::rivals::Rivals;
 use super::session::Session;
 use crate::feed::boxing::box_methods;
 use crate::feed::{Credit, Delivery, FeedError, Reader, Received};
@@ -64,6 +66,10 @@ pub(super) struct Puller {
     last_probe_was_empty: bool,
     is_stopped: bool,
     numbering: Numbering,
+    /// For an ordered pipeline, with the task that listens for other workers.
+    rivals: Option<(Rivals, AbortOnDropHandle<Option<()>>)>,
+    /// After trouble, deliveries may go to this worker's own former connection.
+    was_interrupted: bool,
 }
 
 impl Puller {
@@ -96,7 +102,17 @@ impl Puller {
             last_probe_was_empty: false,
             is_stopped: false,
             numbering: Numbering::after(consumer.delivered.consumer_seq),
+            rivals: None,
+            was_interrupted: false,
         }
+    }
+
+    /// Listens for other workers on the present connection.
+    pub fn watch_for(&mut self, rivals: Option<Rivals>) {
+        self.rivals = rivals.zip(self.inbox.as_ref()).map(|(rivals, inbox)| {
+            let task = rivals.listen(&inbox.link().client);
+            (rivals, task)
+        });
     }
 
     pub fn numbering(&mut self) -> &mut Numbering {
@@ -196,6 +212,15 @@ impl Puller {
         if self.health != Health::Working && (summary.deliveries > 0 || !summary.ended.is_empty()) {
             self.health = Health::Recovered;
         }
+        if let Some((rivals, _)) = &self.rivals
+            && self
+                .inbox
+                .as_ref()
+                .is_some_and(|it| it.progress().is_shared)
+            && !self.was_interrupted
+        {
+            rivals.warn();
+        }
         let now = Instant::now();
         let is_idle = self.pulls().is_some_and(|pulls| !pulls.is_flowing(now));
         let can_pause = |inbox: &PullInbox| inbox.link().is_at_least([2, 11, 0]);
@@ -220,6 +245,7 @@ impl Puller {
     /// Stops pulling until a recovery, and keeps the units that have come. An inbox
     /// whose connection lives is kept too, since its open pulls may still bring units.
     fn interrupt(&mut self, fault: Option<Fault>) {
+        self.was_interrupted = true;
         self.take(None);
         let progress = self.inbox.as_ref().map(PullInbox::progress);
         self.inbox.take_if(|inbox| !inbox.link().is_alive());
@@ -246,7 +272,11 @@ impl Puller {
             Err(fault) => return self.interrupt(Some(fault)),
         };
         (self.interrupted, self.unreadable) = (None, recovered.unreadable);
-        self.inbox = recovered.inbox.or(self.inbox.take());
+        if recovered.inbox.is_some() {
+            self.inbox = recovered.inbox;
+            let rivals = self.rivals.take().map(|(rivals, _)| rivals);
+            self.watch_for(rivals);
+        }
         if let Some(inbox) = &mut self.inbox {
             inbox.resume(&recovered.stream, &recovered.consumer);
         }
@@ -342,7 +372,7 @@ impl Puller {
     }
 
     pub async fn stop(&mut self) -> std::result::Result<Received, FeedError> {
-        self.is_stopped = true;
+        (self.is_stopped, self.rivals) = (true, None);
         // A unit that is sent as the subscription ends stays hidden for a whole lease.
         // So while units flow, the open pulls are left to end by themselves.
         let wait_out = async {

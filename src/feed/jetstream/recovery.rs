@@ -184,7 +184,7 @@ impl Unreadable {
 }
 
 /// Whether JSON has changed the entry's subject, which then no longer finds the entry.
-async fn is_mangled(api: &Api<'_>, entry: &Entry) -> Result<bool> {
+pub(super) async fn is_mangled(api: &Api<'_>, entry: &Entry) -> Result<bool> {
     if !entry.subject.contains(char::REPLACEMENT_CHARACTER) {
         return Ok(false);
     }

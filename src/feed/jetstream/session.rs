@@ -98,16 +98,7 @@ impl Session {
         stream: &Stream,
         lost: Option<RangeInclusive<u64>>,
     ) {
-        if let Some(offsets) = lost
-            && let Err(fault) = bucket::record_loss(api, stream, &self.durable, offsets).await
-        {
-            tracing::warn!(
-                event = "loss_not_recorded",
-                feed = self.broker.feed(),
-                "other workers will not learn of the entries that retention removed: {}",
-                fault.message
-            );
-        }
+        bucket::share_loss(&self.broker, api, stream, &self.durable, lost).await;
     }
 
     /// Acknowledges deliveries that the pipeline never sees. If that fails, they come again.

@@ -9,11 +9,16 @@ use super::in_order::InOrder;
 use super::inbox::PullInbox;
 use super::info::limit;
 use super::reader::Puller;
+use super::rivals::{Rivals, Warned};
 use super::session::{MAX_DELAY, Session};
 use super::{consumer, inspect, settings};
 use crate::feed::{Limits, Reader, Subscribe, Subscription};
 
-pub(super) async fn open(broker: &Arc<Broker>, request: &Subscribe) -> Result<Subscription> {
+pub(super) async fn open(
+    broker: &Arc<Broker>,
+    request: &Subscribe,
+    warned: &Warned,
+) -> Result<Subscription> {
     let (api, durable) = (broker.api().await?, &request.durable);
     let stream = broker.ensure(&api).await?;
     let consumer = consumer::ensure(broker, &api, durable).await?;
@@ -30,7 +35,8 @@ pub(super) async fn open(broker: &Arc<Broker>, request: &Subscribe) -> Result<Su
     let dropped = inspect::overtaken(&api, &stream, &consumer).await?;
     session.record_loss(&api, &stream, dropped.clone()).await;
     let decoder = Decoder::new(api.stream, &stream);
-    let reader = Puller::new(&session, &consumer, inbox, decoder, dropped);
+    let mut reader = Puller::new(&session, &consumer, inbox, decoder, dropped);
+    reader.watch_for(Rivals::new(broker.feed(), api.stream, request, warned));
     let reader: Box<dyn Reader> = match request.in_order {
         true => Box::new(InOrder::new(reader, &session)),
         false => Box::new(reader),

@@ -1,5 +1,6 @@
 //! Removes entries from the stream: those that `keep` does not retain, or all.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::api::Api;
+use super::api::{Api, in_bulk};
 use super::broker::Broker;
 use super::fault::{DEADLINE, Fault, Result, code, optional};
 use super::info::{Consumer, Stream};
-use super::{bucket, consumer, settings};
+use super::partitions::ConsumerName;
+use super::{bucket, durables, settings};
 use crate::retention::{Keep, Log};
 
 /// A round that takes longer cuts what it has found, and the next goes on from there.
@@ -37,15 +39,21 @@ pub(super) async fn trim(broker: &Broker, keep: &mut Keep) -> Result<()> {
         )));
     }
     let mut consumers = list(&api).await?;
-    consumer::add_missing(broker, &api, &mut consumers).await?;
-    let mut positions = Vec::new();
-    for consumer in &consumers {
-        positions.push(position(broker, &api, &stream, consumer).await?);
-    }
+    durables::complete(broker, &api, &stream, &mut consumers).await?;
+    let positions = consumers
+        .iter()
+        .map(|it| position(broker, &api, &stream, it));
+    let positions = in_bulk(positions.collect()).await?;
     let mut next = keep.clone();
     let cut = find_cut(&api, &stream, &positions, &mut next).await?;
     if cut > stream.offsets().start {
-        for (Consumer { name, .. }, first) in consumers.iter().zip(positions) {
+        let mut oldest = BTreeMap::new();
+        for (consumer, position) in consumers.iter().zip(positions) {
+            let durable = oldest.entry(ConsumerName::durable_of(&consumer.name));
+            let first = durable.or_insert(position);
+            *first = position.min(*first);
+        }
+        for (name, &first) in &oldest {
             if first >= cut {
                 continue;
             }
@@ -111,6 +119,7 @@ fn may_have_queued(consumer: &Consumer, earlier: &[Consumer]) -> bool {
         then.name == consumer.name && then.delivered.stream_seq < consumer.delivered.stream_seq
     };
     consumer.num_ack_pending > 0
+        && ConsumerName::parse(&consumer.name).is_none()
         && consumer.config.deliver_subject.is_empty()
         && (consumer.num_waiting == 0 || consumer.paused)
         && !earlier.iter().any(has_advanced)
@@ -191,7 +200,7 @@ pub(super) async fn purge(broker: &Broker) -> Result<u64> {
         return Ok(0);
     };
     let count = remove(&api, Value::Null).await?;
-    if stream.config.num_replicas > 1
+    if (stream.config.num_replicas > 1 || broker.options().partitions.is_some())
         && let Err(fault) = record_purge(broker).await
     {
         tracing::warn!(
