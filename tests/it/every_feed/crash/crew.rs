@@ -22,6 +22,14 @@ const LIMITABLE: [&str; 4] = [
 /// For counts that are known not to lag: moto's, and those of a RabbitMQ that is not restarted.
 const SHORT_WINDOW: &str = "end.window = '1s'\nend.interval = '250ms'";
 
+/// The file to which all workers' scripts write, where order is checked.
+const EFFECTS: &str = "effects";
+/// A unit that fails is parked until its next try.
+const ORDERED: &str = "
+    order_by = 'key'
+    retry = { attempts = 100, backoff = '2s', max_backoff = '2s' }
+    park.after = '500ms'";
+
 #[derive(Clone, Copy)]
 pub enum Handler {
     /// A shell script that takes this many seconds over a batch.
@@ -37,6 +45,10 @@ pub struct Crew<'a> {
     /// The id of the job in hand.
     run: String,
     sealed: bool,
+    /// The slot of a worker that has been told to stop.
+    dismissed: Option<usize>,
+    /// The table of a store, where order is checked.
+    store: Option<String>,
     pub site: &'a Site,
     /// For the workers that start from now on, as is `handler`.
     pub keys: String,
@@ -55,11 +67,13 @@ impl<'a> Crew<'a> {
         let proxies = if site.kind == Kind::Local { 0 } else { size };
         Self {
             workers: (0..size).map(|_| None).collect(),
-            proxies: (0..proxies).map(|_| Proxy::to(&site.url)).collect(),
+            proxies: (0..proxies).map(|_| site.proxy()).collect(),
             project,
             ledger: Rc::new(RefCell::new(ledger)),
             run: unique("run"),
             sealed: false,
+            dismissed: None,
+            store: None,
             site,
             keys: site.feed().terms().lag.map_or("", |_| SHORT_WINDOW).into(),
             handler: Handler::Script(0.0),
@@ -77,8 +91,15 @@ impl<'a> Crew<'a> {
         }
     }
 
+    /// Has the workers keep each key in order, and park in this store. Each job's end checks the order.
+    pub fn keep_order(&mut self, store: &str) {
+        self.keys += ORDERED;
+        self.store = Some(format!("[store]\n{store}\n"));
+    }
+
     pub fn producer(&self) -> Producer {
-        Producer::new(self.site.creating_feed(), Rc::clone(&self.ledger))
+        let ledger = Rc::clone(&self.ledger);
+        Producer::new(self.site.creating_feed(), ledger, self.store.is_some())
     }
 
     pub fn ledger(&self) -> Ref<'_, Ledger> {
@@ -107,14 +128,15 @@ impl<'a> Crew<'a> {
 
     pub fn start(&mut self, slot: usize) {
         let (site, output) = (self.site, output(slot));
+        let effects = self.store.as_ref().map_or("", |_| EFFECTS);
         let handler = match self.handler {
             Handler::File => format!("kind = 'file', path = '{output}'"),
             Handler::Script(seconds) => format!(
-                "kind = 'exec', format = 'lines', command = ['sh', 'handler.sh', '{output}', '{seconds}']"
+                "kind = 'exec', format = 'lines', command = ['sh', 'handler.sh', '{output}', '{seconds}', '{effects}']"
             ),
         };
         let config = format!(
-            "state_dir = '{state}'\n{feed}
+            "state_dir = '{state}'\n{store}{feed}
             [feeds.dead]
             kind = 'local'
             [pipelines.work]
@@ -125,7 +147,9 @@ impl<'a> Crew<'a> {
             end.unreachable_after = '10m'
             {keys}",
             state = site.state.path().display(),
-            feed = site.toml(&self.proxies.get(slot).map(Proxy::url).unwrap_or_default()),
+            store = self.store.as_deref().unwrap_or_default(),
+            feed =
+                (self.proxies.get(slot)).map_or_else(|| site.toml(""), |it| site.toml_behind(it)),
             name = site.name,
             keys = self.keys,
         );
@@ -156,6 +180,17 @@ impl<'a> Crew<'a> {
         let worker = self.workers[slot].take().expect("a worker");
         worker.stop(Signal::TERM).await.exited(4);
         self.ledger.borrow_mut().read();
+    }
+
+    /// Stops a worker cleanly, unless it Completes first.
+    pub async fn dismiss(&mut self, slot: usize) {
+        // Any sooner, and the signal would kill it.
+        self.until("the workers to start", Self::is_up).await;
+        self.dismissed = Some(slot);
+        self.signal(slot, Signal::TERM);
+        self.until("a clean stop", |crew| crew.workers[slot].is_none())
+            .await;
+        self.dismissed = None;
     }
 
     /// Fails a worker's writes beyond this offset of any file.
@@ -214,6 +249,9 @@ impl<'a> Crew<'a> {
         let has_ended = |crew: &Self| crew.workers.iter().all(Option::is_none);
         self.until("every worker to complete", has_ended).await;
         assert!(self.is_done(), "lost: {:?}", self.ledger().owed());
+        if let Some((unit, by)) = self.ledger().overtaken(&self.project.read(EFFECTS)) {
+            panic!("unit {unit} was overtaken by unit {by} of its key");
+        }
         (self.run, self.sealed) = (unique("run"), false);
     }
 
@@ -246,6 +284,9 @@ impl<'a> Crew<'a> {
             if let Some(worker) = self.workers[slot].take_if(|worker| !worker.is_running()) {
                 self.ledger.borrow_mut().read();
                 let Finished { code, stderr, .. } = worker.wait().await;
+                if code == Some(4) && self.dismissed == Some(slot) {
+                    continue;
+                }
                 let log = last_lines(&stderr, 8);
                 assert!(
                     code == Some(0),

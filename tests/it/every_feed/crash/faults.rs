@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use tokio::sync::Mutex;
 
 use super::crew::Crew;
-use crate::support::{Kind, PrivateBroker, Signal};
+use super::server::Server;
+use crate::support::{Kind, Signal};
 
 /// A worker that froze while it wrote to a local feed holds up the others until it wakes.
 const LONGEST_LOCAL_FREEZE: Duration = Duration::from_secs(15);
@@ -15,6 +15,8 @@ const LONGEST_LOCAL_FREEZE: Duration = Duration::from_secs(15);
 pub enum Fault {
     /// `kill -9`, and a new worker.
     Kill,
+    /// A worker stops cleanly, and a new one joins.
+    Rejoin,
     /// A worker is frozen until others have done its units.
     Freeze,
     /// A worker's connections are closed.
@@ -34,12 +36,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub async fn strike(
-        self,
-        crew: &mut Crew<'_>,
-        broker: Option<&Mutex<PrivateBroker>>,
-        rng: &mut Rng,
-    ) {
+    pub async fn strike(self, crew: &mut Crew<'_>, server: Option<&Server>, rng: &mut Rng) {
         // Drawn first, so that the seed gives the same schedule whatever the workers do.
         let delay = Duration::from_millis(rng.u64(..500));
         let length = Duration::from_millis(rng.u64(200..4000));
@@ -50,6 +47,11 @@ impl Fault {
         match self {
             Self::Kill => {
                 crew.kill(victim);
+                crew.watch(length / 4).await;
+                crew.start(victim);
+            }
+            Self::Rejoin => {
+                crew.dismiss(victim).await;
                 crew.watch(length / 4).await;
                 crew.start(victim);
             }
@@ -77,8 +79,7 @@ impl Fault {
                 catch_up(crew, None).await;
             }
             Self::BrokerKill => {
-                let broker = broker.expect("a broker of the test's own");
-                let restart = async { broker.lock().await.restart().await };
+                let restart = server.expect("a broker of the test's own").restart();
                 let watch = async {
                     loop {
                         crew.watch(length).await;

@@ -10,13 +10,15 @@ use std::path::PathBuf;
 /// can stop its growth and leave the worker's other files alone.
 const HOLE: u64 = 256 << 20;
 
+const KEYS: usize = 16;
+
 #[derive(Default)]
 pub struct Ledger {
     /// Each worker's file, and how far it has been read.
     outputs: Vec<(PathBuf, u64)>,
     /// How often each unit was handled, by its number.
     handled: Vec<usize>,
-    confirmed: usize,
+    confirmed: BTreeSet<usize>,
     /// Confirmed and not yet handled.
     owed: BTreeSet<usize>,
     /// How many lines each worker has written.
@@ -42,8 +44,12 @@ impl Ledger {
         format!("unit-{number:07};")
     }
 
+    pub fn key(number: usize) -> String {
+        format!("key-{}", number % KEYS)
+    }
+
     pub fn confirm(&mut self, number: usize) {
-        self.confirmed += 1;
+        self.confirmed.insert(number);
         if self.handled[number] == 0 {
             self.owed.insert(number);
         }
@@ -59,10 +65,7 @@ impl Ledger {
             *offset += added.len() as u64;
             // A kill may tear a line. One that joined the next would still end in a semicolon.
             for line in added.lines().filter_map(|line| line.strip_suffix(';')) {
-                let number = line
-                    .strip_prefix("unit-")
-                    .and_then(|n| n.parse::<usize>().ok());
-                let number = number
+                let number = number_in(line)
                     .filter(|number| *number < self.handled.len())
                     .unwrap_or_else(|| panic!("nobody published {line:?}"));
                 self.handled[number] += 1;
@@ -72,12 +75,27 @@ impl Ledger {
         }
     }
 
+    /// The first unit that took effect only after a later one of its key, and that one.
+    /// `effects` has all workers' lines in the order of their writing. A repeat may come at any time.
+    pub fn overtaken(&self, effects: &str) -> Option<(usize, usize)> {
+        let (mut unseen, mut newest) = (self.confirmed.clone(), [0; KEYS]);
+        let numbers = effects
+            .lines()
+            .filter_map(|line| number_in(line.strip_suffix(';')?));
+        numbers
+            .filter(|number| unseen.remove(number))
+            .find_map(|number| {
+                let before = std::mem::replace(&mut newest[number % KEYS], number);
+                (before > number).then_some((number, before))
+            })
+    }
+
     pub fn issued(&self) -> usize {
         self.handled.len()
     }
 
     pub fn confirmed(&self) -> usize {
-        self.confirmed
+        self.confirmed.len()
     }
 
     pub fn owed(&self) -> &BTreeSet<usize> {
@@ -88,4 +106,21 @@ impl Ledger {
     pub fn repeated(&self) -> usize {
         self.handled.iter().map(|n| n.saturating_sub(1)).sum()
     }
+}
+
+fn number_in(line: &str) -> Option<usize> {
+    line.strip_prefix("unit-")?.parse().ok()
+}
+
+#[test]
+fn only_a_confirmed_units_first_effect_can_be_overtaken_and_only_by_its_own_key() {
+    let mut ledger = Ledger::default();
+    let numbers = ledger.issue(3 * KEYS).into_iter();
+    numbers.skip(1).for_each(|number| ledger.confirm(number));
+    let overtaken = |numbers: &[usize]| {
+        let lines = numbers.iter().map(|number| Ledger::body(*number) + "\n");
+        ledger.overtaken(&lines.collect::<String>())
+    };
+    assert_eq!(overtaken(&[2, 1, KEYS + 1, 1, KEYS, 0]), None);
+    assert_eq!(overtaken(&[2, KEYS + 1, 1]), Some((1, KEYS + 1)));
 }

@@ -6,6 +6,8 @@ mod ledger;
 mod producer;
 mod recovery;
 mod schedule;
+mod server;
+mod trial;
 
 use std::error::Error;
 use std::time::{Duration, Instant};

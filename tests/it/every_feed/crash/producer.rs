@@ -20,14 +20,16 @@ pub struct Producer {
     feed: Arc<dyn Feed>,
     publisher: Option<Box<dyn Publisher>>,
     ledger: Rc<RefCell<Ledger>>,
+    gives_keys: bool,
 }
 
 impl Producer {
-    pub fn new(feed: Arc<dyn Feed>, ledger: Rc<RefCell<Ledger>>) -> Self {
+    pub fn new(feed: Arc<dyn Feed>, ledger: Rc<RefCell<Ledger>>, gives_keys: bool) -> Self {
         Self {
             feed,
             publisher: None,
             ledger,
+            gives_keys,
         }
     }
 
@@ -76,7 +78,11 @@ impl Producer {
             None => self.feed.publisher().await?,
         };
         let numbers = self.ledger.borrow_mut().issue(count);
-        let unit = |number: &usize| Unit::new(Ledger::body(*number));
+        let unit = |number: &usize| {
+            let mut unit = Unit::new(Ledger::body(*number));
+            unit.key = self.gives_keys.then(|| Ledger::key(*number).into());
+            unit
+        };
         let units: Vec<_> = numbers.iter().map(unit).collect();
         let failures = publisher.publish(&units).await?;
         for (index, number) in numbers.into_iter().enumerate() {
