@@ -34,7 +34,7 @@ pub(super) struct Database {
     durability: Option<Durability>,
     folder: PathBuf,
     signal: Arc<ChangeSignal>,
-    id_prefix: Arc<str>,
+    id_prefix: String,
 }
 
 impl Database {
@@ -59,7 +59,7 @@ impl Database {
         let id_prefix = if has_table(&connection, "mark")? {
             let mark: String =
                 connection.query_row("SELECT mark FROM mark", [], |row| row.get(0))?;
-            format!("{feed}@{mark}").into()
+            format!("{feed}@{mark}")
         } else {
             feed.into()
         };
@@ -136,7 +136,7 @@ pub(super) struct Tx<'a> {
     pub folder: &'a Path,
     pub signal: &'a Arc<ChangeSignal>,
     /// What comes before the offset in an entry's id.
-    pub id_prefix: &'a Arc<str>,
+    pub id_prefix: &'a str,
 }
 
 impl Tx<'_> {

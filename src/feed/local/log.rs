@@ -1,6 +1,7 @@
 //! The entries and the end marker: what a feed holds, whoever reads it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -86,6 +87,8 @@ impl<'a> Log<'a> {
                 .units()
                 .min((wanted.end - next).try_into().unwrap_or(usize::MAX)),
         );
+        // Another thread drops the ids of earlier reads, and a shared count would stall both.
+        let id_prefix = Arc::from(self.tx.id_prefix);
         let sql =
             "SELECT start, stop, published, crc, data FROM chunks WHERE stop > ? ORDER BY stop";
         let mut statement = self.tx.sql.prepare_cached(sql)?;
@@ -106,7 +109,7 @@ impl<'a> Log<'a> {
             let unpacked = data.and_then(|data| {
                 chunk::unpack(data, indexes, budget, |mut unit| {
                     let offset = next.cast_unsigned();
-                    unit.id = Some(UnitId::at(self.tx.id_prefix, offset));
+                    unit.id = Some(UnitId::at(&id_prefix, offset));
                     unit.offset = Some(offset);
                     unit.timestamp = Some(published);
                     deliveries.push(Delivery::new(unit, offset));
