@@ -60,10 +60,14 @@ impl Broker for JetStream {
     }
 
     async fn left(&self, name: &str) -> Result<Option<u64>> {
-        let [durable] = &self.consumers(name).await?[..] else {
-            return Err("the stream does not have exactly one durable".into());
-        };
-        Ok(Some(durable.num_pending + durable.num_ack_pending as u64))
+        // A partitioned stream has a consumer for each partition.
+        let consumers = self.consumers(name).await?;
+        if consumers.is_empty() {
+            return Err("the stream has no durable".into());
+        }
+        let left = consumers.iter();
+        let left = left.map(|it| it.num_pending + it.num_ack_pending as u64);
+        Ok(Some(left.sum()))
     }
 
     async fn rewind(&self, name: &str) -> Result {

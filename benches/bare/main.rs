@@ -45,7 +45,13 @@ enum Command {
     /// Delete feeds
     Delete { names: Vec<String> },
     /// Publish each line of a file
-    Fill { name: String, file: PathBuf },
+    Fill {
+        name: String,
+        file: PathBuf,
+        /// Wait for each unit's confirm before sending the next
+        #[arg(long)]
+        singly: bool,
+    },
     /// Print how many units the broker has as unacknowledged, if it keeps track
     Left { name: String },
     /// Remove the positions that readers have left in a log
@@ -110,7 +116,9 @@ async fn run(cli: Cli) -> Result {
                 broker.delete(&name).await?;
             }
         }
-        Command::Fill { name, file } => fill(&*broker, &name, std::fs::read(file)?.into()).await?,
+        Command::Fill { name, file, singly } => {
+            fill(&*broker, &name, std::fs::read(file)?.into(), singly).await?
+        }
         Command::Left { name } => println!("{}", serde_json::json!(broker.left(&name).await?)),
         Command::Rewind { name } => broker.rewind(&name).await?,
         Command::Drain { name, units } => {
@@ -131,14 +139,15 @@ async fn run(cli: Cli) -> Result {
     Ok(())
 }
 
-async fn fill(broker: &dyn Broker, name: &str, text: Bytes) -> Result {
+async fn fill(broker: &dyn Broker, name: &str, text: Bytes, singly: bool) -> Result {
     let lines = text.split(|&byte| byte == b'\n');
     let bodies: Vec<_> = lines
         .filter(|line| !line.is_empty())
         .map(|line| text.slice_ref(line))
         .collect();
     let size = bodies.first().ok_or("the file is empty")?.len();
-    for flight in bodies.chunks((FLIGHT_BYTES / size).clamp(1, FLIGHT_UNITS)) {
+    let most = if singly { 1 } else { FLIGHT_UNITS };
+    for flight in bodies.chunks((FLIGHT_BYTES / size).clamp(1, most)) {
         broker.publish(name, flight).await?;
     }
     Ok(())

@@ -14,9 +14,10 @@ from .options import parse
 from .places import OUT, SCRATCH
 from .process import Failure
 from .results import Run
+from .scaling import STREAM_CLIENT
 from .schedule import Schedule
 from .site import Site
-from .trials import Trial
+from .trial import Trial
 
 
 def main() -> int:
@@ -61,6 +62,9 @@ def _measure(options: Namespace, runs: list[Run]) -> None:
     ready = {"feedmill": options.binary}
     if set(chosen) != {"local"}:
         ready["bare"] = options.bare
+    if "protocol" in options.scenarios and "amqp-stream" in chosen:
+        ready["stream_client"] = None
+        versions[STREAM_CLIENT] = install.locked_version(STREAM_CLIENT)
     programs = install.programs(ready, build=not options.no_build)
     # A hundred pipelines, and their brokers, need more files than the usual limit.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -72,7 +76,8 @@ def _measure(options: Namespace, runs: list[Run]) -> None:
         servers.append("postgres")
     try:
         with brokers.running(servers, options.rabbitmq, options.keep) as running:
-            runs.append(Run(report.machine() | brokers.versions() | versions))
+            about = report.machine() | brokers.versions() | versions
+            runs.append(Run(about, is_scaling=options.scaling))
             runs[-1].about["Rounds"] = str(options.rounds)
             sites = {
                 feed: Site(feed, running.get(feed), programs, running.get("postgres"))

@@ -18,6 +18,8 @@ from .process import Process
 class Broker:
     url: str
     pid: int
+    # RabbitMQ's port for its stream protocol.
+    stream_port: int | None = None
 
 
 @contextmanager
@@ -44,8 +46,11 @@ def running(
 def _start(server: str) -> Broker:
     subprocess.run([BROKERS_SCRIPT, "install", server], check=True)
     start = [str(BROKERS_SCRIPT), "start", str(BROKERS), server]
-    (url,) = re.findall(r"_URL=(\S+)", subprocess.check_output(start, text=True))
-    return Broker(url, int((BROKERS / server / "server.pid").read_text().split()[0]))
+    printed = subprocess.check_output(start, text=True)
+    (url,) = re.findall(r"_URL=(\S+)", printed)
+    port = re.search(r"_STREAM_PORT=(\d+)", printed)
+    pid = int((BROKERS / server / "server.pid").read_text().split()[0])
+    return Broker(url, pid, int(port[1]) if port else None)
 
 
 def stop() -> None:

@@ -20,12 +20,27 @@ PEER_COMMANDS: dict[str, Command] = {
 }
 
 
-def bare(site: Site, count: int) -> Figures:
+def bare(site: Site, count: int, first: int | None = None) -> Figures:
+    """It may read only the `first` units of a RabbitMQ stream."""
+    taken = first or count
     with site.backlog(count) as feed:
-        usage, seen = _measure(site, feed, site.bare("drain", feed.name, str(count)))
-        expect("bytes received", int(usage.output), count * units.SIZE)
-        site.expect_drained(feed)
-    return figures(count, usage) | seen
+        command = site.bare("drain", feed.name, str(taken))
+        return _received(site, replace(feed, units=taken), command)
+
+
+def stream_client(site: Site, count: int) -> Figures:
+    with site.backlog(count) as feed:
+        command = site.stream_client("drain", feed.name, str(count))
+        chunks = site.chunks(feed)
+        shape = {"chunk_units": count / chunks} if chunks else {}
+        return _received(site, feed, command) | shape
+
+
+def _received(site: Site, feed: Feed, command: Command) -> Figures:
+    usage, seen = _measure(site, feed, command)
+    expect("bytes received", int(usage.output), feed.units * units.SIZE)
+    site.expect_drained(feed)
+    return figures(feed.units, usage) | seen
 
 
 def feedmill(
@@ -50,6 +65,8 @@ def peer(site: Site, count: int, name: str) -> Figures:
         command = [*PEER_COMMANDS[name], site.kind, site.url, feed.name, str(count)]
         usage, seen = _measure(site, feed, command)
         own = json.loads(usage.output)
+        # This one would count the peer's imports.
+        seen.pop("deleting_rate", None)
         if own["handled"] is not None:
             expect("units handled", own["handled"], count)
         site.expect_drained(feed)
@@ -72,7 +89,9 @@ def _measure(
     if site.kind == "sqs":
         tally = site.tally(feed)
         seen["requests"] = tally["requests"] / feed.units
+        seen["in_flight"] = tally["in_flight"]
         seen["ending_s"] = ended - tally["last_delete"]
+        seen["deleting_rate"] = feed.units / (usage.seconds - seen["ending_s"])
     return usage, seen
 
 

@@ -24,11 +24,23 @@ def rate(site: Site, count: int, workers: int) -> Figures:
     with site.backlog(count) as feed:
         notes = run(site, feed, workers, BATCH)
         worker.expect_completed(site, feed)
-    all_up = max(own[0][0] for own in notes)
+    return _rate_since(max(own[0][0] for own in notes), notes) | {"units": count}
+
+
+def ordered_rate(site: Site, count: int, workers: int) -> Figures:
+    """The rate from the last worker's first batch, since the pause of a join is measured apart."""
+    with site.backlog(count) as feed:
+        notes = run(site, feed, workers, BATCH, order_by={"json": "/key"})
+        worker.expect_completed(site, feed)
+    expect("every worker had a batch", all(len(own) > 1 for own in notes), True)
+    return _rate_since(max(own[1][0] for own in notes), notes) | {"units": count}
+
+
+def _rate_since(all_up: float, notes: list[Notes]) -> Figures:
     batches = [(at, size) for own in notes for at, size in own if at > all_up]
     expect("work was left when all were up", bool(batches), True)
     seconds = max(at for at, _ in batches) - all_up
-    return {"units": count, "rate": sum(size for _, size in batches) / seconds}
+    return {"rate": sum(size for _, size in batches) / seconds}
 
 
 def takeover(site: Site, count: int) -> Figures:
@@ -54,10 +66,12 @@ def takeover(site: Site, count: int) -> Figures:
                 return {"takeover_s": min(taken_over()) - killed}
 
 
-def run(site: Site, feed: Feed, workers: int, batch: int) -> list[Notes]:
+def run(
+    site: Site, feed: Feed, workers: int, batch: int, **more: object
+) -> list[Notes]:
     """Runs the workers as one job, and returns the notes of each one's handler."""
     with ExitStack() as stack:
-        jobs = worker.jobs(site, feed, _settings(feed, batch), workers)
+        jobs = worker.jobs(site, feed, {**_settings(feed, batch), **more}, workers)
         for process in [stack.enter_context(Process(job)) for job in jobs]:
             process.wait()
     notes = list(_notes(feed).values())

@@ -1,10 +1,11 @@
-"""Installs the peers, and builds our two programs."""
+"""Installs the peers, and builds the programs that are in Rust."""
 
 import json
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -16,12 +17,14 @@ from .process import call
 PYPI = ["mq-bridge~=1.2", "faststream[rabbit,nats]~=0.7.8", "uvloop"]
 NPM = ["sqs-consumer@14", "@aws-sdk/client-sqs@3", "fauxqs@~1.9.2"]
 TARGETS = {"feedmill": "--bin=feedmill", "bare": "--bench=bare"}
+STREAM_CLIENT = BENCHES / "peers/stream_client"
 
 
 @dataclass(frozen=True)
 class Programs:
     feedmill: Path
     bare: Path
+    stream_client: Path
 
 
 def peers() -> dict[str, str]:
@@ -63,13 +66,27 @@ def programs(ready: Mapping[str, Path | None], build: bool) -> Programs:
         if path and path != (OUT / name).resolve():
             shutil.copy(path, OUT / name)
     wanted = [name for name, path in ready.items() if not path]
-    if build and wanted:
-        cargo = ["cargo", "build", "--release", *(TARGETS[name] for name in wanted)]
-        cargo.append("--message-format=json-render-diagnostics")
-        built = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE)
-        for message in map(json.loads, built.stdout.splitlines()):
-            if message.get("executable") and message["target"]["name"] in wanted:
-                shutil.copy(message["executable"], OUT / message["target"]["name"])
+    if build and (ours := [name for name in wanted if name in TARGETS]):
+        _build(ours, *(TARGETS[name] for name in ours))
+    if build and "stream_client" in wanted:
+        manifest = f"--manifest-path={STREAM_CLIENT}/Cargo.toml"
+        folder = f"--target-dir={ROOT}/target/stream_client"
+        _build(["stream_client"], "--locked", manifest, folder)
     if missing := [name for name in wanted if not (OUT / name).exists()]:
         sys.exit(f"benches/run: {missing[0]} is not built yet; run without --no-build")
-    return Programs(OUT / "feedmill", OUT / "bare")
+    return Programs(OUT / "feedmill", OUT / "bare", OUT / "stream_client")
+
+
+def locked_version(package: str) -> str:
+    """Of a crate that the stream client is built from."""
+    packages = tomllib.loads((STREAM_CLIENT / "Cargo.lock").read_text())["package"]
+    return str(next(each["version"] for each in packages if each["name"] == package))
+
+
+def _build(names: list[str], *flags: str) -> None:
+    cargo = ["cargo", "build", "--release", *flags]
+    cargo.append("--message-format=json-render-diagnostics")
+    built = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE)
+    for message in map(json.loads, built.stdout.splitlines()):
+        if message.get("executable") and message["target"]["name"] in names:
+            shutil.copy(message["executable"], OUT / message["target"]["name"])

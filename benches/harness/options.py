@@ -7,7 +7,7 @@ from functools import partial
 from math import inf
 from pathlib import Path
 
-from .trials import CONTENDERS, FEEDS, SCENARIOS
+from .trials import CONTENDERS, FEEDS, FULL, SCALING, SCENARIOS
 
 
 def parse() -> Namespace:
@@ -23,13 +23,22 @@ def parse() -> Namespace:
             f"-{name[0]}",
             f"--{name}",
             type=partial(_some_of, known),
-            default=known,
             metavar="A,B",
             help=f"some of: {', '.join(known)}",
         )
     add("-r", "--rounds", type=int, default=3, help="(default: 3)")
     add("--size", type=float, default=1, help="multiplies the backlogs (default: 1)")
-    add("--rabbitmq", type=int, choices=(3, 4), default=3, help="(default: 3)")
+    add(
+        "--scaling",
+        action="store_true",
+        help=f"the scenarios {', '.join(SCALING)}, with their own part of the docs",
+    )
+    add(
+        "--rabbitmq",
+        type=int,
+        choices=(3, 4),
+        help="(default: 3, or 4 with the scenario protocol)",
+    )
     add(
         "--keep",
         action="store_true",
@@ -64,7 +73,14 @@ def parse() -> Namespace:
     options = parser.parse_args()
     if not (options.rounds > 0 and 0 < options.size < inf):
         parser.error("--rounds and --size must be above zero")
-    is_whole = all(getattr(options, name) == known for name, known in lists.items())
+    lists["scenarios"] = SCALING if options.scaling else FULL
+    for name, usual in lists.items():
+        setattr(options, name, getattr(options, name) or usual)
+    needs_four = "protocol" in options.scenarios
+    if needs_four and options.rabbitmq == 3:
+        parser.error("the scenario protocol needs RabbitMQ 4, as its peer does")
+    options.rabbitmq = options.rabbitmq or (4 if needs_four else 3)
+    is_whole = all(getattr(options, name) == usual for name, usual in lists.items())
     is_sound = options.rounds >= 3 and options.size >= 1 and not options.perf
     is_other = options.report or options.baseline or options.binary
     options.is_full = is_whole and is_sound and not is_other

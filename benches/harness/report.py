@@ -13,9 +13,6 @@ from . import chart, tables
 from .places import DOCS, OUT, ROOT
 from .results import Run
 
-BEGIN = "<!-- benches/run writes from here -->"
-END = "<!-- benches/run writes to here -->"
-
 
 def machine() -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -37,17 +34,27 @@ def machine() -> dict[str, str]:
 def show(run: Run, into_docs: bool) -> None:
     figures = tables.markdown(run)
     print(figures)
+    if run.is_scaling:
+        if into_docs:
+            _write("benches/run --scaling", figures)
+        return
     picture = (DOCS if into_docs else OUT) / "performance.svg"
     picture.write_text(chart.svg(run))
     print(f"drew {picture.relative_to(ROOT)}", file=sys.stderr)
     if into_docs:
-        page = DOCS / "benchmarks.md"
-        before, _, rest = page.read_text().partition(BEGIN)
-        _, found, after = rest.partition(END)
-        if not found:
-            sys.exit(f"benches/run: {page} has lost a marker: {BEGIN} or {END}")
         image = f"![Rate, CPU per unit and peak memory on each feed]({picture.name})"
-        page.write_text(f"{before}{BEGIN}\n\n{image}\n\n{figures}\n\n{END}{after}")
+        _write("benches/run", f"{image}\n\n{figures}")
+
+
+def _write(command: str, text: str) -> None:
+    """Replaces the part of the page that belongs to this command."""
+    page = DOCS / "benchmarks.md"
+    begin, end = (f"<!-- {command} writes {side} here -->" for side in ("from", "to"))
+    before, _, rest = page.read_text().partition(begin)
+    _, found, after = rest.partition(end)
+    if not found:
+        sys.exit(f"benches/run: {page} has lost a marker: {begin} or {end}")
+    page.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}")
 
 
 def _output(*command: str) -> str:

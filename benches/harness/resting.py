@@ -14,6 +14,8 @@ HOLD = 64 * MIB
 # Three times the hold, so that a worker which took all it could would show.
 LARGE_UNITS = 192
 PIPELINES = 100
+# A whole long poll of SQS.
+IDLE_SECONDS = 20
 
 
 def stuck(site: Site) -> Figures:
@@ -29,7 +31,7 @@ def stuck(site: Site) -> Figures:
             return {"memory_mb": daemon.megabytes, "held_mb": held / 1e6}
 
 
-def idle(site: Site, seconds: float) -> Figures:
+def idle(site: Site) -> Figures:
     with (
         site.empty(PIPELINES) as feeds,
         Process(worker.daemon(site, feeds, worker.TO_STDOUT)) as daemon,
@@ -41,16 +43,16 @@ def idle(site: Site, seconds: float) -> Figures:
         for queue in queues:
             site.tally(queue)
         before = cpu_seconds(daemon.pid)
-        daemon.watch_for(seconds)
+        daemon.watch_for(IDLE_SECONDS)
         figures = {
-            "core_percent": (cpu_seconds(daemon.pid) - before) * 100 / seconds,
+            "core_percent": (cpu_seconds(daemon.pid) - before) * 100 / IDLE_SECONDS,
             "memory_mb": daemon.megabytes,
             "connections": _connections(daemon.pid),
         }
         if tallies := [site.tally(queue) for queue in queues]:
             requests = sum(tally["requests"] for tally in tallies)
             figures["polls"] = max(tally["polls"] for tally in tallies)
-            figures["requests_a_minute"] = requests / PIPELINES * 60 / seconds
+            figures["requests_a_minute"] = requests / PIPELINES * 60 / IDLE_SECONDS
         return figures
 
 

@@ -18,6 +18,8 @@ class Run:
     # By feed and then by trial: the figures of each round.
     samples: dict[str, dict[str, list[Figures]]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    # Such a run has targets, and a place in the docs, of its own.
+    is_scaling: bool = False
 
     def add(self, feed: str, trial: str, figures: Figures) -> None:
         self.samples.setdefault(feed, {}).setdefault(trial, []).append(figures)

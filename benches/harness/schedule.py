@@ -12,7 +12,7 @@ from .places import OUT
 from .process import Failure
 from .results import Run, number
 from .site import Site
-from .trials import IDLE, STUCK, Stage, Trial
+from .trial import Stage, Trial
 
 WARM_UP_UNITS = 10_000
 
@@ -37,22 +37,24 @@ class Schedule:
         self._alternate(plan, Stage.MAIN, self.rounds)
         self._alternate(plan, Stage.AFTER, self.rounds)
 
-        # These do not depend on the machine's speed, so once is enough.
-        pairs = [(site, trial) for site, trials in plan.items() for trial in trials]
-        for site, trial in pairs:
-            if trial.name == STUCK:
-                self._take(site, trial)
+        for site, trials in plan.items():
+            self._once(site, trials, Stage.LAST)
         with ThreadPoolExecutor(len(plan)) as pool:
-            idle = [pool.submit(self._take, *p) for p in pairs if p[1].name == IDLE]
-        for each in idle:
+            resting = [
+                pool.submit(self._once, *it, Stage.RESTING) for it in plan.items()
+            ]
+        for each in resting:
             each.result()
         self.save()
 
+    def _once(self, site: Site, trials: list[Trial], stage: Stage) -> None:
+        for trial in trials:
+            if trial.stage == stage:
+                self._take(site, trial)
+
     def _alternate(self, plan: Plan, stage: Stage, rounds: int) -> None:
         timed = {
-            site: [
-                t for t in trials if t.stage == stage and t.name not in (STUCK, IDLE)
-            ]
+            site: [trial for trial in trials if trial.stage == stage]
             for site, trials in plan.items()
         }
         if not any(timed.values()):

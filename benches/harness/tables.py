@@ -17,8 +17,16 @@ DETAILS = {
     },
     "Latency": {"median_ms": "Median, ms", "p99_ms": "99th percentile, ms"},
     "Takeover": {"takeover_s": "Kill to first batch, s"},
+    "The streams' chunks": {"chunk_units": "Units a chunk"},
+    "Pauses of a partition": {
+        "join_s": "On a join, s",
+        "join_repeats": "Units that the join repeats",
+        "crash_s": "After a kill, s",
+    },
     "SQS requests": {
         "requests": "Requests a unit",
+        "in_flight": "Most in flight",
+        "deleting_rate": "Units/s until the last delete",
         "ending_s": "Last delete to exit, s",
     },
     "A stuck handler": {"held_mb": "Held, MB", "memory_mb": "Peak MB"},

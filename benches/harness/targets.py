@@ -5,11 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from . import trials
+from . import scaling, trials
 from .distance import ROUND_TRIP_MS
 from .parking import POSTGRES, SQLITE
+from .pauses import LEASE_SECONDS
 from .resting import HOLD, PIPELINES
 from .results import Run, number
+from .site import Publishing
 
 # The figure in words, and whether it meets the target. None if the run cannot tell.
 Finding = tuple[str, bool | None]
@@ -74,15 +76,18 @@ def distant(m: Medians) -> Finding:
     return f"{number(rate)} units/s", rate >= 2000
 
 
-def takeover(m: Medians) -> Finding:
-    rounds = m.run.values(m.feed, trials.TAKEOVER, "takeover_s")
-    if not rounds:
-        raise LookupError(m.feed)
-    return at_most(5, max(rounds), " s in the slowest round")
+def slowest(bound: float, figure: str, trial: str) -> Callable[[Medians], Finding]:
+    def find(m: Medians) -> Finding:
+        rounds = m.run.values(m.feed, trial, figure)
+        if not rounds:
+            raise LookupError(m.feed)
+        return at_most(bound, max(rounds), " s in the slowest round")
+
+    return find
 
 
-def idle(m: Medians) -> Finding:
-    percent, links = (m.of(f, trials.IDLE) for f in ("core_percent", "connections"))
+def idle(m: Medians, trial: str = trials.IDLE) -> Finding:
+    percent, links = (m.of(f, trial) for f in ("core_percent", "connections"))
     return f"{percent:.2f}%, {links:.0f} connections", percent < 1
 
 
@@ -132,6 +137,56 @@ def of_store(store: str, drain: float) -> dict[str, Callable[[Medians], Finding]
     }
 
 
+def over_protocol(
+    bound: float, how: Publishing, other: str
+) -> Callable[[Medians], Finding]:
+    return rate_against(bound, scaling.OVER_PROTOCOL.format(how), other.format(how))
+
+
+# Both kinds of run have these.
+ORDER = {
+    "`order_by`: at least 0.8 of the unordered rate": rate_against(
+        0.8, trials.ORDERED, "feedmill"
+    )
+}
+IDLE = {f"{PIPELINES} idle pipelines: under 1% of a core": idle}
+
+SCALING: dict[str, Callable[[Medians], Finding]] = {
+    "Stream protocol, published in bulk: at least 2.5 times the bare client": (
+        over_protocol(2.5, Publishing.BULK, scaling.BARE)
+    ),
+    "Stream protocol, published natively: at least 8 times the bare client": (
+        over_protocol(8, Publishing.NATIVE, scaling.BARE)
+    ),
+    f"Stream protocol, published natively: above `{scaling.STREAM_CLIENT}`": (
+        over_protocol(1, Publishing.NATIVE, scaling.PEER)
+    ),
+    "Stream protocol, published one at a time: no slower than over 0-9-1": (
+        over_protocol(1, Publishing.SINGLY, scaling.OVER_AMQP)
+    ),
+    "A partition's sole owner: at least 1.3 times the bare client": rate_against(
+        1.3, scaling.SOLE_OWNER, "bare"
+    ),
+    f"Four workers on {scaling.PARTITIONS} partitions: at least 3.6 times one": (
+        rate_against(3.6, scaling.FOUR_WORKERS, scaling.ONE_WORKER)
+    ),
+    "A join pauses a partition for at most 1 s": slowest(1, "join_s", scaling.PAUSES),
+    f"A crash pauses it for at most the lease of {LEASE_SECONDS} s plus 1 s": slowest(
+        LEASE_SECONDS + 1, "crash_s", scaling.PAUSES
+    ),
+    "Until the last delete: at least 0.9 of the bare client's rate": lambda m: at_least(
+        0.9, m.ratio("deleting_rate", "feedmill", "bare")
+    ),
+    **ORDER,
+    **IDLE,
+    f"{PIPELINES} idle pipelines, with {scaling.IDLE_PARTITIONS} partitions each: under 1% of a core": partial(
+        idle, trial=scaling.IDLE_PARTITIONED
+    ),
+    f"{PIPELINES} idle pipelines, over the stream protocol: under 1% of a core": partial(
+        idle, trial=scaling.IDLE_PROTOCOL
+    ),
+}
+
 TARGETS: dict[str, Callable[[Medians], Finding]] = {
     "Rate: at least 0.9 of the bare client's": lambda m: at_least(
         0.9, m.ratio("rate", "feedmill", "bare")
@@ -155,9 +210,7 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
     ),
     "`local`: at least twice the bare JetStream rate": local,
     "Median latency: within 1 ms of the bare client's": latency,
-    "`order_by`: at least 0.8 of the unordered rate": lambda m: at_least(
-        0.8, m.ratio("rate", trials.ORDERED, "feedmill")
-    ),
+    **ORDER,
     "Four workers: at least 3.6 times one": lambda m: at_least(
         3.6, m.ratio("rate", trials.FOUR_WORKERS, trials.ONE_WORKER)
     ),
@@ -165,12 +218,14 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
     f"Four slow workers, {ROUND_TRIP_MS} ms away: each at least 0.8 of an even share": (
         lambda m: at_least(0.8, m.of("least_share", trials.DISTANT_WORKERS))
     ),
-    "A standby takes over within 5 s of a kill": takeover,
+    "A standby takes over within 5 s of a kill": slowest(
+        5, "takeover_s", trials.TAKEOVER
+    ),
     "SQS requests: at most 0.22 a unit": lambda m: at_most(0.22, m.of("requests"), ""),
     "SQS when idle: one poll at a time": lambda m: at_most(
         1, m.of("polls", trials.IDLE), " at a time"
     ),
-    f"{PIPELINES} idle pipelines: under 1% of a core": idle,
+    **IDLE,
     **of_store(SQLITE, drain=0.5),
     **of_store(POSTGRES, drain=0.25),
     "No steps or output: at least 0.95 of the baseline's rate": rate_against(
@@ -224,7 +279,7 @@ TARGETS: dict[str, Callable[[Medians], Finding]] = {
 
 def judge(run: Run) -> Iterator[tuple[str, str, Finding]]:
     """Each target, on each feed where the run measured all that it needs."""
-    for target, find in TARGETS.items():
+    for target, find in (SCALING if run.is_scaling else TARGETS | SCALING).items():
         for feed in trials.FEEDS:
             with suppress(LookupError):
                 yield target, feed, find(Medians(run, feed))

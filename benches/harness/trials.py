@@ -1,16 +1,27 @@
 """What each scenario measures on each feed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from . import distance, drain, fleet, latency, parking, resting, stages, tasks, worker
+from . import (
+    distance,
+    drain,
+    fleet,
+    latency,
+    parking,
+    resting,
+    scaling,
+    stages,
+    tasks,
+    worker,
+)
 from .config import Table
 from .places import BENCHES, PYTHON
 from .results import Figures
-from .site import Site
+from .site import LOGS, Site
+from .trial import Stage, Trial, scaled
 
 # Each takes the bare client five to ten seconds. Shorter runs vary by a tenth.
 BACKLOGS = {
@@ -31,7 +42,7 @@ PEERS = {
 }
 # The programs that feedmill is measured against on a file, and their Debian packages.
 TOOLS = {"jq": "jq", "xargs": "findutils", "parallel": "parallel"}
-CONTENDERS = ["bare", "feedmill", *PEERS, *TOOLS]
+CONTENDERS = ["bare", "feedmill", *PEERS, scaling.STREAM_CLIENT, *TOOLS]
 
 # The feeds of each scenario.
 SCENARIOS = {
@@ -55,7 +66,24 @@ SCENARIOS = {
     "each": ["local"],
     "resume": ["local"],
     "sdk": list(PEERS["faststream"]),
+    "deletes": ["sqs"],
+    "protocol": ["amqp-stream"],
+    "cumulative": ["jetstream"],
+    "partitions": list(LOGS),
+    "pauses": list(LOGS),
+    "idle-scaled": list(LOGS),
 }
+# A run is of one of these two sets, unless it names its scenarios.
+ONLY_SCALING = [
+    "deletes",
+    "protocol",
+    "cumulative",
+    "partitions",
+    "pauses",
+    "idle-scaled",
+]
+SCALING = ["order", "idle", *ONLY_SCALING]
+FULL = [name for name in SCENARIOS if name not in ONLY_SCALING]
 
 # The names of trials beyond the plain drains, which are named after their contenders.
 BASELINE = "feedmill, baseline"
@@ -92,28 +120,6 @@ ALL_UP = "feedmill, {}, all up"
 ONE_DOWN = "feedmill, {}, one down"
 KEY_FROM_STORE = "feedmill, from {}"
 
-# A whole long poll of SQS.
-IDLE_SECONDS = 20
-
-
-class Stage(Enum):
-    # Once, since it makes what later trials use.
-    BEFORE = auto()
-    MAIN = auto()
-    # In rounds of its own, since it uses up what the main ones need.
-    AFTER = auto()
-
-
-@dataclass(frozen=True)
-class Trial:
-    name: str
-    measure: Callable[[Site], Figures]
-    stage: Stage = Stage.MAIN
-
-    @property
-    def contender(self) -> str:
-        return self.name.partition(",")[0]
-
 
 def baseline(trial: Trial, binary: Path) -> Trial:
     """The same trial, with another build of feedmill."""
@@ -128,25 +134,25 @@ def baseline(trial: Trial, binary: Path) -> Trial:
 def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
     """Scenarios share trials: two of the same name on one feed are the same."""
 
-    def scaled(count: float) -> int:
-        return max(round(count * size), 100)
+    def units(count: float) -> int:
+        return scaled(count, size)
 
     def job(name: str, settings: Table, share: float = 1) -> Trial:
-        count = scaled(BACKLOGS[feed] * share)
+        count = units(BACKLOGS[feed] * share)
         return Trial(name, partial(drain.feedmill, count=count, settings=settings))
 
     def sized(
         name: str, measure: Callable[..., Figures], count: float, **more: object
     ) -> Trial:
-        return Trial(name, partial(measure, count=scaled(count), **more))
+        return Trial(name, partial(measure, count=units(count), **more))
 
     def peer(name: str) -> Trial:
-        count = scaled(BACKLOGS[feed] * PEERS[name][feed])
+        count = units(BACKLOGS[feed] * PEERS[name][feed])
         return Trial(name, partial(drain.peer, count=count, name=name))
 
-    bare = Trial("bare", partial(drain.bare, count=scaled(BACKLOGS[feed])))
+    bare = Trial("bare", partial(drain.bare, count=units(BACKLOGS[feed])))
     standard = job("feedmill", worker.STANDARD)
-    idle = Trial(IDLE, partial(resting.idle, seconds=IDLE_SECONDS))
+    idle = Trial(IDLE, resting.idle, Stage.RESTING)
     match scenario:
         case "drain":
             yield from (bare, standard)
@@ -154,27 +160,27 @@ def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
         case "memory":
             yield from (standard, job(TENTH, worker.STANDARD, 0.1))
         case "stuck":
-            yield Trial(STUCK, resting.stuck)
+            yield Trial(STUCK, resting.stuck, Stage.LAST)
         case "coprocess":
             handler = worker.coprocess(PYTHON, BENCHES / "handlers/decode.py")
             yield from (job(COPROCESS, handler), peer("faststream"))
         case "local":
             yield standard if feed == "local" else bare
         case "latency":
-            delays = partial(latency.delays, count=scaled(1500))
+            delays = partial(latency.delays, count=units(1500))
             yield Trial(BARE_LATENCY, partial(delays, is_bare=True))
             yield Trial(LATENCY, partial(delays, is_bare=False))
         case "order":
             ordered = {**worker.STANDARD, "order_by": {"json": "/key"}}
             yield from (standard, job(ORDERED, ordered))
         case "workers":
-            yield Trial(ONE_WORKER, partial(fleet.rate, count=scaled(2000), workers=1))
+            yield Trial(ONE_WORKER, partial(fleet.rate, count=units(2000), workers=1))
             yield Trial(
-                FOUR_WORKERS, partial(fleet.rate, count=scaled(12_000), workers=4)
+                FOUR_WORKERS, partial(fleet.rate, count=units(12_000), workers=4)
             )
         case "distance":
-            yield Trial(DISTANT, partial(distance.rate, count=scaled(50_000)))
-            shares = partial(distance.shares, count=scaled(2000), workers=4)
+            yield Trial(DISTANT, partial(distance.rate, count=units(50_000)))
+            shares = partial(distance.shares, count=units(2000), workers=4)
             yield Trial(DISTANT_WORKERS, shares)
         case "takeover":
             # This lasts the slow handler for minutes, whatever the size of the run.
@@ -213,6 +219,18 @@ def of(scenario: str, feed: str, size: float, rounds: int) -> Iterator[Trial]:
             yield job(SDK_UNIT, worker.on_sdk("unit"), 0.5)
             yield job(SDK_BATCH, worker.on_sdk("batch"), 0.5)
             yield peer("faststream")
+        case "deletes":
+            yield from (bare, standard)
+        case "protocol":
+            yield from scaling.protocol(size)
+        case "cumulative":
+            yield from (bare, standard, *scaling.cumulative(units(BACKLOGS[feed])))
+        case "partitions":
+            yield from scaling.workers(size)
+        case "pauses":
+            yield scaling.handovers()
+        case "idle-scaled":
+            yield from scaling.idle(feed)
 
 
 def _parking(size: float, rounds: int) -> Iterator[Trial]:
