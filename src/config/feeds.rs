@@ -9,6 +9,7 @@ use super::reader::{
     Shape, Table, boolean, by_kind, integer, is_name, matching, path, secret, table, text, url,
     words,
 };
+use super::subject::{self, Partitions, is_blank};
 use super::template::Template;
 use crate::Tls;
 use crate::feed::Durable;
@@ -113,6 +114,51 @@ impl FeedConfig {
 
     pub(super) fn is_queue(&self) -> bool {
         matches!(self.kind, FeedKind::AmqpQueue { .. } | FeedKind::Sqs { .. })
+    }
+
+    pub(super) fn has_partitions(&self) -> bool {
+        match self.kind {
+            FeedKind::AmqpStream { partitions, .. } | FeedKind::JetStream { partitions, .. } => {
+                partitions.is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// The JetStream subject that tells its partitions apart, and so chooses what its readers take.
+    pub(super) fn partition_subject(&self) -> Option<String> {
+        match &self.kind {
+            FeedKind::JetStream {
+                subject: Some(it), ..
+            } => subject::has_token(it).then(|| it.clone()),
+            FeedKind::JetStream {
+                stream,
+                partitions: Some(2..),
+                ..
+            } => Some(subject::default_for(stream)),
+            _ => None,
+        }
+    }
+
+    /// Whether its own subject keeps out what is published to `other`, on the same stream.
+    pub(super) fn filters_out(&self, other: &Self) -> bool {
+        let published = match &other.kind {
+            FeedKind::JetStream { subject, .. } => subject.clone(),
+            _ => None,
+        };
+        let both = (self.partition_subject()).zip(published.or(other.partition_subject()));
+        both.is_some_and(|(read, published)| !subject::overlap(&read, &published))
+    }
+
+    /// Why the feed of this name cannot be published to, if it can only be read.
+    pub fn refuses_publishing(&self, name: &str) -> Option<String> {
+        let has_wildcard = subject::has_wildcard(&self.partition_subject()?);
+        has_wildcard.then(|| {
+            format!(
+                "the `subject` of the feed `{name}` has a wildcard, so it can only be read; \
+                 publish through a second feed on its stream, whose `subject` has none"
+            )
+        })
     }
 
     /// Whether two feeds of different names are plainly one queue or stream.
@@ -303,13 +349,14 @@ fn amqp_name<'s>() -> Shape<'s, String> {
 
 fn jetstream(table: &mut Table<'_>) -> FeedKind {
     const STREAM: &str = r"a stream's name: 1 to 255 bytes, with no space and none of . * > / \";
-    const SUBJECT: &str =
-        "a subject to publish to: words joined by dots, with no space or wildcard";
     let stream = matching(STREAM, |name| {
         (1..=255).contains(&name.len()) && !name.contains(|c| is_blank(c) || r".*>/\".contains(c))
     });
-    let subject = matching(SUBJECT, |subject| {
-        is_filter(subject) && !subject.split('.').any(|word| word == "*" || word == ">")
+    let partitions = partitions(table);
+    let subject = subject::shape(match (partitions, table.get("partitions")) {
+        (Some(count), _) => Partitions::Count(count),
+        (None, Some(_)) => Partitions::Invalid,
+        (None, None) => Partitions::Absent,
     });
     FeedKind::JetStream {
         stream: table
@@ -317,9 +364,12 @@ fn jetstream(table: &mut Table<'_>) -> FeedKind {
             .required(stream)
             .unwrap_or_default(),
         subject: table
-            .key("subject", "Where units are published.")
+            .key(
+                "subject",
+                "Where units are published. With `partitions`, it has the word {partition}.",
+            )
             .optional(subject),
-        partitions: partitions(table),
+        partitions,
         server: server(table, &["nats", "tls"]),
         token: table
             .key("token", "A token to log in with.")
@@ -328,17 +378,6 @@ fn jetstream(table: &mut Table<'_>) -> FeedKind {
             .key("creds", "The path of a credentials file.")
             .optional(path()),
     }
-}
-
-fn is_blank(c: char) -> bool {
-    c.is_whitespace() || c.is_control()
-}
-
-/// Whether this is a NATS subject, wildcards allowed.
-pub(super) fn is_filter(subject: &str) -> bool {
-    !subject.contains(is_blank)
-        && !subject.split('.').any(str::is_empty)
-        && !subject.rsplit('.').skip(1).any(|word| word == ">")
 }
 
 fn sqs(table: &mut Table<'_>) -> FeedKind {

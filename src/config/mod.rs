@@ -21,6 +21,7 @@ mod source;
 mod steps;
 mod store;
 mod stranded;
+mod subject;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -163,6 +163,11 @@ fn read_table(
         if source.is_some_and(FeedConfig::is_queue) {
             return value.refuse("a queue has no order that outlasts a crash; this needs a log");
         }
+        if source.is_some_and(FeedConfig::has_partitions) {
+            return value.refuse(
+                "a feed with `partitions` has no single order; `order_by` keeps each key's results in order",
+            );
+        }
         if is_by_batch {
             return value.refuse(BY_BATCH);
         }

@@ -76,6 +76,10 @@ impl<'a> Relations<'a> {
             format!(
                 "`{dead}` is the feed that this pipeline reads, so a unit that fails would come back for ever"
             )
+        } else if self.feeds.get(dead).is_some_and(FeedConfig::has_partitions) {
+            format!(
+                "`{dead}` has `partitions`, and dead letters are read as one sequence; name a feed that has none"
+            )
         } else {
             format!(
                 "the pipeline `{}` already sends its dead letters to `{dead}`, and neither could tell its own; \
@@ -88,8 +92,13 @@ impl<'a> Relations<'a> {
 
     fn check_target(&self, pipeline: &PipelineConfig, to: &str) -> Option<Problem> {
         // A filter lets one JetStream stream hold both a pipeline's input and its output.
-        let is_filtered_out = to != pipeline.feed && !pipeline.settings.durable.subjects.is_empty();
-        let message = if self.same_feed(to, &pipeline.feed) && !is_filtered_out {
+        let (source, target) = (self.feeds.get(&pipeline.feed), self.feeds.get(to));
+        let is_filtered_out = (to != pipeline.feed
+            && !pipeline.settings.durable.subjects.is_empty())
+            || (source.zip(target)).is_some_and(|(source, target)| source.filters_out(target));
+        let message = if let Some(refusal) = target.and_then(|it| it.refuses_publishing(to)) {
+            refusal
+        } else if self.same_feed(to, &pipeline.feed) && !is_filtered_out {
             format!(
                 "`{to}` is the feed that this pipeline reads, so every unit would come back for ever"
             )

@@ -16,7 +16,7 @@ use super::{Exit, Failure, Global};
 use crate::input::{Format, InputError, Inputs, Reader};
 use crate::unit::Unit;
 pub(super) use producer::Producer;
-pub(super) use target::{Target, marker, run_id};
+pub(super) use target::{Target, marker, refuse_if_only_read, run_id};
 
 /// Ctrl-C ends a pipe's writer too, and the end of its output can reach us before our own signal.
 const SIGNAL_LAG: Duration = Duration::from_millis(50);
@@ -68,7 +68,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
-        let feed = self.target.feed(global)?;
+        let feed = self.target.feed_for_units(global)?;
         // Input that cannot even be opened must leave the old marker alone.
         let inputs = match &self.command[..] {
             [] => Inputs::files(&self.files, self.format.into())?,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::cli::{Failure, Global};
-use crate::config::Feeds;
+use crate::config::{Config, Feeds};
 use crate::feed::{Feed, Marker};
 
 /// The feed that a producer's command writes to.
@@ -23,6 +23,20 @@ impl Target {
     pub fn feed(&self, global: &Global) -> Result<Arc<dyn Feed>, Failure> {
         Ok(Feeds::new(&global.load()?).get(&self.feed)?)
     }
+
+    pub fn feed_for_units(&self, global: &Global) -> Result<Arc<dyn Feed>, Failure> {
+        let config = global.load()?;
+        refuse_if_only_read(&config, &self.feed)?;
+        Ok(Feeds::new(&config).get(&self.feed)?)
+    }
+}
+
+pub fn refuse_if_only_read(config: &Config, feed: &str) -> Result<(), Failure> {
+    let refusal = config
+        .feeds
+        .get(feed)
+        .and_then(|it| it.refuses_publishing(feed));
+    refusal.map_or(Ok(()), |why| Err(Failure::usage(why)))
 }
 
 /// The marker of this run, or of a new one.

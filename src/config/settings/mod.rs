@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::feeds::{FeedConfig, is_filter};
+use super::feeds::FeedConfig;
 use super::reader::{
     DAY, NAME, Shape, Table, Value, duration, duration_in, integer, is_name, matching, size, table,
     text, words,
 };
+use super::subject::is_filter;
 use crate::engine::Rules;
 use crate::feed::{Checkpoint, Durable, Start};
 use crate::pipeline::{Concurrency, End, Until};
@@ -52,6 +53,11 @@ pub(super) fn read_durable(
         let why = "only a `jetstream` feed can be filtered by subject";
         table.forbid("subjects", why);
     }
+    if feed.is_some_and(|feed| feed.partition_subject().is_some()) {
+        let why = "the feed's `subject` chooses what each partition has; \
+                   put these words or wildcards there, beside `{partition}`";
+        table.forbid("subjects", why);
+    }
     if kind.is_some_and(|kind| kind != "amqp-stream") {
         let why = "only an `amqp-stream` feed has a choice of where its offset is kept";
         table.forbid("checkpoint", why);
@@ -64,18 +70,33 @@ pub(super) fn read_durable(
             "Names the position in a log. Default: the pipeline's name.",
         )
         .set(&mut durable.name, name);
+    let is_super_stream =
+        kind == Some("amqp-stream") && feed.is_some_and(FeedConfig::has_partitions);
+    let start = start().then(move |value, start| match start {
+        Start::Offset(_) if is_super_stream => value.refuse(
+            "each partition of a super stream counts its own offsets; give a time, \
+             or place each with `feedmill seek PIPELINE OFFSET --partition N`",
+        ),
+        _ => Some(start),
+    });
     table
         .key(
             "start",
             r#"first, next, an offset, a date, a time or "2h ago"."#,
         )
-        .set(&mut durable.start, start());
+        .set(&mut durable.start, start);
     let subject = matching(r#"a subject such as "orders.eu" or "orders.>""#, is_filter);
     table
         .key("subjects", "The JetStream subjects to take.")
         .set(&mut durable.subjects, subject.one_or_list());
     let local = Checkpoint::Local(state_dir.to_owned());
     let checkpoint = words(&[("broker", Checkpoint::Broker), ("local", local)]);
+    let checkpoint = checkpoint.then(move |value, checkpoint| match checkpoint {
+        Checkpoint::Local(_) if is_super_stream => value.refuse(
+            "partitions move between workers, so their positions must be kept in the broker",
+        ),
+        _ => Some(checkpoint),
+    });
     table
         .key("checkpoint", "Where a RabbitMQ stream's offset is kept.")
         .set(&mut durable.checkpoint, checkpoint);
@@ -84,7 +105,7 @@ pub(super) fn read_durable(
         Some("sqs") => Duration::from_secs(1)..=DAY / 2,
         _ => Duration::from_millis(100)..=DAY * 7,
     });
-    let is_amqp = matches!(kind, Some("amqp-stream" | "amqp-queue"));
+    let is_amqp = matches!(kind, Some("amqp-stream" | "amqp-queue")) && !is_super_stream;
     let unused =
         "it has no effect on AMQP, where a unit is held for as long as its channel is open";
     table
