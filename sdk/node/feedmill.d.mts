@@ -33,6 +33,8 @@ export declare class Unit {
     /** @type {number | undefined} */
     deliveries: number | undefined;
     /** @type {number | undefined} */
+    partition: number | undefined;
+    /** @type {number | undefined} */
     offset: number | undefined;
     /** @type {string | undefined} */
     timestamp: string | undefined;

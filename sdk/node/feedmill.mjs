@@ -54,6 +54,8 @@ export class Unit {
     /** @type {number | undefined} */
     this.deliveries = fields.deliveries;
     /** @type {number | undefined} */
+    this.partition = fields.partition;
+    /** @type {number | undefined} */
     this.offset = fields.offset;
     /** @type {string | undefined} */
     this.timestamp = fields.timestamp;

@@ -10,6 +10,7 @@ mod health;
 mod init;
 mod log;
 mod parked;
+mod partitions;
 mod peek;
 mod print;
 mod progress;

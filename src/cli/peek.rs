@@ -2,12 +2,13 @@
 
 use std::io::{self, BufWriter, Write};
 
+use super::partitions::{Section, for_each};
 use super::redrive::Select;
 use super::seek::history::{History, locate, parse_place, probe};
 use super::{Exit, Failure, Global};
 use crate::Unit;
 use crate::config::{Config, Feeds};
-use crate::feed::{Durable, Feed, Start};
+use crate::feed::{Durable, FeedError, Start};
 use crate::unit::letter::Selection;
 use crate::unit::object::{self, BodyForm};
 
@@ -18,6 +19,7 @@ Examples:
   feedmill peek orders -n 3
   feedmill peek orders --pipeline load-orders   What it has yet to settle
   feedmill peek orders --from '2h ago'          From there on, in a log
+  feedmill peek orders --partition 3            One partition alone
   feedmill peek orders-dead --reason timeout    Those that died of this
   feedmill peek orders-dead --all > dead.jsonl  For `publish --format jsonl`";
 
@@ -37,6 +39,9 @@ pub(super) struct Args {
     /// In a log, begin here: an offset, a date, a time, or '2h ago'
     #[arg(long, value_name = "POSITION", value_parser = parse_place)]
     from: Option<Start>,
+    /// Look only into this partition. An offset in a RabbitMQ super stream needs it
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
     #[command(flatten)]
     select: Select,
 }
@@ -62,11 +67,21 @@ impl Args {
                 .owner_of_dead_letters(&self.feed)
                 .map(|_| Durable::new(Durable::REDRIVE)),
         };
-        let first = match self.from {
-            Some(from) => Some(first_offset(&config, &*feed, from).await?),
-            None => None,
+        if self.from.is_some() && !feed.terms().log {
+            return Err(Failure::usage(format!(
+                "the feed `{}` is a queue, and only a log has a position for `--from`",
+                self.feed
+            )));
+        }
+        let sections = match (self.partition, self.from) {
+            (None, None) => vec![Section::whole(&feed)],
+            _ => Section::select(&feed, self.partition, self.from)?,
         };
-        let durable = durable.or(first.map(|first| probe(Start::Offset(first))));
+        let firsts = for_each(&sections, async |section| match self.from {
+            Some(from) => first_offset(&config, section, from).await.map(Some),
+            None => Ok(None),
+        });
+        let firsts = firsts.await?;
         if feed.terms().peek_delivers {
             tracing::warn!(
                 event = "peek_counts_as_delivery",
@@ -83,19 +98,27 @@ impl Args {
         let selection = Selection::from(self.select);
         let mut out = BufWriter::new(io::stdout());
         let (mut line, mut shown, mut written) = (Vec::new(), 0, Ok(()));
-        let mut visit = |unit: Unit| {
-            if unit.offset >= first && selection.matches(&unit) {
-                line.clear();
-                let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
-                line.push(b'\n');
-                written = encoded
-                    .map_err(io::Error::other)
-                    .and_then(|()| out.write_all(&line));
-                shown += 1;
+        let mut peeked = Ok(());
+        for (section, first) in sections.iter().zip(firsts) {
+            let mut visit = |mut unit: Unit| {
+                unit.partition = unit.partition.or(section.partition());
+                if unit.offset >= first && selection.matches(&unit) {
+                    line.clear();
+                    let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
+                    line.push(b'\n');
+                    written = encoded
+                        .map_err(io::Error::other)
+                        .and_then(|()| out.write_all(&line));
+                    shown += 1;
+                }
+                written.is_ok() && shown < limit
+            };
+            let durable = durable.clone().or(first.map(|it| probe(Start::Offset(it))));
+            peeked = section.entries().peek(durable.as_ref(), &mut visit).await;
+            if peeked.is_err() || written.is_err() || shown == limit {
+                break;
             }
-            written.is_ok() && shown < limit
-        };
-        let peeked = feed.peek(durable.as_ref(), &mut visit).await;
+        }
         let written = written.and_then(|()| out.flush());
         feed.close().await;
         peeked?;
@@ -112,20 +135,15 @@ impl Args {
 }
 
 /// Where `--from` lies, within what the log retains.
-async fn first_offset(config: &Config, feed: &dyn Feed, from: Start) -> Result<u64, Failure> {
-    if !feed.terms().log {
-        return Err(Failure::usage(format!(
-            "the feed `{}` is a queue, and only a log has a position for `--from`",
-            feed.name()
-        )));
-    }
-    let offset = locate(feed, from).await?;
-    let history = History::read(config, feed).await?;
+async fn first_offset(config: &Config, section: &Section, from: Start) -> Result<u64, FeedError> {
+    let offset = locate(section, from).await?;
+    let history = History::read(config, section).await?;
     if history.has_cut(from, offset) {
-        let beginning = history.beginning(feed).await;
+        let beginning = history.beginning(section).await;
         tracing::warn!(
             event = "history_trimmed",
-            feed = feed.name(),
+            feed = section.feed_name(),
+            partition = section.partition(),
             "the log does not reach back that far: {beginning}"
         );
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::NonEmptyStringValueParser;
 use tokio_util::sync::CancellationToken;
 
+use super::log::Quiet;
 use super::progress::Bar;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
@@ -42,6 +43,8 @@ pub(super) struct Args {
     transform: Option<Program>,
     #[command(flatten)]
     select: Select,
+    #[command(flatten)]
+    quiet: Quiet,
 }
 
 /// The options that pick dead letters. An empty one, as from an unset shell variable, would pick all.
@@ -69,6 +72,7 @@ impl From<Select> for Selection {
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        self.quiet.apply();
         let mut config = global.load()?;
         // Mending some dead letters says nothing about whether the run downstream is whole.
         config

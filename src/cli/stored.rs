@@ -46,6 +46,19 @@ impl Stored {
         Ok(found)
     }
 
+    /// The partitions that have parked units.
+    pub async fn partitions(&self) -> Result<BTreeSet<u32>, StoreError> {
+        let mut found = BTreeSet::new();
+        for ScopedStore { store, scope } in &self.0 {
+            let mut visit = |parked: ParkedUnit| {
+                found.extend(parked.unit.partition);
+                true
+            };
+            store.units(scope, None, &mut visit).await?;
+        }
+        Ok(found)
+    }
+
     /// Makes `dedupe` forget what has succeeded.
     pub async fn clear_seen(&self) -> Result<(), StoreError> {
         for ScopedStore { store, scope } in &self.0 {
@@ -60,7 +73,7 @@ impl Stored {
         for ScopedStore { store, scope } in &self.0 {
             let counts = store.counts(scope).await?;
             if counts.units > 0 || counts.has_tombstones {
-                removed += store.remove(scope, which).await?;
+                removed += store.remove(scope, which.clone()).await?;
             }
         }
         Ok(removed)

@@ -2,6 +2,7 @@
 
 mod admin;
 mod error;
+mod partition_status;
 mod plan;
 pub(crate) mod registry;
 mod runner;
@@ -15,6 +16,7 @@ use crate::config::{Config, Handlers};
 use crate::handler::{Handler, SharedHandler};
 use crate::pipeline::Report;
 pub use error::StartError;
+pub(crate) use partition_status::PartitionStatus;
 pub(crate) use supervisor::{CLOSE_TIMEOUT, Supervisor};
 
 /// Runs every pipeline of a [`Config`], as `feedmill run` does, with Rust handlers among them.

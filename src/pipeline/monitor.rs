@@ -38,6 +38,8 @@ pub(crate) struct Status {
     pub held_bytes: usize,
     /// What its store had when it last answered. `None` before that, or with no store.
     pub parked: Option<Counts>,
+    /// How many partitions this worker has. `None` if its feed has none.
+    pub partitions: Option<usize>,
     /// Batches in the handler.
     pub running: usize,
     /// The most batches that may run now.
@@ -133,6 +135,7 @@ impl StatusWriter {
                 held_units: engine.held.units,
                 held_bytes: engine.held.bytes,
                 parked: engine.parked,
+                partitions: engine.partitions,
                 running: engine.running,
                 concurrency: engine.concurrency,
                 lag: lag.unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! What a store keeps.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -127,7 +128,7 @@ pub enum Sweep {
 }
 
 /// Which parked units to remove.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Removal {
     All,
     /// Those from this offset on, which the log will bring again. One that was
@@ -136,6 +137,24 @@ pub enum Removal {
         offset: u64,
         since: Option<Timestamp>,
     },
+    /// For each of these partitions, which of its units. All other units stay.
+    ByPartition(BTreeMap<u32, Removal>),
     /// No unit, and only the tombstones.
     Nothing,
+}
+
+impl Removal {
+    pub fn covers(&self, unit: &Unit) -> bool {
+        match self {
+            Self::All => true,
+            Self::From { offset, since } => {
+                let is_earlier = unit.timestamp.is_some() && unit.timestamp < *since;
+                unit.offset >= Some(*offset) && !is_earlier
+            }
+            Self::ByPartition(each) => (unit.partition)
+                .and_then(|number| each.get(&number))
+                .is_some_and(|own| own.covers(unit)),
+            Self::Nothing => false,
+        }
+    }
 }

@@ -59,6 +59,7 @@ class Unit:
     key: str | None = None
     attempt: int = 1
     deliveries: int | None = None
+    partition: int | None = None
     offset: int | None = None
     timestamp: str | None = None
 

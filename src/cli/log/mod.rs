@@ -19,7 +19,7 @@ use tracing_subscriber::registry::LookupSpan;
 pub(super) use line::escape;
 use line::{Fields, Style};
 use settings::is_kept;
-pub(super) use settings::{Voice, configure, is_interactive, set_voice, shows_bars};
+pub(super) use settings::{Quiet, Voice, configure, is_interactive, set_voice, shows_bars};
 pub(super) use sink::{bars, flush};
 
 /// Starts logging, with the defaults until [`configure`] is called.

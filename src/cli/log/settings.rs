@@ -24,6 +24,21 @@ pub enum Voice {
     Bare,
 }
 
+#[derive(clap::Args)]
+pub struct Quiet {
+    /// Log only warnings, errors and the verdict
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+impl Quiet {
+    pub fn apply(&self) {
+        if self.quiet {
+            set_voice(Voice::Quiet);
+        }
+    }
+}
+
 struct Settings {
     style: Style,
     filter: Targets,

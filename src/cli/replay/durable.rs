@@ -6,8 +6,9 @@ use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::range::{is_amqp_stream, refuse_if_cut};
+use super::range::{Stretch, is_amqp_stream, refuse_if_cut};
 use crate::cli::Failure;
+use crate::cli::partitions::for_each;
 use crate::cli::seek::history::History;
 use crate::config::Config;
 use crate::feed::{Checkpoint, Durable, Feed, Start};
@@ -18,21 +19,25 @@ const RETRY: Duration = Duration::from_millis(100);
 
 pub struct ReplayDurable {
     durable: Durable,
-    first: u64,
     /// Holds a RabbitMQ stream's checkpoint, so that not even a crash leaves a stream in the broker.
     folder: Option<TempDir>,
 }
 
 impl ReplayDurable {
-    /// Names a durable that reads as `original` does, from `first` on. The feed is not touched.
+    /// Names a durable that reads as `original` does, in these stretches. The feed is not touched.
     pub fn new(
         config: &Config,
         feed: &dyn Feed,
         original: &Durable,
-        first: u64,
+        stretches: &[Stretch],
     ) -> Result<Self, Failure> {
-        let mut durable = original.for_replay(first);
-        let folder = is_amqp_stream(config, feed)
+        let mut durable = original.for_replay(0);
+        durable.start = match stretches {
+            [only] if only.section.partition().is_none() => Start::Offset(only.offsets.start),
+            // That is for the partitions with nothing to replay. `create` moves the others.
+            _ => Start::Next,
+        };
+        let folder = is_amqp_stream(config, feed.name())
             .then(|| TempDir::with_prefix("feedmill-replay-"))
             .transpose()
             .map_err(|error| {
@@ -43,11 +48,7 @@ impl ReplayDurable {
         if let Some(folder) = &folder {
             durable.checkpoint = Checkpoint::Local(folder.path().to_owned());
         }
-        Ok(Self {
-            durable,
-            first,
-            folder,
-        })
+        Ok(Self { durable, folder })
     }
 
     pub fn get(&self) -> &Durable {
@@ -56,10 +57,22 @@ impl ReplayDurable {
 
     /// Creates it. From then on the feed reports what retention takes from it, so the
     /// log is read once more for what was taken just before.
-    pub async fn create(&self, config: &Config, feed: &dyn Feed) -> Result<(), Failure> {
-        let start = Start::Offset(self.first);
-        feed.seek(&self.durable, start).await?;
-        refuse_if_cut(&History::read(config, feed).await?, feed, start, self.first).await
+    pub async fn create(
+        &self,
+        config: &Config,
+        feed: &dyn Feed,
+        stretches: &[Stretch],
+    ) -> Result<(), Failure> {
+        if self.durable.start == Start::Next {
+            feed.seek(&self.durable, Start::Next).await?;
+        }
+        let placed = for_each(stretches, async |Stretch { section, offsets }: &Stretch| {
+            let start = Start::Offset(offsets.start);
+            section.entries().seek(&self.durable, start).await?;
+            let history = History::read(config, section).await?;
+            refuse_if_cut(&history, section, start, offsets.start).await
+        });
+        placed.await.map(drop)
     }
 
     pub async fn remove(self, feed: &dyn Feed, abort: &CancellationToken) {

@@ -6,6 +6,8 @@ mod range;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
+use super::log::Quiet;
+use super::partitions::{Section, for_each};
 use super::redrive::with_spinner;
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
@@ -16,13 +18,14 @@ use crate::config::{
 use crate::feed::{Feed, Start};
 use crate::pipeline::{End, Until};
 use durable::ReplayDurable;
-use range::Ends;
+use range::{Ends, Stretch};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   feedmill replay load-orders --from '2h ago'
   feedmill replay load-orders --from '2026-01-05 10:00' --to '2026-01-05 11:00'
   feedmill replay load-orders --from 4100 --to 4199
+  feedmill replay load-orders --from 410 --partition 3
   feedmill replay enrich --from 2026-01-05 --output again.jsonl
 
 Both ends are included. A time with no offset is in UTC. The pipeline's workers may keep running.
@@ -41,10 +44,16 @@ pub(super) struct Args {
     /// Write the results to this file instead of the pipeline's output, replacing an earlier replay's
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Replay only this partition. An offset in a RabbitMQ super stream needs it
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
+    #[command(flatten)]
+    quiet: Quiet,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> Result<Exit, Failure> {
+        self.quiet.apply();
         let ends = Ends::new(self.from, self.to)?;
         let config = global.load()?;
         let mut own = config.pipeline_config(&self.pipeline)?.clone();
@@ -56,9 +65,10 @@ impl Args {
                 own.feed
             )));
         }
+        let sections = Section::select(&feed, self.partition, ends.places())?;
         own.output = output(&config, &own, self.output.as_deref())?;
         check_runnable(&config, [&own], &Handlers::new())?;
-        let exit = replay(&config, own, &mut feeds, &*feed, ends).await;
+        let exit = replay(&config, own, &mut feeds, &*feed, sections, ends).await;
         feeds.close().await;
         exit
     }
@@ -69,10 +79,14 @@ async fn replay(
     mut own: PipelineConfig,
     feeds: &mut Feeds,
     feed: &dyn Feed,
+    sections: Vec<Section>,
     ends: Ends,
 ) -> Result<Exit, Failure> {
     let signals = Signals::install()?;
-    let Some(range) = signals.unless_stopped(ends.resolve(config, feed)).await?? else {
+    let resolved = for_each(sections, |section| ends.resolve(config, section));
+    let mut stretches = signals.unless_stopped(resolved).await??;
+    stretches.retain(|it| !it.offsets.is_empty());
+    if stretches.is_empty() {
         replace_output(&own).await?;
         tracing::warn!(
             event = "replay_empty",
@@ -81,29 +95,20 @@ async fn replay(
             "the log has no entry in this range, so there is nothing to replay"
         );
         return Ok(Exit::Success);
-    };
-    let (first, last) = range.into_inner();
-    let durable = ReplayDurable::new(config, feed, &own.settings.durable, first)?;
+    }
+    let durable = ReplayDurable::new(config, feed, &own.settings.durable, &stretches)?;
     own.settings.durable = durable.get().clone();
-    isolate(&mut own, last);
+    isolate(&mut own, end_of_each_partition(feed, &stretches));
     let mut pipeline = build_pipeline(config, &own, feeds, &Handlers::new())?;
     // The notes on units that killed a worker are the live workers'.
     pipeline.state_dir = None;
     pipeline.abort = signals.abort.clone();
     let run = async {
         signals
-            .unless_stopped(durable.create(config, feed))
+            .unless_stopped(durable.create(config, feed, &stretches))
             .await??;
         replace_output(&own).await?;
-        tracing::info!(
-            event = "replaying",
-            pipeline = own.name,
-            feed = own.feed,
-            durable = own.settings.durable.name,
-            first,
-            last,
-            "replaying offsets {first} to {last}"
-        );
+        log_start(&own, &stretches);
         let monitor = Arc::clone(&pipeline.monitor);
         let run = pipeline.run(signals.stop.clone());
         let report = with_spinner(&own.name, &monitor, &signals.stop, run).await;
@@ -114,8 +119,34 @@ async fn replay(
     exit
 }
 
-/// Makes the pipeline a job that ends at `last`, and shares no records with its live workers.
-fn isolate(own: &mut PipelineConfig, last: u64) {
+/// The first offset not to replay. It is zero in a partition that has nothing to replay.
+fn end_of_each_partition(feed: &dyn Feed, stretches: &[Stretch]) -> Vec<u64> {
+    let end = |number| {
+        let has_it = |it: &&Stretch| it.section.partition().is_none_or(|own| own == number);
+        stretches.iter().find(has_it).map_or(0, |it| it.offsets.end)
+    };
+    (0..feed.terms().partitions.max(1)).map(end).collect()
+}
+
+fn log_start(own: &PipelineConfig, stretches: &[Stretch]) {
+    for Stretch { section, offsets } in stretches {
+        let (first, last, partition) = (offsets.start, offsets.end - 1, section.partition());
+        let of = partition.map_or(String::new(), |number| format!(" of partition {number}"));
+        tracing::info!(
+            event = "replaying",
+            pipeline = own.name,
+            feed = own.feed,
+            durable = own.settings.durable.name,
+            partition,
+            first,
+            last,
+            "replaying offsets {first} to {last}{of}"
+        );
+    }
+}
+
+/// Makes the pipeline a job that stops short of `ends`, and shares no records with its live workers.
+fn isolate(own: &mut PipelineConfig, ends: Vec<u64>) {
     own.never_seal();
     own.store = None;
     own.settings.rules.dedupe = None;
@@ -126,7 +157,7 @@ fn isolate(own: &mut PipelineConfig, last: u64) {
         interval: end.interval,
         unreachable_after: end.unreachable_after,
         stall_after: end.stall_after,
-        ends: Some(vec![last.saturating_add(1)]),
+        ends: Some(ends),
         // Live workers may write dead letters meanwhile, so only this run's own count.
         letters_from: Some(u64::MAX),
         ..Until::CaughtUp.into()

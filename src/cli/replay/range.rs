@@ -1,14 +1,15 @@
 //! The two ends of a replay, from what was typed to offsets.
 
-use std::ops::RangeInclusive;
+use std::ops::Range;
 
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::cli::Failure;
+use crate::cli::partitions::Section;
 use crate::cli::seek::history::{History, locate, parse_place};
 use crate::config::Config;
-use crate::feed::{Feed, Start};
+use crate::feed::Start;
 
 const TICK: SignedDuration = SignedDuration::from_nanos(1);
 
@@ -34,6 +35,12 @@ fn later(time: Timestamp, by: SignedDuration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
+/// The offsets to replay in one section. There may be none.
+pub struct Stretch {
+    pub section: Section,
+    pub offsets: Range<u64>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Ends {
     from: Start,
@@ -56,15 +63,15 @@ impl Ends {
         Ok(Self { from, to })
     }
 
-    /// The offsets to replay, or `None` if there is no entry between the ends.
-    pub async fn resolve(
-        self,
-        config: &Config,
-        feed: &dyn Feed,
-    ) -> Result<Option<RangeInclusive<u64>>, Failure> {
-        let first = locate(feed, self.from).await?;
-        let history = History::read(config, feed).await?;
-        refuse_if_cut(&history, feed, self.from, first).await?;
+    pub fn places(self) -> [Start; 2] {
+        [self.from, self.to]
+    }
+
+    /// What to replay of one section.
+    pub async fn resolve(self, config: &Config, section: Section) -> Result<Stretch, Failure> {
+        let first = locate(&section, self.from).await?;
+        let history = History::read(config, &section).await?;
+        refuse_if_cut(&history, &section, self.from, first).await?;
         let retained = history.offsets();
         let first = first.max(retained.start);
         let end = match self.to {
@@ -72,23 +79,23 @@ impl Ends {
             Start::Offset(offset) => offset.saturating_add(1),
             Start::Time(time) => {
                 // A RabbitMQ stream finds only whole seconds.
-                let step = match is_amqp_stream(config, feed) {
+                let step = match is_amqp_stream(config, section.feed_name()) {
                     true => SignedDuration::from_secs(1),
                     false => TICK,
                 };
-                locate(feed, Start::Time(later(time, step))).await?
+                locate(&section, Start::Time(later(time, step))).await?
             }
             Start::Next | Start::Ago(_) => retained.end,
         };
-        let end = end.min(retained.end);
-        Ok((first < end).then(|| first..=end - 1))
+        let offsets = first..end.min(retained.end);
+        Ok(Stretch { section, offsets })
     }
 }
 
 /// `offset` is where `from` lies.
 pub async fn refuse_if_cut(
     history: &History,
-    feed: &dyn Feed,
+    section: &Section,
     from: Start,
     offset: u64,
 ) -> Result<(), Failure> {
@@ -104,13 +111,13 @@ pub async fn refuse_if_cut(
         false => "`--from first` replays what is left",
     };
     Err(Failure::usage(format!(
-        "retention {has_removed} entries of this range from `{}`: {}; {advice}",
-        feed.name(),
-        history.beginning(feed).await
+        "retention {has_removed} entries of this range from {}: {}; {advice}",
+        section.describe(),
+        history.beginning(section).await
     )))
 }
 
-pub fn is_amqp_stream(config: &Config, feed: &dyn Feed) -> bool {
-    let feed = config.feeds.get(feed.name());
+pub fn is_amqp_stream(config: &Config, feed: &str) -> bool {
+    let feed = config.feeds.get(feed);
     feed.is_some_and(|feed| feed.kind() == "amqp-stream")
 }

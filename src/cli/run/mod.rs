@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 
+use super::publish::refuse_if_only_read;
 use super::{Exit, Failure, Global, log, progress, runtime};
 use crate::config::Config;
 use crate::input::{Format, Inputs};
@@ -44,9 +45,8 @@ pub(super) struct Args {
     /// Write the outcome to this file as JSON, on every ending
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Log only warnings, errors and the verdict
-    #[arg(short, long)]
-    quiet: bool,
+    #[command(flatten)]
+    quiet: log::Quiet,
     #[command(flatten)]
     bounds: Bounds,
     #[command(flatten)]
@@ -122,9 +122,7 @@ impl InputArgs {
 
 impl Args {
     pub fn run(self, global: &Global) -> Result<Exit, Failure> {
-        if self.quiet {
-            log::set_voice(log::Voice::Quiet);
-        }
+        self.quiet.apply();
         let flags = Flags {
             pipelines: self.pipelines.clone(),
             bounds: self.bounds.clone(),
@@ -166,6 +164,7 @@ impl Args {
         let (mut input, mut readers) = (None, Vec::new());
         if self.input.is_given() && !config.pipelines.is_empty() {
             let chain = Chain::for_input(config, self.input.feed.as_deref())?;
+            refuse_if_only_read(config, chain.feed())?;
             readers.extend(chain.readers().iter().map(|it| &*it.name));
             input = Some(self.input.open(self.bounds.run.clone())?);
         }

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -34,8 +35,10 @@ impl ReportFile {
             let special = path
                 .parent()
                 .is_some_and(|folder| folder == "/dev" || folder == "/dev/fd");
-            if special || path.metadata().is_ok_and(|about| !about.is_file()) {
-                let in_place = Some(File::options().append(true).open(path)?);
+            let shared = own_stream(path);
+            if shared.is_some() || special || path.metadata().is_ok_and(|it| !it.is_file()) {
+                let open = || File::options().append(true).open(path);
+                let in_place = Some(shared.map_or_else(open, Ok)?);
                 return Ok(Self {
                     path: path.into(),
                     in_place,
@@ -79,6 +82,19 @@ impl ReportFile {
         };
         write().map_err(|error| Failure::failed(complaint(&self.path, &error)))
     }
+}
+
+/// This process's stdout or stderr, if `path` is the same file. Opened anew it would
+/// have a position of its own, and later output would be written over the report.
+fn own_stream(path: &Path) -> Option<File> {
+    let identity = |about: fs::Metadata| (about.dev(), about.ino());
+    let wanted = identity(path.metadata().ok()?);
+    let streams = [
+        io::stdout().as_fd().try_clone_to_owned(),
+        io::stderr().as_fd().try_clone_to_owned(),
+    ];
+    let mut files = streams.into_iter().flatten().map(File::from);
+    files.find(|file| file.metadata().is_ok_and(|about| identity(about) == wanted))
 }
 
 fn complaint(path: &Path, error: &io::Error) -> String {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
+use crate::cli::partitions::Section;
 use crate::config::{Config, START, parse_start};
 use crate::feed::start::before;
 use crate::feed::{Durable, Feed, FeedError, Start};
@@ -26,7 +27,8 @@ pub fn probe(start: Start) -> Durable {
 }
 
 /// The offset at which a durable would begin if it started at `place`.
-pub async fn locate(feed: &dyn Feed, place: Start) -> Result<u64, FeedError> {
+pub async fn locate(section: &Section, place: Start) -> Result<u64, FeedError> {
+    let feed = section.numbering();
     Ok(match place {
         Start::Offset(offset) => offset,
         _ => feed.depth(&probe(place)).await?.position.unwrap_or(0),
@@ -56,13 +58,14 @@ pub struct History {
 }
 
 impl History {
-    pub async fn read(config: &Config, feed: &dyn Feed) -> Result<Self, FeedError> {
-        let kind = config.feeds.get(feed.name()).map(|it| it.kind());
+    pub async fn read(config: &Config, section: &Section) -> Result<Self, FeedError> {
+        let kind = config.feeds.get(section.feed_name()).map(|it| it.kind());
+        let feed = section.numbering();
         let origin = u64::from(kind == Some("jetstream"));
         let offsets = match feed.span().await? {
             Some(span) => *span.start()..span.end() + 1,
             None => {
-                let end = locate(feed, Start::First).await?.max(origin);
+                let end = locate(section, Start::First).await?.max(origin);
                 end..end
             }
         };
@@ -90,12 +93,12 @@ impl History {
     }
 
     /// Where the log begins, as a clause.
-    pub async fn beginning(&self, feed: &dyn Feed) -> String {
+    pub async fn beginning(&self, section: &Section) -> String {
         let oldest = self.offsets.start;
         if self.offsets.is_empty() {
             return format!("it retains no entry, and its next will have offset {oldest}");
         }
-        let entry = first_entry(feed, None).await.ok().flatten();
+        let entry = first_entry(section.numbering(), None).await.ok().flatten();
         let entry = entry.filter(|entry| entry.offset == Some(oldest));
         match entry.and_then(|entry| entry.timestamp) {
             Some(time) => format!("its oldest entry is offset {oldest}, published at {time}"),

@@ -8,6 +8,7 @@
 pub(super) mod history;
 mod removal;
 
+use super::partitions::{Section, for_each};
 use super::print::{count, print};
 use super::run::before_discarding;
 use super::stored::{Stored, and_removed};
@@ -17,6 +18,7 @@ use crate::feed::{Durable, Feed, FeedError, Start};
 use crate::store::Removal;
 use crate::unit::letter::Selection;
 use history::{History, locate, parse_place};
+use removal::Move;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -25,6 +27,7 @@ Examples:
   feedmill seek load-orders 41                    Go on from this offset
   feedmill seek load-orders '2026-01-05 10:00'    Go on from this time, in UTC
   feedmill seek load-orders '2h ago'              Handle those two hours again
+  feedmill seek load-orders 41 --partition 3      Move one partition alone
 
 Stop the pipeline's workers first.";
 
@@ -39,6 +42,9 @@ pub(super) struct Args {
     /// `first`, `next`, an offset, a date, a time, or '2h ago'
     #[arg(value_name = "POSITION", value_parser = parse_place)]
     to: Start,
+    /// Move only this partition. An offset in a RabbitMQ super stream needs it
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
 }
 
 #[derive(clap::Args)]
@@ -61,9 +67,16 @@ impl Args {
         let mut feeds = Feeds::new(&config);
         let feed = feeds.get(&pipeline.feed)?;
         require_log(&*feed)?;
+        let sections = Section::select(&feed, self.partition, [self.to])?;
         before_discarding(&config, &mut feeds, &pipeline.feed, &Selection::default()).await?;
         let stored = Stored::new(&config, &mut feeds, &*feed, std::slice::from_ref(durable));
-        let moved = seek(&config, &*feed, durable, self.to, &stored).await;
+        let wanted = Move {
+            feed: &feed,
+            durable,
+            to: self.to,
+            partition: self.partition,
+        };
+        let moved = seek(&config, wanted, &sections, &stored).await;
         feeds.close().await;
         print(moved?)?;
         Ok(Exit::Success)
@@ -72,30 +85,43 @@ impl Args {
 
 async fn seek(
     config: &Config,
-    feed: &dyn Feed,
-    durable: &Durable,
-    to: Start,
+    wanted: Move<'_>,
+    sections: &[Section],
     stored: &Stored,
 ) -> Result<String, Failure> {
+    let Move {
+        feed, durable, to, ..
+    } = wanted;
+    // It cannot be read if, for one, the log was recreated.
     let before = match stored.units().await? {
         0 => None,
         _ => feed.depth(durable).await.ok(),
     };
     stored.remove(Removal::Nothing).await?;
-    feed.seek(durable, to).await?;
-    // The durable has moved, and may have moved past an entry that makes the log unreadable.
-    let trimmed = correct_if_trimmed(config, feed, durable, to).await;
+    let target = match sections {
+        [only] => only.clone(),
+        _ => Section::whole(feed),
+    };
+    target.entries().seek(durable, to).await?;
     let place = match to {
         Start::First => "at the oldest entry".to_owned(),
         Start::Next => "after the newest entry".to_owned(),
         Start::Offset(offset) => format!("at offset {offset}"),
         Start::Time(_) | Start::Ago(_) => format!("at {to}"),
     };
-    let place = trimmed.ok().flatten().unwrap_or(place);
+    // The durable has moved, and may have moved past an entry that makes the log unreadable.
+    let place = match sections {
+        [only] => (correct_if_trimmed(config, only, durable, to)
+            .await
+            .ok()
+            .flatten())
+        .unwrap_or(place),
+        _ => place + &in_each(config, sections, to).await,
+    };
     let moved = format!(
-        "the durable `{}` of `{}` is now {place}",
+        "the durable `{}` of {} is now {place}",
         durable.name,
-        feed.name()
+        target.describe()
     );
     if let Err(error) = stored.clear_seen().await {
         return Err(Failure::failed(format!(
@@ -103,7 +129,10 @@ async fn seek(
         )));
     }
     let rest = async {
-        let which = removal::after_seek(feed, durable, to, before, stored).await?;
+        let which = match &before {
+            Some(before) => wanted.removal(before, stored).await?,
+            None => Removal::Nothing,
+        };
         let removed = and_removed(stored.remove(which).await?);
         Ok::<_, Failure>(match stored.units().await? {
             0 => removed,
@@ -118,32 +147,50 @@ async fn seek(
     }
 }
 
-/// If retention has passed the place that a durable was moved to, says where it really is.
-async fn correct_if_trimmed(
+/// What a section retains, if retention has passed this place in it.
+async fn history_if_passed(
     config: &Config,
-    feed: &dyn Feed,
-    durable: &Durable,
+    section: &Section,
     to: Start,
-) -> Result<Option<String>, FeedError> {
+) -> Result<Option<History>, FeedError> {
     if to == Start::Next {
         return Ok(None);
     }
-    let history = History::read(config, feed).await?;
-    if !history.is_trimmed() {
+    let history = History::read(config, section).await?;
+    let is_passed = history.is_trimmed()
+        && (to == Start::First || history.has_cut(to, locate(section, to).await?));
+    Ok(is_passed.then_some(history))
+}
+
+/// If retention has passed the place that a durable was moved to, says where it really is.
+async fn correct_if_trimmed(
+    config: &Config,
+    section: &Section,
+    durable: &Durable,
+    to: Start,
+) -> Result<Option<String>, FeedError> {
+    let Some(history) = history_if_passed(config, section, to).await? else {
         return Ok(None);
-    }
-    if to != Start::First && !history.has_cut(to, locate(feed, to).await?) {
-        return Ok(None);
-    }
+    };
     if matches!(to, Start::Offset(_)) {
         // A RabbitMQ stream would count the offsets in between as lost.
         let oldest = Start::Offset(history.offsets().start);
-        feed.seek(durable, oldest).await?;
+        section.entries().seek(durable, oldest).await?;
     }
     Ok(Some(format!(
         "where the log begins, since retention has removed its earlier entries: {}",
-        history.beginning(feed).await
+        history.beginning(section).await
     )))
+}
+
+/// The clause that ends the report of a move in several sections.
+async fn in_each(config: &Config, sections: &[Section], to: Start) -> String {
+    let histories = for_each(sections, |it| history_if_passed(config, it, to)).await;
+    let all = format!(" in each of its {} partitions", sections.len());
+    match histories.iter().flatten().flatten().count() {
+        0 => all,
+        passed => format!("{all}, but retention has removed the earlier entries of {passed}"),
+    }
 }
 
 impl ForgetArgs {

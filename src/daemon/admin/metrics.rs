@@ -107,6 +107,11 @@ impl Page<'_> {
             "Units that no worker has settled.",
             |view| view.details.backlog.as_ref().map(|depth| depth.total()),
         )?;
+        self.gauge(
+            "owned_partitions",
+            "Partitions that this worker has.",
+            |view| view.status.partitions.map(|count| count as u64),
+        )?;
         self.gauge("parked_units", "Units that wait in the store.", |view| {
             view.status.parked.map(|counts| counts.units)
         })?;

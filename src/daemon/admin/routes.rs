@@ -7,6 +7,7 @@ use serde_json::json;
 use url::form_urlencoded;
 
 use super::metrics;
+use crate::daemon::partition_status::PartitionStatus;
 use crate::daemon::registry::{StatusRegistry, View, views};
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -92,7 +93,7 @@ fn status(registry: &StatusRegistry) -> String {
     let views = views(registry);
     let pipelines = views.iter().map(|(entry, view)| {
         let View { status, details } = view;
-        json!({
+        let mut pipeline = json!({
             "name": &*entry.name,
             "feed": details.feed,
             "job": details.job,
@@ -117,7 +118,13 @@ fn status(registry: &StatusRegistry) -> String {
             "dead_letters": details.dead_letters,
             "reconnects": status.totals.reconnects,
             "restarts": details.restarts,
-        })
+        });
+        let partitions = details.backlog.as_ref().map(PartitionStatus::all);
+        if status.partitions.is_some() || partitions.as_ref().is_some_and(|all| !all.is_empty()) {
+            pipeline["owned_partitions"] = json!(status.partitions.unwrap_or(0));
+            pipeline["partitions"] = json!(partitions);
+        }
+        pipeline
     });
     let status = json!({
         "version": env!("CARGO_PKG_VERSION"),

@@ -248,7 +248,7 @@ impl Store for Postgres {
 
     async fn remove(&self, scope: &Scope, which: Removal) -> Result<u64, StoreError> {
         transact!(self, scope, Access::Change, LONG_DEADLINE, |tx| {
-            operator::remove(&tx, which)
+            operator::remove(&tx, &which)
         })
         .await
     }

@@ -110,7 +110,7 @@ pub async fn make_due<T: Tables>(tables: &T, key: Option<&Key>) -> Result<u64, T
     Ok(units.map_or(0, unsigned))
 }
 
-pub async fn remove<T: Tables>(tables: &T, which: Removal) -> Result<u64, T::Error> {
+pub async fn remove<T: Tables>(tables: &T, which: &Removal) -> Result<u64, T::Error> {
     let old = tables.totals();
     let mut totals = match which {
         Removal::Nothing => old,
@@ -121,10 +121,8 @@ pub async fn remove<T: Tables>(tables: &T, which: Removal) -> Result<u64, T::Err
                 ..Totals::default()
             }
         }
-        Removal::From { offset, since } => {
-            let is_earlier = |unit: &Unit| unit.timestamp.is_some() && unit.timestamp < since;
-            let is_covered = |unit: &Unit| unit.offset >= Some(offset) && !is_earlier(unit);
-            remove_where(tables, is_covered).await?
+        Removal::From { .. } | Removal::ByPartition(_) => {
+            remove_where(tables, |unit| which.covers(unit)).await?
         }
     };
     tables.write(Write::RemoveTombstones(Expired::MadeBy(Time::MAX)))?;

@@ -247,7 +247,7 @@ impl Store for LocalStore {
     }
 
     async fn remove(&self, scope: &Scope, which: Removal) -> Result<u64, StoreError> {
-        let work = move |tx: &Tx<'_>| finish(operator::remove(tx, which));
+        let work = move |tx: &Tx<'_>| finish(operator::remove(tx, &which));
         self.tidy(scope, LONG_DEADLINE, work).await
     }
 

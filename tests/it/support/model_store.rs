@@ -355,14 +355,7 @@ impl Records {
     fn remove(&mut self, which: Removal) -> u64 {
         let before = self.counts().units;
         for lane in self.lanes.values_mut() {
-            lane.units.retain(|_, Stored { unit, .. }| match which {
-                Removal::All => false,
-                Removal::Nothing => true,
-                Removal::From { offset, since } => {
-                    unit.offset < Some(offset)
-                        || (unit.timestamp.is_some() && unit.timestamp < since)
-                }
-            });
+            lane.units.retain(|_, stored| !which.covers(&stored.unit));
         }
         self.lanes.retain(|_, lane| !lane.units.is_empty());
         self.sweep(Sweep::OlderThan(Duration::ZERO));

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::cli::Failure;
+use crate::cli::partitions::{Section, for_each};
 use crate::cli::publish::Producer;
 use crate::cli::run::chain::Chain;
 use crate::cli::signals::Signals;
@@ -46,6 +47,11 @@ impl<'a> Context<'a> {
         (self.config.feeds.get(feed)).is_some_and(|it| it.kind() == "local")
     }
 
+    /// Whether the input goes to several partitions, so that its offsets do not follow its order.
+    pub fn is_spread(&self) -> Result<bool, Failure> {
+        Ok(self.feed(self.chain.feed())?.terms().partitions > 1)
+    }
+
     pub fn store(&self, stage: &PipelineConfig) -> Result<Option<ScopedStore>, Failure> {
         Ok(self.with_feeds(|feeds| feeds.job(stage))?.store)
     }
@@ -76,15 +82,33 @@ impl<'a> Context<'a> {
         Ok(self.signals.unless_stopped(peek).await??)
     }
 
-    /// The offset after a log's newest entry, if it can tell. An empty log can tell only through a durable.
+    /// The offset after a log's newest entry, if it can tell. Where partitions
+    /// count their own offsets it is their sum, which also only grows.
     pub async fn end_of(&self, name: &str, durable: &Durable) -> Result<Option<u64>, Failure> {
-        if !self.feed(name)?.terms().log {
-            return Ok(None);
+        let ends = self.ends_of(name, durable).await?;
+        Ok(ends.into_iter().reduce(u64::saturating_add))
+    }
+
+    /// The end of each section of a log, or none. An empty log can tell only through a durable.
+    pub async fn ends_of(&self, name: &str, durable: &Durable) -> Result<Vec<u64>, Failure> {
+        let feed = self.feed(name)?;
+        if !feed.terms().log {
+            return Ok(Vec::new());
         }
-        let producer = self.producer(name)?;
-        Ok(match producer.call(async |feed| feed.span().await).await? {
-            Some(span) => Some(span.end().saturating_add(1)),
-            None => self.depth(name, durable).await?.position,
-        })
+        let (producer, sections) = (self.producer(name)?, Section::all(&feed)?);
+        let ends = for_each(&sections, async |section| {
+            let log = section.entries();
+            Ok::<_, Failure>(match producer.call(async |_| log.span().await).await? {
+                Some(span) => Some(span.end().saturating_add(1)),
+                None => {
+                    producer
+                        .call(async |_| log.depth(durable).await)
+                        .await?
+                        .position
+                }
+            })
+        });
+        let ends: Option<Vec<_>> = ends.await?.into_iter().collect();
+        Ok(ends.unwrap_or_default())
     }
 }

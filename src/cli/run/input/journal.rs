@@ -39,7 +39,7 @@ pub(super) struct Index {
     pub open_since: Option<Timestamp>,
     /// For each dead-letter log, the first offset that counts.
     pub letters_from: BTreeMap<String, u64>,
-    /// The offset after the last unit published.
+    /// The offset after the last unit published, or the sum of those of the partitions.
     pub end: Option<u64>,
     pub id_from: Option<String>,
     /// Why it cannot be known which units have succeeded.

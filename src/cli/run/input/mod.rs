@@ -1,6 +1,7 @@
 //! `run --input`: publishes an input once for each run, however often that run is started.
 
 mod context;
+mod cut_off;
 mod journal;
 mod others;
 mod plan;
@@ -17,6 +18,7 @@ mod sift;
 mod survey;
 mod tracer;
 mod versioned;
+mod visitor;
 
 pub(in crate::cli) use journal::has_journal;
 pub(in crate::cli) use others::before_discarding;

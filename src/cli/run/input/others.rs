@@ -162,6 +162,7 @@ async fn mark_owed(
                 (journal.write_part(own.copied())).map_err(|it| journal.unwritable(&it))?;
             (part.is_confirmed, part.is_completed) = (old.is_confirmed, old.is_completed);
             (part.whole, part.start) = (old.whole.take(), old.start);
+            part.starts = std::mem::take(&mut old.starts);
             *old = part;
         }
     }

@@ -9,20 +9,21 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use super::context::Context;
+use super::cut_off::CutOff;
 use super::journal::{Index, Journal};
 use super::plan::{Plan, Steps};
 use super::progress_file::{InputProgress, ProgressFile};
 use super::request::{Content, Request, Rerun};
 use super::sealed::{COMPLETED, Sealed, Tally};
 use super::sending::Sending;
-use super::survey::{self, Survey};
-use super::{others, restart, resume};
+use super::survey::Survey;
+use super::{others, restart, resume, visitor};
 use crate::cli::Failure;
 use crate::cli::publish::{self, Producer, units};
 use crate::cli::run::chain::Chain;
 use crate::cli::signals::Signals;
 use crate::config::{Config, Feeds, OutputConfig};
-use crate::feed::{Durable, Feed, FeedError, Marker, Start, Subscribe};
+use crate::feed::{Durable, Marker};
 use crate::input::{CHUNK_UNITS, Inputs};
 use crate::unit::letter::Selection;
 
@@ -230,17 +231,27 @@ impl Publishing<'_> {
             .parts
             .last()
             .and_then(|part| part.whole.as_deref());
+        let mut missing = None;
         if let Some(progress) = noted.as_mut().filter(|it| it.run == self.index.run)
             && last == Some(digest)
+            && let Some(cut_off) = CutOff::find(&self.journal, &self.index)
         {
-            let stored = survey::stored_so_far(&self.context, &self.journal, &self.index).await?;
-            progress.confirmed = progress.confirmed.max(stored);
+            if self.context.is_spread()? {
+                missing = Some(cut_off.missing(&self.context, progress.confirmed).await?);
+            } else {
+                let stored = cut_off.stored_in_order(&self.context).await?;
+                progress.confirmed = progress.confirmed.max(stored);
+            }
         }
+        let stored = match &missing {
+            Some(missing) => missing.iter().filter(|is_missing| !**is_missing).count() as u64,
+            None => noted.as_ref().map_or(0, |progress| progress.confirmed),
+        };
         // Units may be skipped only if they can still be there: the feed may have been purged.
-        if let Some(progress) = noted.filter(|it| it.confirmed > 0)
-            && left().await?.total() >= progress.confirmed
+        if let Some(progress) = noted.filter(|_| stored > 0)
+            && left().await?.total() >= stored
         {
-            let (run, done) = (&*progress.run, units(progress.confirmed));
+            let (run, done) = (&*progress.run, units(stored));
             tracing::info!(
                 event = "input_resumed",
                 feed,
@@ -248,7 +259,7 @@ impl Publishing<'_> {
                 "going on after the {done} already published"
             );
             self.tally.is_resumed = true;
-            return self.send(progress, None).await;
+            return self.send(progress, missing.as_deref()).await;
         }
         earlier.inspect(|index| self.warn_of_repeats(index));
         self.send(self.new_run(), None).await
@@ -300,11 +311,11 @@ impl Publishing<'_> {
             let durable = &reader.settings.durable;
             (self
                 .producer
-                .call(async |feed| create_durable(feed, durable).await))
+                .call(async |feed| visitor::create_durable(feed, durable).await))
             .await?;
         }
         // Offsets only make the journal more exact, so a login that may not read them can still publish.
-        let start = self.context.end_of(feed, durable).await.ok().flatten();
+        let start = (self.context.ends_of(feed, durable).await).unwrap_or_default();
         self.note_run(&progress, picked, start)?;
         let before = progress.confirmed;
         let sending = Sending {
@@ -319,11 +330,12 @@ impl Publishing<'_> {
         publish::log_published(feed, confirmed);
 
         let end = self.context.end_of(feed, durable).await.ok().flatten();
+        let is_spread = self.context.is_spread()?;
         if let Some(part) = self.index.parts.last_mut().filter(|it| !it.is_confirmed) {
             let oldest = end.and_then(|end| end.checked_sub(part.units));
             // A log that did not exist begins at zero or one.
             let is_unmixed = (part.start).map_or(oldest <= Some(1), |start| oldest == Some(start));
-            part.first = oldest.filter(|_| is_unmixed);
+            part.first = oldest.filter(|_| is_unmixed && !is_spread);
             part.is_confirmed = true;
         }
         self.index.end = end;
@@ -343,14 +355,13 @@ impl Publishing<'_> {
         &mut self,
         progress: &InputProgress,
         picked: Option<&[bool]>,
-        start: Option<u64>,
+        start: Vec<u64>,
     ) -> Result<(), Failure> {
         // A publish that goes on has its part already, and a second would look like a run that succeeded.
         let last = self.index.parts.last().and_then(|part| part.whole.as_ref());
-        if progress.confirmed > 0
-            && self.index.run == progress.run
-            && last == Some(&progress.digest)
-        {
+        let has_begun =
+            progress.confirmed > 0 || (picked.is_some() && self.request.rerun == Rerun::Plain);
+        if has_begun && self.index.run == progress.run && last == Some(&progress.digest) {
             return Ok(());
         }
         let part = self.content.part(&self.journal, picked);
@@ -403,15 +414,4 @@ impl Publishing<'_> {
         }
         Ok(())
     }
-}
-
-/// A new durable that starts at `next` must exist before the input, or it would pass over all of it.
-async fn create_durable(feed: &dyn Feed, durable: &Durable) -> Result<(), FeedError> {
-    if durable.start == Start::Next
-        && let Some(mut subscription) = feed.subscribe(&Subscribe::new(durable.clone())).await?
-    {
-        subscription.reader.stop().await?;
-        subscription.settler.close().await?;
-    }
-    Ok(())
 }

@@ -20,7 +20,8 @@ const NO_OFFSET: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Record {
     pub print: Print,
-    /// Where the unit is in a log, if that is known.
+    /// Where the unit is in a log, if that is known. Where partitions count
+    /// their own offsets, this is the number of its `LogPlace`.
     pub offset: Option<u64>,
     /// Its absence from the feed is no sign of success: it may never have got there, or was taken out.
     pub is_owed: bool,
@@ -49,6 +50,9 @@ pub(super) struct Part {
     pub is_confirmed: bool,
     /// The end of the log before the first unit was sent.
     pub start: Option<u64>,
+    /// The same for each partition, if they count their own offsets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<u64>,
     /// The offset of the first unit, if the others follow it with no gap.
     pub first: Option<u64>,
     /// The input's digest, if all of it was published whatever had succeeded before.
@@ -57,8 +61,18 @@ pub(super) struct Part {
 }
 
 impl Part {
-    pub fn starting_at(self, start: Option<u64>) -> Self {
-        Self { start, ..self }
+    /// `ends` has the end of each section of the log.
+    pub fn starting_at(self, mut ends: Vec<u64>) -> Self {
+        match ends.len() {
+            0 | 1 => Self {
+                start: ends.pop(),
+                ..self
+            },
+            _ => Self {
+                starts: ends,
+                ..self
+            },
+        }
     }
 
     pub fn read(&self, folder: &Path, part: usize, into: &mut Vec<Record>) -> io::Result<()> {

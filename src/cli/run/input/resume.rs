@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::journal::{Index, cannot_resume};
 use super::plan::Steps;
-use super::sift::{Sieve, Sifted, Tag};
+use super::sift::{self, Sifted, Tag};
 use crate::cli::Failure;
 use crate::cli::print::count;
 use crate::cli::redrive::with_spinner;
@@ -146,7 +146,7 @@ async fn sift(
         });
     }
     let feed = context.feed(feed)?;
-    let sift = Sieve::of(tags).sift(&*feed, request);
+    let sift = sift::take_out(&*feed, request, tags);
     Ok(context.signals.unless_stopped(sift).await??)
 }
 

@@ -1,12 +1,15 @@
 //! Takes chosen units out of a feed, and leaves the others where they are.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::time::{Instant, sleep};
 
 use super::print::{Digest, digest_all};
-use crate::feed::{Credit, Feed, FeedError, Receipt, Settlement, Subscribe, Subscription};
+use super::visitor::as_member;
+use crate::cli::partitions::for_each;
+use crate::feed::{Credit, Feed, FeedError, Member, Receipt, Settlement, Subscribe, Subscription};
 use crate::unit::{Unit, letter};
 
 const PAGE: Credit = Credit {
@@ -20,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Knows a unit that a peek has shown when it is delivered.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Tag {
-    Offset(u64),
+    Entry { partition: Option<u32>, offset: u64 },
     Content(Digest),
 }
 
@@ -28,7 +31,10 @@ impl Tag {
     pub fn of(unit: &Unit) -> Self {
         let header = |name| unit.headers.text(name).unwrap_or_default().as_bytes();
         match unit.offset {
-            Some(offset) => Self::Offset(offset),
+            Some(offset) => Self::Entry {
+                partition: unit.partition,
+                offset,
+            },
             None => Self::Content(digest_all([
                 &unit.body,
                 header(letter::ID),
@@ -51,26 +57,96 @@ pub(super) struct Sifted {
     pub is_whole: bool,
 }
 
+impl Sifted {
+    const UNREACHED: Self = Self {
+        removed: 0,
+        is_whole: false,
+    };
+}
+
+/// Takes out the units that have these tags.
+pub(super) async fn take_out(
+    feed: &dyn Feed,
+    request: &Subscribe,
+    tags: &[Tag],
+) -> Result<Sifted, FeedError> {
+    if feed.terms().partitions == 0 {
+        return Sieve::of(tags).sift(feed, request).await;
+    }
+    let mut by_partition: BTreeMap<u32, Vec<Tag>> = BTreeMap::new();
+    for tag in tags {
+        if let Tag::Entry {
+            partition: Some(number),
+            ..
+        } = tag
+        {
+            by_partition.entry(*number).or_default().push(*tag);
+        }
+    }
+    let deadline = Instant::now() + request.durable.lease + PATIENCE;
+    let sift_each = async |member: &dyn Member| {
+        let sift = async |(number, tags): (u32, Vec<Tag>)| {
+            let subscription = take(member, number, request, deadline).await?;
+            let Some((subscription, log)) = subscription.zip(feed.partition(number)) else {
+                return Ok(Sifted::UNREACHED);
+            };
+            (Sieve::of(&tags).sift_open(subscription, &*log, Some(number), request)).await
+        };
+        for_each(by_partition, sift).await
+    };
+    let each = as_member(feed, request, sift_each).await?;
+    let removed = each.iter().map(|it| it.removed).sum();
+    Ok(Sifted {
+        removed,
+        is_whole: each.iter().all(|it| it.is_whole),
+    })
+}
+
+/// A worker that was killed may keep a partition for its lease.
+async fn take(
+    member: &dyn Member,
+    partition: u32,
+    request: &Subscribe,
+    deadline: Instant,
+) -> Result<Option<Subscription>, FeedError> {
+    loop {
+        match member.take(partition, request).await? {
+            None if Instant::now() < deadline => sleep(POLL * 4).await,
+            taken => return Ok(taken),
+        }
+    }
+}
+
 impl Sieve {
-    pub fn of(tags: &[Tag]) -> Self {
+    fn of(tags: &[Tag]) -> Self {
         let mut counts = HashMap::default();
         (tags.iter()).for_each(|tag| *counts.entry(*tag).or_default() += 1);
         Self::These(counts)
     }
 
-    pub async fn sift(mut self, feed: &dyn Feed, request: &Subscribe) -> Result<Sifted, FeedError> {
-        let mut sifted = Sifted {
-            removed: 0,
-            is_whole: false,
-        };
-        let Some(mut subscription) = feed.subscribe(request).await? else {
-            return Ok(sifted);
-        };
+    /// For a feed that has no partitions.
+    pub async fn sift(self, feed: &dyn Feed, request: &Subscribe) -> Result<Sifted, FeedError> {
+        match feed.subscribe(request).await? {
+            Some(subscription) => self.sift_open(subscription, feed, None, request).await,
+            None => Ok(Sifted::UNREACHED),
+        }
+    }
+
+    /// `feed` is what the subscription reads: a whole feed, or this `partition` of one.
+    async fn sift_open(
+        mut self,
+        mut subscription: Subscription,
+        feed: &dyn Feed,
+        partition: Option<u32>,
+        request: &Subscribe,
+    ) -> Result<Sifted, FeedError> {
+        let mut sifted = Sifted::UNREACHED;
         let (mut held, mut arrived) = (Vec::new(), Instant::now());
         let (lease, mut renewed) = (subscription.limits.lease, arrived);
         while !sifted.is_whole && arrived.elapsed() < lease.unwrap_or_default() + PATIENCE {
             let (before, mut caught) = (held.len(), Vec::new());
-            for delivery in subscription.reader.try_receive(PAGE).await?.deliveries {
+            for mut delivery in subscription.reader.try_receive(PAGE).await?.deliveries {
+                delivery.unit.partition = partition;
                 match self.catches(&delivery.unit) {
                     true => caught.push(delivery.receipt),
                     false => held.push(delivery.receipt),

@@ -1,14 +1,17 @@
 //! Looks for the journal's units among those that are waiting, parked or dead.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::context::Context;
-use super::journal::{Index, Journal};
-use super::print;
+use super::journal::Index;
 use super::records::Record;
 use super::sift::Tag;
-use super::tracer::{Clue, Tracer, source_of};
+use super::tracer::{Clue, Numbering, Tracer, source_of};
 use crate::cli::Failure;
+use crate::cli::partitions::Section;
+use crate::cli::seek::history::probe;
 use crate::config::PipelineConfig;
-use crate::feed::Durable;
+use crate::feed::{Durable, Start};
 use crate::store::{ParkedUnit, ScopedStore};
 use crate::unit::Unit;
 use crate::unit::letter::{self, Selection};
@@ -18,6 +21,8 @@ pub(super) struct Sighting {
     pub tag: Tag,
     /// `None` if it is not of this input, or cannot be traced to it.
     pub record: Option<usize>,
+    /// The place of its source in the input's log, if it says.
+    source: Option<u64>,
     /// It is one of several that a transform or a handler made of its source.
     pub is_part: bool,
 }
@@ -66,37 +71,54 @@ impl Survey {
             letters(context, stage, (index, selection), &mut tracer, &mut found).await?;
             stages.push(found);
         }
+        if context.is_spread()? {
+            trace_by_sources(context, &mut tracer, &mut stages).await?;
+        }
         let confused = tracer.into_confused();
         Ok(Self { stages, confused })
     }
 }
 
-/// How many units of a publish that was cut off are in the log, in order from where it began.
-/// That may be more than were confirmed, and an output file would take a second copy for another unit.
-pub(super) async fn stored_so_far(
+/// The journal has no offsets for partitions, and steps may have changed a unit beyond
+/// recognition. But the log may still have its source, as it was published.
+async fn trace_by_sources(
     context: &Context<'_>,
-    journal: &Journal,
-    index: &Index,
-) -> Result<u64, Failure> {
-    let (first, feed) = (context.chain.first(), context.chain.feed());
-    // Only a local log does not exist until it is published to.
-    let cut_off = index.parts.last().filter(|part| !part.is_confirmed);
-    let start = cut_off.and_then(|part| part.start.or(context.is_local(feed).then_some(0)));
-    let (Some(start), Ok(mut records)) = (start, journal.records(index)) else {
-        return Ok(0);
-    };
-    records.retain(|record| record.part + 1 == index.parts.len());
-    let mut stored = 0;
-    let mut visit = |unit: Unit| {
-        let is_next = |record: &Record| record.print.body == print::digest(&unit.body);
-        if unit.offset == Some(start + stored as u64) && records.get(stored).is_some_and(is_next) {
-            stored += 1;
-        }
-    };
-    context
-        .peek(feed, &first.settings.durable, &mut visit)
-        .await?;
-    Ok(stored as u64)
+    tracer: &mut Tracer<'_>,
+    stages: &mut [Unfinished],
+) -> Result<(), Failure> {
+    let mut untraced: Vec<&mut Sighting> = Vec::new();
+    for found in stages {
+        let letters = found.letters.iter_mut().map(|it| &mut it.sighting);
+        untraced.extend(
+            letters
+                .chain(&mut found.parked)
+                .filter(|it| it.record.is_none()),
+        );
+    }
+    let wanted: BTreeSet<u64> = untraced.iter().filter_map(|it| it.source).collect();
+    let feed = context.feed(context.chain.feed())?;
+    let (numbering, mut records) = (Numbering::of(&*feed), BTreeMap::new());
+    for section in Section::all(&feed)? {
+        let offsets = numbering.offsets(&wanted, section.partition());
+        let (Some(&first), Some(&last)) = (offsets.first(), offsets.last()) else {
+            continue;
+        };
+        let mut visit = |mut unit: Unit| {
+            unit.partition = section.partition();
+            if let Some(place) = numbering.of_unit(&unit).filter(|it| wanted.contains(it)) {
+                let (offset, body) = (Some(place), Some(&*unit.body));
+                records.extend(tracer.trace(&Clue { offset, body }).map(|at| (place, at)));
+            }
+            unit.offset < Some(last)
+        };
+        let from = probe(Start::Offset(first));
+        let peek = section.entries().peek(Some(&from), &mut visit);
+        context.signals.unless_stopped(peek).await??;
+    }
+    for sighting in untraced {
+        sighting.record = sighting.source.and_then(|it| records.get(&it).copied());
+    }
+    Ok(())
 }
 
 async fn waiting(
@@ -110,11 +132,13 @@ async fn waiting(
     if depth.is_empty() {
         return Ok(());
     }
+    let numbering = Numbering::of(&*context.feed(&stage.feed)?);
     let mut visit = |unit: Unit| {
-        let (offset, body) = (unit.offset, Some(&*unit.body));
+        let (offset, body) = (numbering.of_unit(&unit), Some(&*unit.body));
         found.waiting.push(Sighting {
             tag: Tag::of(&unit),
             record: tracer.trace(&Clue { offset, body }),
+            source: offset,
             is_part: false,
         });
     };
@@ -132,6 +156,7 @@ async fn parked(
     let Some(ScopedStore { store, scope }) = context.store(stage)? else {
         return Ok(());
     };
+    let numbering = Numbering::of(&*context.feed(&stage.feed)?);
     let mut visit = |ParkedUnit { unit, .. }| {
         let id = unit
             .id
@@ -140,12 +165,13 @@ async fn parked(
             .unwrap_or_default();
         let (source, is_part) = source_of(&id);
         let clue = Clue {
-            offset: unit.offset.or(source.map(|(_, offset)| offset)),
+            offset: (numbering.of_unit(&unit)).or_else(|| numbering.of_source(source?)),
             body: stage.steps.is_empty().then_some(&*unit.body),
         };
         found.parked.push(Sighting {
             tag: Tag::of(&unit),
             record: tracer.trace(&clue),
+            source: clue.offset,
             is_part,
         });
         true
@@ -169,6 +195,7 @@ async fn letters(
     }
     let feed = context.chain.feed();
     let is_log = context.feed(feed)?.terms().log;
+    let numbering = Numbering::of(&*context.feed(feed)?);
     let mut visit = |unit: Unit| {
         if is_old(&unit, index, dead) {
             found.has_old_letters = true;
@@ -182,7 +209,7 @@ async fn letters(
         let offset = source.filter(|(log, _)| is_log && is_ours(log));
         let has_passed = unit.headers.text(letter::STAGE) == Some("handler");
         let mut clue = Clue {
-            offset: offset.map(|(_, offset)| offset),
+            offset: offset.and_then(|source| numbering.of_source(source)),
             body: (!is_part).then_some(&*unit.body),
         };
         let record = tracer.trace(&clue).or_else(|| {
@@ -193,6 +220,7 @@ async fn letters(
             sighting: Sighting {
                 tag: Tag::of(&unit),
                 record,
+                source: clue.offset,
                 is_part,
             },
             id: (id.map(String::from)).or_else(|| unit.id.as_ref().map(ToString::to_string)),

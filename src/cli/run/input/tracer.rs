@@ -1,13 +1,64 @@
 //! Finds the record of a unit that is waiting, parked or dead.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::print::{self, Digest};
 use super::records::Record;
+use crate::feed::Feed;
+use crate::unit::{LogPlace, Unit};
+
+/// Gives each entry of a log a number that no other has.
+#[derive(Clone, Copy)]
+pub(super) enum Numbering {
+    ByOffset,
+    ByPartitionAndOffset,
+}
+
+impl Numbering {
+    pub fn of(feed: &dyn Feed) -> Self {
+        match feed.terms().offsets_by_partition {
+            true => Self::ByPartitionAndOffset,
+            false => Self::ByOffset,
+        }
+    }
+
+    pub fn of_unit(self, unit: &Unit) -> Option<u64> {
+        self.number(unit.partition, unit.offset?)
+    }
+
+    /// For what [`source_of`] has read. A partition's name ends in its number, as in `orders-3`.
+    pub fn of_source(self, (log, offset): (&str, u64)) -> Option<u64> {
+        let partition = log.rsplit_once('-').and_then(|(_, it)| it.parse().ok());
+        self.number(partition, offset)
+    }
+
+    /// The offsets of those numbers that lie in this partition, or in a whole log that counts as one.
+    pub fn offsets(self, numbers: &BTreeSet<u64>, partition: Option<u32>) -> Vec<u64> {
+        let offset = |number: &u64| match self {
+            Self::ByOffset => Some(*number),
+            Self::ByPartitionAndOffset => {
+                let place = LogPlace::of_number(*number);
+                (Some(place.partition) == partition).then_some(place.offset)
+            }
+        };
+        numbers.iter().filter_map(offset).collect()
+    }
+
+    fn number(self, partition: Option<u32>, offset: u64) -> Option<u64> {
+        match self {
+            Self::ByOffset => Some(offset),
+            Self::ByPartitionAndOffset => {
+                partition.map(|partition| LogPlace { partition, offset }.number())
+            }
+        }
+    }
+}
 
 /// What a unit says of where it came from.
 pub(super) struct Clue<'a> {
-    /// Its source's place in the input's log.
+    /// Its source's place in the input's log, by that log's [`Numbering`].
     pub offset: Option<u64>,
     /// `None` once a step or a handler may have changed it.
     pub body: Option<&'a [u8]>,

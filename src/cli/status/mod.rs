@@ -1,11 +1,14 @@
 //! `feedmill status`: what each pipeline has before it, as its brokers and its store tell.
 
+mod partitions;
+
 use futures_util::future::{OptionFuture, join_all};
 use serde::Serialize;
 
 use super::print::{Align, columns, print};
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, PipelineConfig, check_stranded};
+use crate::daemon::PartitionStatus;
 use crate::feed::{Depth, Durable, FeedError};
 use crate::pipeline::Job;
 
@@ -24,6 +27,9 @@ pub(super) struct Args {
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
+    /// List every partition, even of a feed that has more than 32. JSON always does
+    #[arg(long)]
+    all_partitions: bool,
 }
 
 /// A figure that could not be read is `None`, never zero.
@@ -41,8 +47,15 @@ struct Row<'a> {
     marker: Option<String>,
     note: Option<String>,
     errors: Vec<String>,
+    /// Left out for a feed that has none.
+    #[serde(skip_serializing_if = "is_unpartitioned")]
+    partitions: Option<Vec<PartitionStatus>>,
     #[serde(skip)]
     cells: [String; 9],
+}
+
+fn is_unpartitioned(partitions: &Option<Vec<PartitionStatus>>) -> bool {
+    partitions.as_ref().is_some_and(Vec::is_empty)
 }
 
 const COLUMNS: [(&str, Align); 9] = [
@@ -82,7 +95,7 @@ impl Args {
             let rows = serde_json::to_string(&rows).map_err(Failure::failed)?;
             print(format_args!(r#"{{"pipelines":{rows}}}"#))
         } else {
-            print(table(&rows))
+            print(table(&rows, self.all_partitions))
         };
         let mut errors: Vec<_> = rows.into_iter().flat_map(|row| row.errors).collect();
         errors.dedup();
@@ -151,6 +164,10 @@ async fn read(pipeline: &PipelineConfig, job: Job, stranded: Option<String>) -> 
         position: depth.as_ref().and_then(|depth| depth.position),
         dead_letters: dead.and_then(Result::ok).map(|dead| dead.total()),
         marker: marker.ok().flatten().map(|marker| marker.run),
+        partitions: match job.feed.terms().partitions {
+            0 => Some(Vec::new()),
+            _ => depth.as_ref().map(PartitionStatus::all),
+        },
         note: depth.and_then(|depth| depth.note),
         errors,
         cells,
@@ -172,14 +189,17 @@ fn count(depth: &Result<Depth, FeedError>, pick: fn(&Depth) -> u64) -> String {
     })
 }
 
-fn table(rows: &[Row<'_>]) -> String {
-    let lines = columns(COLUMNS, rows.iter().map(|row| row.cells.clone()));
-    let details = rows
+fn table(rows: &[Row<'_>], all_partitions: bool) -> String {
+    let mut lines = columns(COLUMNS, rows.iter().map(|row| row.cells.clone()));
+    let notes = rows
         .iter()
         .filter_map(|row| Some(format!("{}: {}", row.name, row.note.as_ref()?)));
-    lines
-        .into_iter()
-        .chain(details)
-        .collect::<Vec<_>>()
-        .join("\n")
+    lines.extend(notes);
+    for row in rows {
+        if let Some(all @ [_, ..]) = row.partitions.as_deref() {
+            lines.push(String::new());
+            lines.extend(partitions::table(row.name, all, all_partitions));
+        }
+    }
+    lines.join("\n")
 }
