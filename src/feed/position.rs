@@ -1,6 +1,8 @@
 //! Where a stream resumes, given what was delivered and what was settled.
 
-use std::collections::BTreeSet;
+mod pending;
+
+use pending::Pending;
 
 /// Tracks a stream's deliveries, so that a new subscription skips nothing and
 /// does not start over.
@@ -30,7 +32,7 @@ use std::collections::BTreeSet;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct StreamPosition {
-    pending: BTreeSet<Ticket>,
+    pending: Pending<Ticket>,
     /// The position when nothing is pending.
     past_settled: Option<u64>,
     /// Never reset, so a ticket of an earlier generation matches nothing.
@@ -72,7 +74,7 @@ impl StreamPosition {
     /// Records that the unit succeeded, or that its dead letter is confirmed.
     /// A ticket that is used up, or older than the last `resume`, changes nothing.
     pub fn settle(&mut self, ticket: Ticket) {
-        if self.pending.remove(&ticket) {
+        if self.pending.remove(ticket) {
             self.past_settled = self.past_settled.max(Some(ticket.offset.saturating_add(1)));
         }
     }
@@ -80,17 +82,15 @@ impl StreamPosition {
     /// The oldest offset delivered and not settled, else one past the newest
     /// settled. `None` means that the configured start still stands.
     pub fn position(&self) -> Option<u64> {
-        self.pending
-            .first()
-            .map(Ticket::offset)
-            .or(self.past_settled)
+        let oldest = self.pending.first();
+        oldest.map(|ticket| ticket.offset).or(self.past_settled)
     }
 
     /// Gives the [`position`](Self::position) for a new subscription. All from
     /// there on will be delivered again, so it is forgotten, with its tickets.
     pub fn resume(&mut self) -> Option<u64> {
         self.past_settled = self.position();
-        self.pending.clear();
+        self.pending = Pending::default();
         self.past_settled
     }
 }
@@ -105,13 +105,13 @@ impl StreamPosition {
 
     /// The oldest ticket that is out for this offset.
     pub(crate) fn ticket(&self, offset: u64) -> Option<Ticket> {
-        let found = self.pending.range(Ticket { offset, serial: 0 }..).next();
-        found.copied().filter(|ticket| ticket.offset == offset)
+        let found = self.pending.first_from(Ticket { offset, serial: 0 });
+        found.filter(|ticket| ticket.offset == offset)
     }
 
     /// The offsets that are not settled, oldest first.
     pub(crate) fn pending(&self) -> impl ExactSizeIterator<Item = u64> {
-        self.pending.iter().map(Ticket::offset)
+        self.pending.iter().map(|ticket| ticket.offset)
     }
 }
 
