@@ -150,6 +150,14 @@ impl<'a> Gauge<'a> {
         (self.evidence).outage(self.held.waiting().is_paused(FAILED_UNITS) || self.running() > 0)
     }
 
+    /// Panics unless each unit is in exactly the part that its stage names.
+    pub fn assert_stages(&self) {
+        let running = (self.dispatcher.running().units()).map(|(slot, _)| (slot, Stage::Running));
+        let stepping = self.stepping.into_iter().flat_map(Stepping::slots);
+        let parked = self.parked.into_iter().flat_map(Parked::slots);
+        (self.held).assert_stages(running.chain(stepping).chain(parked));
+    }
+
     fn room(&self) -> Credit {
         let ledger = self.held.ledger();
         let (exits, mut held) = (self.held.exits(), ledger.size());

@@ -40,7 +40,7 @@ impl Remainder {
 pub(super) fn empty(
     leaving: &[Leaving],
     is_counted: bool,
-    (parts, mut parked): (&mut Parts<'_>, Option<&mut Parked>),
+    (mut parts, mut parked): (Parts<'_>, Option<&mut Parked>),
 ) -> Vec<u32> {
     let remainder = |it: &Leaving| Remainder {
         may_finish: parts.now < it.until && !parts.evidence.pipeline().is_open(),
@@ -78,7 +78,7 @@ pub(super) fn empty(
     }
     parts.held.ledger().sort(&mut slots);
     if let Some(parked) = parked {
-        parked.keep_at_handover(parts, &mut slots);
+        parked.keep_at_handover(&mut parts, &mut slots);
     }
     parts.held.give_back(&slots, Duration::ZERO, parts.out);
 

@@ -79,6 +79,7 @@ mod troubles;
 mod twins;
 mod waiting;
 mod watcher;
+mod wind_down;
 
 pub(crate) use action::{Action, Destination, PartitionCall, Read, Settle, Write};
 pub use batcher::{Batcher, CloseReason};

@@ -19,7 +19,6 @@ use super::held::Held;
 use super::identity::Origins;
 use super::job::Activity;
 use super::judge::Judge;
-use super::ledger::Stage;
 use super::notes::Notes;
 use super::notice::Notice;
 use super::outcome::NextSteps;
@@ -28,7 +27,7 @@ use super::phase::Phase;
 use super::policy::Policy;
 use super::rules::{BatchLimits, OnFailure, Rules};
 use super::selectors::Keys;
-use super::stepping::Stepping;
+use super::wind_down::{self, Lent};
 use crate::feed::{Credit, Delivery, Failures, Limits, Terms};
 use crate::output::Unstored;
 use crate::step::Stepped;
@@ -266,8 +265,8 @@ impl Scheduler {
     /// Call it before each poll, so that none of the units that must go can start. Returns the partitions that are empty.
     pub fn hand_over(&mut self, now: Instant, leaving: &[Leaving], out: &mut Effects) -> Vec<u32> {
         let is_counted = self.rules.is_counted;
-        let (mut parts, parked) = self.lend(now, out);
-        handover::empty(leaving, is_counted, (&mut parts, parked))
+        let (parts, parked, _) = self.lend(now, out);
+        handover::empty(leaving, is_counted, (parts, parked))
     }
 
     /// Starts every batch and every call that can start now.
@@ -313,15 +312,7 @@ impl Scheduler {
 
         self.polls += 1;
         if cfg!(debug_assertions) && self.polls.is_multiple_of(size.units / CHECKED_PER_POLL + 1) {
-            let running =
-                (self.dispatcher.running().units()).map(|(slot, _)| (slot, Stage::Running));
-            let stepping = self
-                .arrivals
-                .stepping()
-                .into_iter()
-                .flat_map(Stepping::slots);
-            let parked = self.parked.iter().flat_map(Parked::slots);
-            (self.held).assert_stages(running.chain(stepping).chain(parked));
+            self.gauge().assert_stages();
         }
     }
 
@@ -425,40 +416,12 @@ impl Scheduler {
     }
 
     fn wind_down(&mut self, now: Instant, out: &mut Effects) {
-        let mut others: Vec<_> = self.arrivals.wind_down().collect();
-        others.extend(
-            self.parked
-                .iter_mut()
-                .flat_map(|it| it.wind_down(self.held.ledger())),
-        );
-        others.extend(self.phase.take_unwanted(&mut self.held));
-        self.held.wind_down(others);
+        wind_down::leave_unwanted(self.lend(now, out));
         if self.phase.is_finishing() {
             self.start_batches(now, out);
-            let breaker = self.evidence.pipeline();
-            let may_start = !breaker.is_open() && breaker.not_before() <= Some(now);
-            let has_more = may_start && self.held.waiting_mut().0.has_runnable();
-            if !has_more && self.gauge().running() == 0 && !self.held.is_sending() {
-                self.phase.stop_finishing();
-                let rest = self.phase.take_unwanted(&mut self.held);
-                self.held.wind_down(rest);
-            }
         }
-        // JetStream redelivers in the order of giving back, and a running batch may yet come back.
         let is_ordered = self.rules.order_by.is_some() || self.rules.is_in_input_order();
-        let would_overtake =
-            is_ordered && (self.gauge().running() > 0 || self.held.outgoing().is_writing());
-        if !self.phase.is_giving_back()
-            || would_overtake
-            || self.parked.iter().any(Parked::is_appending)
-        {
-            return;
-        }
-        let mut slots = self.held.take_left();
-        self.with_parked(now, out, |parked, parts| {
-            parked.keep_at_stop(parts, &mut slots)
-        });
-        self.held.give_back(&slots, Duration::ZERO, out);
+        wind_down::give_back(is_ordered, self.lend(now, out));
     }
 
     fn watch_crowding(&mut self, now: Instant, out: &mut Effects) -> Pressure {
@@ -509,15 +472,11 @@ impl Scheduler {
         out: &mut Effects,
         call: impl FnOnce(&mut Parked, &mut Parts<'_>) -> T,
     ) -> Option<T> {
-        let (mut parts, parked) = self.lend(now, out);
+        let (mut parts, parked, _) = self.lend(now, out);
         Some(call(parked?, &mut parts))
     }
 
-    fn lend<'a>(
-        &'a mut self,
-        now: Instant,
-        out: &'a mut Effects,
-    ) -> (Parts<'a>, Option<&'a mut Parked>) {
+    fn lend<'a>(&'a mut self, now: Instant, out: &'a mut Effects) -> Lent<'a> {
         let parts = Parts {
             now,
             held: &mut self.held,
@@ -527,7 +486,7 @@ impl Scheduler {
             deaths: &mut self.deaths,
             out,
         };
-        (parts, self.parked.as_mut())
+        (parts, self.parked.as_mut(), &mut self.phase)
     }
 }
 

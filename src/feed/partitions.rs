@@ -26,7 +26,8 @@ pub trait Member: Send + Sync {
     async fn roster(&self) -> Result<Roster, FeedError>;
 
     /// Opens a subscription on one partition. `None` means that another worker still has it.
-    /// Calls for different partitions overlap. An error concerns this partition alone.
+    /// Calls for different partitions overlap. An error concerns this partition alone, and
+    /// does not keep it from other workers for more than a lease, although this one lives on.
     ///
     /// - The reader gives each unsettled entry once, oldest first. It reads ahead by no more than
     ///   `request.hold`, and returns no more than its credit. Entries have no lease of their own.
