@@ -64,7 +64,8 @@ impl Partitions {
     /// Ask it before anything starts or is written: a worker that was frozen must do neither.
     pub fn expiry(&self, now: Instant) -> Option<FeedError> {
         self.assignment.as_ref().filter(|it| it.has_expired(now))?;
-        let why = "this worker did not renew its lease in time, so others may take its partitions";
+        let why = "this worker did not renew its lease in time, so others may take its partitions; \
+                   if this happens often, raise `lease`";
         Some(FeedError::reopen(&self.feed, why))
     }
 
