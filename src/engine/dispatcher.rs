@@ -16,6 +16,7 @@ use super::pace::{RateLimit, Recent};
 use super::rules::Rules;
 use super::running::{Probe, Running, RunningBatch};
 use super::twins::Twins;
+use super::waiting::Barrier;
 use crate::unit::{Batch, KeyHashes, Unit};
 
 /// The parts that the scheduler lends, and what it knows of the units to come.
@@ -69,22 +70,10 @@ impl Dispatcher {
                 && slots
                     .iter()
                     .any(|slot| supply.deaths.needs_trial(unit(slot)));
-            // What is finished is settled first, so that a death does not repeat it.
-            let outgoing = supply.held.outgoing();
-            // A killer that is a part of a split unit may be settled only after this trial.
-            let will_end = !supply.held.exits().splits().has_failures() || outgoing.is_writing();
-            let waits_for_letter = supply.deaths.has_killers()
-                && will_end
-                && !outgoing.is_failing(Destination::DeadLetters);
-            let is_settling = outgoing.is_settling()
-                || outgoing.is_storing()
-                || supply.held.twins().is_some_and(Twins::is_recording);
-            let is_quiet = self.running.is_empty() && !is_settling && !waits_for_letter;
-            if needs_trial && !is_quiet && !probe.of_pipeline && probe.of_key.is_none() {
-                self.is_exclusive = true;
-                return supply.held.waiting_mut().0.rerun_first(slots);
+            self.is_exclusive = needs_trial;
+            if needs_trial && !self.is_quiet(supply) {
+                return put_off(slots, probe, supply);
             }
-            self.is_exclusive = needs_trial && self.running.is_empty();
             self.start(slots, probe, supply);
         }
     }
@@ -153,6 +142,20 @@ impl Dispatcher {
         self.rate.not_before()
     }
 
+    /// Whether a trial may begin. What is finished is settled first, so that a death does not repeat it.
+    fn is_quiet(&self, supply: &Supply<'_>) -> bool {
+        let outgoing = supply.held.outgoing();
+        // A killer that is a part of a split unit may be settled only after this trial.
+        let will_end = !supply.held.exits().splits().has_failures() || outgoing.is_writing();
+        let waits_for_letter = supply.deaths.has_killers()
+            && will_end
+            && !outgoing.is_failing(Destination::DeadLetters);
+        let is_settling = outgoing.is_settling()
+            || outgoing.is_storing()
+            || supply.held.twins().is_some_and(Twins::is_recording);
+        self.running.is_empty() && !is_settling && !waits_for_letter
+    }
+
     fn start(&mut self, slots: Vec<Slot>, probe: Probe, supply: &mut Supply<'_>) {
         let (units, keys) = lend(&slots, supply.held);
         self.rate.spend(supply.now, slots.len());
@@ -219,6 +222,16 @@ impl Dispatcher {
         }
         waiting.take_batch(supply.now, ledger, supply.out)
     }
+}
+
+/// Returns a batch that must wait for its trial. If it was a probe, the next is due at once.
+fn put_off(slots: Vec<Slot>, probe: Probe, supply: &mut Supply<'_>) {
+    let (waiting, ledger) = supply.held.waiting_mut();
+    match probe.of_key {
+        Some(key) => waiting.wait(slots[0], Barrier::Key(key), ledger),
+        None => waiting.rerun_first(slots),
+    }
+    supply.evidence.probe_ended(supply.now, probe, None);
 }
 
 /// Takes the units of a batch from the ledger, and under order their keys too.

@@ -7,5 +7,6 @@ mod results;
 mod script;
 mod starting;
 mod steps;
+mod trials;
 mod units;
 mod waiting;
