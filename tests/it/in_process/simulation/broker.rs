@@ -8,11 +8,12 @@ use feedmill::feed::{Lag, Settlement};
 use feedmill::{Depth, StreamPosition, Ticket};
 use tokio::time::Instant;
 
-use super::plan::{Fault, Kind, millis, one_in};
+use super::chance::{millis, one_in};
+use super::plan::{Fault, Kind};
 use super::world::State;
 
 /// How long a stream's settlements wait for their checkpoint.
-const CHECKPOINT: Duration = Duration::from_secs(1);
+pub const CHECKPOINT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Broker {
@@ -22,6 +23,8 @@ pub struct Broker {
     pub marker: Option<usize>,
     /// When each dead letter was stored.
     pub letters: Vec<Instant>,
+    /// No lease ends before this.
+    next_lapse: Option<Instant>,
 }
 
 struct Entry {
@@ -57,10 +60,8 @@ pub struct Session {
 }
 
 impl Broker {
-    pub fn publish(&mut self) {
-        let published = Instant::now();
-        let place = Place::Due(published);
-        self.entries.push(Entry { published, place });
+    pub fn published_at(&self, unit: usize) -> Instant {
+        self.entries[unit].published
     }
 
     pub fn published(&self) -> usize {
@@ -88,11 +89,23 @@ pub fn counted_at(lag: Option<Lag>) -> Instant {
 }
 
 impl State {
+    pub fn publish(&mut self) {
+        let (message, published) = (self.broker.published(), Instant::now());
+        let place = Place::Due(published);
+        self.broker.entries.push(Entry { published, place });
+        if self.plan.partitions.is_some() {
+            (self.partitions).publish(self.plan.partition_of(message), message);
+        }
+    }
+
     /// Ends the leases that have run out, and writes the checkpoints that are due.
-    pub fn catch_up(&mut self) {
-        let now = Instant::now();
-        if let Some(length) = self.plan.limits.lease {
+    pub fn catch_up(&mut self, now: Instant) {
+        if let Some(length) = self.plan.limits.lease
+            && self.broker.next_lapse <= Some(now)
+        {
             self.take_back(|lease| lease.since + length <= now);
+            let leases = self.broker.leases().map(|(_, lease)| lease.since);
+            self.broker.next_lapse = Some(leases.fold(now, Ord::min) + length);
         }
         // A stream has one session at a time.
         let newest = self.broker.sessions.last();
@@ -139,6 +152,7 @@ impl State {
     pub fn cut(&mut self, worker: usize) {
         self.log(format_args!("worker {worker} loses its connection"));
         self.processes[worker].trouble(Duration::ZERO);
+        self.cut_seats(worker);
         for session in 0..self.broker.sessions.len() {
             if self.broker.sessions[session].worker == worker {
                 self.end_session(session);
@@ -275,7 +289,7 @@ impl State {
         }
     }
 
-    fn forget(&mut self, unit: usize) {
+    pub fn forget(&mut self, unit: usize) {
         if !self.broker.is_settled(unit) {
             for part in self.plan.stages.messages[unit].clone() {
                 self.check_nothing_is_lost(part);
@@ -284,14 +298,19 @@ impl State {
         }
     }
 
+    /// A worker has had the message since then, and it will be delivered again.
+    pub fn take_message_back(&mut self, worker: usize, unit: usize, since: Instant) {
+        self.log(format_args!("the broker takes unit {unit} back"));
+        for part in self.plan.stages.messages[unit].clone() {
+            self.check_lease_was_kept(worker, part, since);
+        }
+    }
+
     fn take_back(&mut self, is_over: impl Fn(&Lease) -> bool) {
         let over: Vec<_> = self.broker.leases().filter(|(_, l)| is_over(l)).collect();
         for (unit, lease) in over {
-            self.log(format_args!("the broker takes unit {unit} back"));
             let worker = self.broker.sessions[lease.session].worker;
-            for part in self.plan.stages.messages[unit].clone() {
-                self.check_lease_was_kept(worker, part, lease.since);
-            }
+            self.take_message_back(worker, unit, lease.since);
             self.broker.entries[unit].place = Place::Due(Instant::now());
         }
     }

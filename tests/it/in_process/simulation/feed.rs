@@ -5,28 +5,35 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use feedmill::feed::{
-    Credit, Delivery, Durable, Failures, Marker, Publisher, Reader, Receipt, Received, Settlement,
-    Settler, Subscribe, Subscription, Terms,
+    Credit, Delivery, Durable, Failures, Marker, Member, Publisher, Reader, Receipt, Received,
+    Settlement, Settler, Subscribe, Subscription, Terms,
 };
 use feedmill::{Depth, Feed, FeedError, Unit, async_trait};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::broker::counted_at;
+use super::chance::{millis, one_in};
 use super::network::Link;
 use super::output::ModelOutput;
-use super::plan::{Nature, millis, one_in};
+use super::partitioned::join;
+use super::plan::Nature;
 use super::stages::{message, number};
 use super::world::State;
 
 pub enum ModelFeed {
     Source(Link),
+    /// One partition of the source.
+    Partition(Link, usize),
     DeadLetters(Link),
     Output(Link),
 }
 
 impl ModelFeed {
     fn link(&self) -> &Link {
-        let (Self::Source(link) | Self::DeadLetters(link) | Self::Output(link)) = self;
+        let (Self::Source(link)
+        | Self::Partition(link, _)
+        | Self::DeadLetters(link)
+        | Self::Output(link)) = self;
         link
     }
 }
@@ -35,7 +42,7 @@ impl ModelFeed {
 impl Feed for ModelFeed {
     fn name(&self) -> &str {
         match self {
-            Self::Source(_) => "feed",
+            Self::Source(_) | Self::Partition(..) => "feed",
             Self::DeadLetters(_) => "dead",
             Self::Output(_) => "output",
         }
@@ -53,7 +60,10 @@ impl Feed for ModelFeed {
 
     async fn subscribe(&self, _: &Subscribe) -> Result<Option<Subscription>, FeedError> {
         let link = self.link();
-        link.call(|_| ()).await?;
+        if link.world.plan.partitions.is_some() {
+            return Err(FeedError::fatal("feed", "it has partitions"));
+        }
+        link.ask(|_| ()).await?;
         let session = link.world.now().open_session(link.worker);
         Ok(session.map(|session| {
             let mut link = link.clone();
@@ -75,9 +85,20 @@ impl Feed for ModelFeed {
         }))
     }
 
+    async fn join(&self, request: &Subscribe) -> Result<Arc<dyn Member>, FeedError> {
+        join(self.link(), request).await
+    }
+
+    fn partition(&self, number: u32) -> Option<Arc<dyn Feed>> {
+        let partition = Self::Partition(self.link().clone(), number as usize);
+        (number < self.terms().partitions).then(|| Arc::new(partition) as _)
+    }
+
     async fn depth(&self, _: &Durable) -> Result<Depth, FeedError> {
         let count = |state: &mut State| match self {
+            Self::Source(_) if state.plan.partitions.is_some() => state.depth_of_partitions(),
             Self::Source(_) => state.depth(),
+            Self::Partition(_, number) => state.depth_of_partition(*number),
             _ => {
                 let (lag, letters) = (state.plan.letters_lag, &state.broker.letters);
                 let at = counted_at(lag);
@@ -86,19 +107,33 @@ impl Feed for ModelFeed {
                 depth
             }
         };
-        self.link().call(count).await
+        self.link().ask(count).await
     }
 
     async fn span(&self) -> Result<Option<RangeInclusive<u64>>, FeedError> {
-        let link = self.link();
-        let end = link.call(|state| state.broker.published()).await?;
-        link.world.now().processes[link.worker].log_end = Some(end);
-        Ok(end.checked_sub(1).map(|last| 0..=last as u64))
+        let (link, terms) = (self.link(), self.terms());
+        if terms.offsets_by_partition {
+            return Err(FeedError::fatal("feed", "each partition has its own span"));
+        }
+        let read = |state: &mut State| {
+            let end = state.broker.published();
+            let (partitions, span) = match self {
+                Self::Partition(_, it) => (*it..*it + 1, state.span_of_partition(*it)),
+                _ => {
+                    let span = end.checked_sub(1).map(|last| 0..=last as u64);
+                    (0..terms.partitions.max(1) as usize, span)
+                }
+            };
+            (partitions.map(move |it| (it, end)), span)
+        };
+        let (ends, span) = link.ask(read).await?;
+        (link.world.now().processes[link.worker].log_ends).extend(ends);
+        Ok(span)
     }
 
     async fn marker(&self) -> Result<Option<Marker>, FeedError> {
         let link = self.link();
-        let run = link.call(|state| state.broker.marker).await?;
+        let run = link.ask(|state| state.broker.marker).await?;
         link.world.now().processes[link.worker].sealed_run = run;
         Ok(run.map(|run| Marker::new(run.to_string())))
     }
@@ -108,7 +143,7 @@ impl Feed for ModelFeed {
     }
 
     async fn publisher(&self) -> Result<Box<dyn Publisher>, FeedError> {
-        self.link().call(|_| ()).await?;
+        self.link().ask(|_| ()).await?;
         Ok(match self {
             Self::Output(link) => Box::new(ModelOutput(link.clone())),
             _ => Box::new(self.link().clone()),
@@ -135,6 +170,7 @@ impl Publisher for Link {
                     is_right,
                     format_args!("the letter of unit {unit} is not of {stage:?}"),
                 );
+                state.check_answer_counts(self.worker, unit);
                 state.check_letter_is_deserved(self.worker, unit);
                 if let Some(error) = self.entry_fails(state) {
                     failures.push((index, error));
@@ -146,7 +182,7 @@ impl Publisher for Link {
             }
             failures
         };
-        self.call(store).await
+        self.ask(store).await
     }
 }
 
@@ -169,8 +205,8 @@ impl Open {
         }
         let mut held = self.held.lock().unwrap();
         // What lies past the end of a run is held only as a receipt.
-        let end = state.processes[worker].log_end.unwrap_or(usize::MAX);
-        held.extend(taken.iter().filter(|(it, _)| *it < end).map(|(_, tag)| tag));
+        let own = taken.iter().filter(|it| !state.is_beyond(worker, it.0));
+        held.extend(own.map(|(_, tag)| tag));
         state.check_memory_is_bounded(worker, held.len());
         let delivery = |(number, tag)| {
             let receipt = Receipt {

@@ -6,8 +6,9 @@ use feedmill::handler::Results;
 use feedmill::{Answer, Batch, Handler, Verdict, async_trait};
 use tokio::time::{Instant, sleep};
 
+use super::chance::{millis, one_in};
 use super::network::Link;
-use super::plan::{Fault, Nature, millis, one_in};
+use super::plan::{Fault, Nature};
 use super::stages::{number, result};
 use super::waiting::Symptom;
 use super::world::State;
@@ -49,6 +50,7 @@ impl Handler for ModelHandler {
             state.log(format_args!(
                 "worker {worker} runs {units:?}, hangs: {hangs}"
             ));
+            state.check_ownership(*worker, &units);
             state.check_order(*worker, &units);
             state.check_twins(*worker, &units);
             state.check_rate(*worker, units.len());
@@ -69,7 +71,13 @@ impl Handler for ModelHandler {
         }
         let is_hot = world.plan.waiting.has_hot_key && world.plan.units[units[0]].key == 0;
         sleep(millis(0..=world.plan.slowest) + millis(0..=2500) * u32::from(is_hot)).await;
+        if world.now().processes[*worker].is_frozen() {
+            // The call may time out before the thaw.
+            world.now().blame_if_alone(*worker, &units, 1);
+            self.0.thaw().await;
+        }
         let mut state = world.now();
+        state.note_answer(*worker, &units);
         let answer = state.answer(*worker, &units);
         for unit in units.iter().filter(|_| answer != Answer::Done) {
             state.records[*unit].start_waiting();

@@ -4,24 +4,32 @@
 
 mod actors;
 mod broker;
+mod chance;
 mod feed;
 mod handler;
 mod network;
 mod output;
+mod partitioned;
 mod plan;
+mod process;
 mod promises;
+mod scale;
+mod settings;
 mod stages;
 mod store;
+mod storm;
 mod waiting;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::AssertUnwindSafe;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::FutureExt;
+use tempfile::TempDir;
 
 use plan::Plan;
 use world::World;
@@ -36,17 +44,22 @@ struct Story {
 }
 
 fn simulate(seed: u64, traced: bool) -> Story {
-    let state_dir = tempfile::tempdir().unwrap();
     // The pipeline draws its jitter from this thread's generator, and so does the world.
     fastrand::seed(seed);
+    let plan = Plan::draw(seed);
+    // Naming a folder draws from the generator, and may have to do so twice.
+    let drawn = fastrand::get_seed();
+    let state_dir = plan.keeps_notes.then(|| tempfile::tempdir().unwrap());
+    let state_dir = state_dir.as_ref().map_or(Path::new(""), TempDir::path);
+    fastrand::seed(drawn);
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
         .build()
         .unwrap();
     runtime.block_on(async {
-        let world = World::new(Plan::draw(), traced);
-        let played = AssertUnwindSafe(actors::play(&world, state_dir.path()))
+        let world = World::new(plan, traced);
+        let played = AssertUnwindSafe(actors::play(&world, state_dir))
             .catch_unwind()
             .await;
         world
@@ -67,19 +80,16 @@ fn seeds() -> Range<u64> {
     }
 }
 
-/// A search ends once this many seeds have broken a promise.
-const MOST_BROKEN: usize = 20;
-
-/// The seeds that break a promise, searched on every core.
-fn search(seeds: &Range<u64>) -> BTreeMap<u64, String> {
-    let (next, broken) = (AtomicU64::new(seeds.start), Mutex::new(BTreeMap::new()));
+/// The seeds that break a promise, searched on every core. Each is printed as it is found.
+fn search(seeds: &Range<u64>) -> BTreeSet<u64> {
+    let (next, broken) = (AtomicU64::new(seeds.start), Mutex::new(BTreeSet::new()));
     let search = || {
         while let seed = next.fetch_add(1, Relaxed)
             && seed < seeds.end
-            && broken.lock().unwrap().len() < MOST_BROKEN
         {
             if let Some(promise) = simulate(seed, false).broken {
-                broken.lock().unwrap().insert(seed, promise);
+                println!("seed {seed}: {promise}");
+                broken.lock().unwrap().insert(seed);
             }
         }
     };
@@ -100,13 +110,13 @@ fn every_promise_holds_under_every_seed() {
     let broken = search(&seeds);
     assert!(
         broken.is_empty(),
-        "{broken:#?}\nreplay one with FEEDMILL_SEEDS=SEED"
+        "{broken:?} break a promise; replay one with FEEDMILL_SEEDS=SEED"
     );
 }
 
 #[test]
 fn a_seed_replays_step_for_step() {
-    for seed in 0..20 {
+    for seed in 1..=20 {
         let story = simulate(seed, true);
         assert!(story.trace.len() > 1);
         assert!(story == simulate(seed, true), "seed {seed} went two ways");

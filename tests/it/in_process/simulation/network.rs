@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use feedmill::FeedError;
 use feedmill::feed::Remedy;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::plan::{Fault, millis, one_in};
+use super::chance::{millis, one_in};
+use super::plan::Fault;
 use super::world::{State, World};
 
 /// The pipeline gives up on a silent call after this long.
@@ -29,9 +30,18 @@ pub enum Mishap {
 }
 
 impl Link {
-    /// One round trip, in the middle of which `effect` may run on the broker.
+    /// A round trip that may give some reader more to take.
     pub async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T, FeedError> {
-        sleep(millis(0..=15)).await;
+        let wake = |state: &mut State| {
+            self.world.changed.notify_waiters();
+            effect(state)
+        };
+        self.ask(wake).await
+    }
+
+    /// One round trip, in the middle of which `effect` may run on the broker.
+    pub async fn ask<T>(&self, effect: impl FnOnce(&mut State) -> T) -> Result<T, FeedError> {
+        self.travel().await;
         self.reach()?;
         let mishap = self.mishap();
         match mishap {
@@ -39,9 +49,28 @@ impl Link {
             Some(Mishap::RequestLost) => return Err(self.fail()),
             _ => {}
         }
-        let result = self.world.change(effect);
-        sleep(millis(0..=15)).await;
+        let result = effect(&mut self.world.now());
+        self.travel().await;
         mishap.map_or(Ok(result), |_| Err(self.fail()))
+    }
+
+    /// One way between the worker and a server.
+    pub async fn travel(&self) {
+        sleep(millis(0..=15)).await;
+        self.thaw().await;
+    }
+
+    /// Waits while the worker is frozen.
+    pub async fn thaw(&self) {
+        while let Some(until) = self.frozen_until() {
+            sleep_until(until).await;
+        }
+    }
+
+    pub fn frozen_until(&self) -> Option<Instant> {
+        let may_freeze = self.world.plan.has(Fault::Freeze);
+        let until = may_freeze.then(|| self.world.now().processes[self.worker].frozen_until)?;
+        until.filter(|it| *it > Instant::now())
     }
 
     /// Fails if a call made now cannot arrive.
@@ -82,9 +111,8 @@ impl Link {
         Some(mishap)
     }
 
-    /// With no leases, units belong to the connection, and a failed call is the end of it.
     fn fail(&self) -> FeedError {
-        let is_bound = self.session.is_some() && self.world.plan.limits.lease.is_none();
+        let is_bound = self.session.is_some() && self.world.plan.is_bound_to_connection();
         if is_bound {
             self.world.change(|state| state.cut(self.worker));
         }

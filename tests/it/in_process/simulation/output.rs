@@ -23,6 +23,7 @@ impl Publisher for ModelOutput {
             let (mut failures, mut failed) = (Failures::new(), Vec::new());
             for (index, result) in results.iter().enumerate() {
                 let unit = number(result);
+                state.check_answer_counts(worker, unit);
                 let error = match state.plan.units[unit].nature {
                     Nature::Refused => {
                         state.blame_if_alone(worker, &[unit], state.plan.retry.attempts);
@@ -42,7 +43,7 @@ impl Publisher for ModelOutput {
             }
             Ok(failures)
         };
-        self.0.call(store).await?
+        self.0.ask(store).await?
     }
 }
 

@@ -1,34 +1,21 @@
 //! What a seed decides before anything runs: the broker, the settings, the units and the faults.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use feedmill::BatchLimits;
 use feedmill::feed::{Lag, Limits, Terms};
 use feedmill::pipeline::{Concurrency, Retry};
 
+use super::chance::{millis, one_in};
+use super::partitioned::Layout;
+use super::scale::Scale;
 use super::stages::Stages;
 use super::waiting::{By, Symptom, Waiting};
 
-/// Faults stop this long after the start.
-pub const STORM: Duration = Duration::from_secs(30);
-/// Shorter than SQS's own, which would only make each seed slower.
-const SQS_LAG: Lag = lag(30, 5);
-
-pub fn millis(range: RangeInclusive<u64>) -> Duration {
-    Duration::from_millis(fastrand::u64(range))
-}
-
-pub fn one_in(odds: u32) -> bool {
-    fastrand::u32(..odds) == 0
-}
-
-const fn lag(window: u64, interval: u64) -> Lag {
-    Lag {
-        window: Duration::from_secs(window),
-        interval: Duration::from_secs(interval),
-    }
-}
+const AMQP_LAG: Lag = Lag {
+    window: Duration::from_secs(6),
+    interval: Duration::from_secs(1),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -37,6 +24,7 @@ pub enum Kind {
     SqsFifo,
     AmqpQueue,
     AmqpStream,
+    Partitioned,
 }
 
 /// How the handler treats a unit.
@@ -107,7 +95,10 @@ pub enum Fault {
     Stop,
     Cut,
     /// The broker cannot be reached, perhaps for longer than a lease.
-    Partition,
+    Unreachable,
+    /// The worker runs nothing while time passes.
+    Freeze,
+    RollingRestart,
     /// A call fails before or after it took effect, in part, or never returns.
     BadCalls,
     Unavailable,
@@ -125,7 +116,9 @@ pub enum Fault {
 
 #[derive(Debug)]
 pub struct Plan {
+    pub scale: Scale,
     pub kind: Kind,
+    pub partitions: Option<Layout>,
     pub role: Role,
     pub terms: Terms,
     pub limits: Limits,
@@ -146,23 +139,36 @@ pub struct Plan {
     pub stages: Stages,
     pub keeps_notes: bool,
     pub units: Vec<Planned>,
+    /// Each message's offset, if the feed is a log.
+    pub offsets: Vec<u64>,
 }
 
 impl Plan {
-    pub fn draw() -> Self {
+    pub fn draw(seed: u64) -> Self {
         use {Fault::*, Kind::*};
-        let kind = fastrand::choice([JetStream, Sqs, SqsFifo, AmqpQueue, AmqpStream]).unwrap();
-        let (terms, limits) = kind.terms();
-        let mut faults = vec![Kill, Stop, Cut, Partition, BadCalls];
+        let scale = Scale::draw(seed);
+        let has_partitions = scale == Scale::Fleet || fastrand::u32(..5) < 2;
+        let kind = match has_partitions {
+            true => Partitioned,
+            false => fastrand::choice([JetStream, Sqs, SqsFifo, AmqpQueue, AmqpStream]).unwrap(),
+        };
+        let (terms, limits) = kind.terms(scale);
+        let mut faults = vec![Kill, Stop, Cut, Unreachable, BadCalls];
         faults.extend([Unavailable, CannotStart, Outage, HandlerHangs]);
         faults.extend((kind == Sqs).then_some(Duplicates));
-        let odds = fastrand::u32(2..=6);
+        let is_fleet = scale == Scale::Fleet;
+        let odds = if is_fleet { 10 } else { fastrand::u32(2..=6) };
         faults.retain(|_| one_in(odds));
+        let strikes = |_: &Fault| has_partitions && one_in(3);
+        faults.extend([Freeze, RollingRestart].into_iter().filter(strikes));
+        faults.extend([Kill, Stop, Freeze].into_iter().filter(|_| is_fleet));
         let role = match fastrand::u32(..8) {
             0 | 1 => Role::Daemon,
+            // A hundred jobs that each count 256 partitions are slow to simulate.
+            _ if is_fleet && !one_in(4) => Role::Daemon,
             2 => Role::Discarding,
-            3 => Role::Staying,
-            4 => Role::Redrive(one_in(3).then(|| fastrand::u64(1..40))),
+            3 if !is_fleet => Role::Staying,
+            4 if !has_partitions => Role::Redrive(one_in(3).then(|| fastrand::u64(1..40))),
             _ => Role::Job,
         };
         let is_redrive = matches!(role, Role::Redrive(_));
@@ -175,11 +181,12 @@ impl Plan {
         };
         let (runs, least) = (fastrand::usize(1..=most(2)), fastrand::usize(1..=3));
         // Some handlers are slower than the lease.
-        let slowest = fastrand::choice([0, 20, 500, 500, 9000]).unwrap();
+        let speeds = &[0, 20, 500, 500, 9000][..if is_fleet { 4 } else { 5 }];
+        let slowest = *fastrand::choice(speeds).unwrap();
         let has_letters = matches!(role, Role::Job | Role::Daemon);
         let waiting = match is_redrive || one_in(4) {
             true => Waiting::default(),
-            false => Waiting::draw(retry.attempts, has_letters),
+            false => Waiting::draw(scale, retry.attempts, has_letters),
         };
         let strikes = |_: &Fault| waiting.park.is_some() && one_in(odds);
         faults.extend([StoreDown, StoreFull].into_iter().filter(strikes));
@@ -190,8 +197,8 @@ impl Plan {
             ..Stages::default()
         };
         faults.extend((stages.has_output && one_in(odds)).then_some(OutputDown));
-        let most_units = if slowest > 500 { 25 } else { 90 };
-        let mut units = units(most_units, runs, retry.attempts, waiting.has_hot_key);
+        let size = scale.units(slowest > 500);
+        let mut units = units(size, runs, retry.attempts, waiting.has_hot_key);
         // An open breaker that has only poison to probe with stays open. A daemon never gives
         // up by itself, and a key's breaker is still open when the job runs again.
         let opens_breaker = [Unavailable, CannotStart, Outage, HandlerHangs, Duplicates];
@@ -201,18 +208,20 @@ impl Plan {
             let poison = units.iter_mut().filter(|it| it.nature == Nature::Poison);
             poison.for_each(|unit| unit.nature = Nature::Rejected);
         }
-        let keeps_notes = one_in(3);
+        let keeps_notes = !is_fleet && one_in(3);
         for _ in (0..2).filter(|_| keeps_notes && has_letters && one_in(3)) {
             (fastrand::choice(&mut units).into_iter()).for_each(|it| it.nature = Nature::Killer);
         }
         stages.apply(&mut units);
         let mut plan = Self {
+            scale,
             kind,
+            partitions: None,
             role,
             terms,
             limits,
-            letters_lag: one_in(3).then_some(SQS_LAG),
-            workers: fastrand::usize(1..=most(3)),
+            letters_lag: one_in(3).then_some(scale.sqs_lag()),
+            workers: most(scale.workers(has_partitions)),
             runs,
             faults,
             batch: BatchLimits {
@@ -228,7 +237,7 @@ impl Plan {
                 true => 250_000,
                 false => fastrand::choice([4, 25, 10_000]).unwrap(),
             },
-            ordered: kind == SqsFifo || one_in(3),
+            ordered: kind == SqsFifo || one_in(if has_partitions { 2 } else { 3 }),
             retry,
             rate: one_in(5).then(|| fastrand::usize(2..=60)),
             grace: millis(0..=10_000),
@@ -237,10 +246,21 @@ impl Plan {
             stages,
             keeps_notes,
             units,
+            offsets: Vec::new(),
         };
-        let may_keep_input_order = terms.log && plan.delivers_in_order() && !is_redrive;
+        if has_partitions {
+            plan.lay_out_partitions();
+        }
+        plan.offsets = plan.number_messages();
+        let may_keep_input_order =
+            terms.log && !has_partitions && plan.delivers_in_order() && !is_redrive;
         plan.stages.in_input_order = plan.stages.has_output && may_keep_input_order && one_in(2);
         plan
+    }
+
+    /// Whether units belong to the connection, so that a failed call is the end of it.
+    pub fn is_bound_to_connection(&self) -> bool {
+        matches!(self.kind, Kind::AmqpQueue | Kind::AmqpStream)
     }
 
     pub fn has(&self, fault: Fault) -> bool {
@@ -306,16 +326,16 @@ impl Plan {
     /// Whether nothing makes a unit wait or fail, so that only the end of its grace excuses a stop for a repeat.
     pub fn is_calm(&self) -> bool {
         let is_plain = |unit: &Planned| matches!(unit.nature, Nature::Good | Nature::Filtered);
-        self.faults.iter().all(|fault| *fault == Fault::Stop)
+        (self.faults.iter()).all(|it| matches!(it, Fault::Stop | Fault::RollingRestart))
             && self.waiting.down.is_none()
             && self.units.iter().all(is_plain)
     }
 
     fn delivers_in_order(&self) -> bool {
-        use Fault::{BadCalls, Cut, Kill, Partition};
-        let may_lapse = [Kill, Cut, Partition, BadCalls].map(|fault| self.has(fault));
+        use Fault::{BadCalls, Cut, Kill, Unreachable};
+        let may_lapse = [Kill, Cut, Unreachable, BadCalls].map(|fault| self.has(fault));
         match self.kind {
-            Kind::AmqpStream | Kind::SqsFifo => true,
+            Kind::AmqpStream | Kind::SqsFifo | Kind::Partitioned => true,
             Kind::AmqpQueue => self.workers == 1,
             Kind::JetStream => {
                 self.workers == 1 && !may_lapse.contains(&true) && !self.has_killer()
@@ -326,15 +346,20 @@ impl Plan {
 }
 
 impl Kind {
-    fn terms(self) -> (Terms, Limits) {
+    fn terms(self, scale: Scale) -> (Terms, Limits) {
         let (mut terms, mut limits) = (Terms::default(), Limits::default());
+        if self == Self::Partitioned {
+            (terms.log, terms.offsets_by_partition) = (true, one_in(2));
+            terms.partitions = scale.partitions() as u32;
+            return (terms, limits);
+        }
         terms.log = matches!(self, Self::JetStream | Self::AmqpStream);
         terms.own_ids = matches!(self, Self::Sqs | Self::SqsFifo);
         terms.locks_keys = self == Self::SqsFifo;
         terms.lag = match self {
-            Self::Sqs | Self::SqsFifo => Some(SQS_LAG),
-            Self::AmqpQueue => Some(lag(6, 1)),
-            Self::JetStream | Self::AmqpStream => None,
+            Self::Sqs | Self::SqsFifo => Some(scale.sqs_lag()),
+            Self::AmqpQueue => Some(AMQP_LAG),
+            _ => None,
         };
         if !matches!(self, Self::AmqpQueue | Self::AmqpStream) {
             limits.lease = Some(millis(2000..=6000));
@@ -347,8 +372,12 @@ impl Kind {
     }
 }
 
-fn units(most: usize, runs: usize, attempts: u32, has_hot_key: bool) -> Vec<Planned> {
-    let (count, keys) = (fastrand::usize(..=most), fastrand::usize(1..=12));
+fn units(
+    (count, keys): (usize, usize),
+    runs: usize,
+    attempts: u32,
+    has_hot_key: bool,
+) -> Vec<Planned> {
     let key = |_| {
         if has_hot_key && !one_in(3) {
             0

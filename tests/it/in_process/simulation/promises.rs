@@ -1,17 +1,15 @@
 //! The promises of `docs/guarantees.md`, as checks on each step of the world.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use feedmill::feed::Settlement;
-use feedmill::{CancellationToken, Outcome, Report};
+use feedmill::{Outcome, Report};
 use tokio::time::Instant;
 
 use super::plan::{Kind, Nature, Planned, Role};
 use super::world::State;
 
-/// A call that failed is made again within the pipeline's longest backoff.
-const AFTERMATH: Duration = Duration::from_secs(6);
 /// A worker with notes finds the unit that kills it within so many starts.
 const MOST_DEATHS: u32 = 15;
 
@@ -38,41 +36,6 @@ pub struct Record {
     pub waiting_since: Option<Instant>,
     /// The worker that last had it from the store, and since when.
     pub lent: Option<(usize, Instant)>,
-}
-
-/// One life of a worker.
-#[derive(Default)]
-pub struct Process {
-    pub killed: bool,
-    pub death: CancellationToken,
-    pub unreachable_until: Option<Instant>,
-    /// When the last fault on its link was over.
-    pub troubled_until: Option<Instant>,
-    /// How often its handler held each unit itself to blame. A rejection counts for all attempts.
-    pub blamed: BTreeMap<usize, u32>,
-    /// The units that are in its handlers.
-    pub running: Vec<usize>,
-    /// The run of the last marker that it read.
-    pub sealed_run: Option<usize>,
-    /// In a job that ends when it has caught up, how many messages there were as it began.
-    pub log_end: Option<usize>,
-    /// When it was told to stop.
-    pub stopped: Option<Instant>,
-    /// When each of its batches began, and its size.
-    pub batches: Vec<(Instant, usize)>,
-}
-
-impl Process {
-    pub fn trouble(&mut self, lasting: Duration) {
-        self.troubled_until = self.troubled_until.max(Some(Instant::now() + lasting));
-    }
-
-    fn has_excuse(&self, since: Instant) -> bool {
-        self.killed
-            || self
-                .troubled_until
-                .is_some_and(|at| at + AFTERMATH >= since)
-    }
 }
 
 impl Record {
@@ -110,16 +73,18 @@ impl State {
 
     /// A worker settles a message.
     pub fn note_settlement(&mut self, worker: usize, message: usize, how: &Settlement) {
-        let (plan, parked) = (self.plan.clone(), self.parked_units());
+        let plan = self.plan.clone();
         let parts = plan.stages.messages[message].clone();
-        let is_late = (self.processes[worker].stopped).is_some_and(|at| at.elapsed() >= plan.grace);
+        let handover = self.partitions.unread_since(plan.partition_of(message));
+        let mut began = handover.into_iter().chain(self.processes[worker].stopped);
+        let is_late = began.any(|at| at.elapsed() >= plan.grace);
         for unit in parts.clone() {
-            let record = &mut self.records[unit];
             let is_discarded = match how {
                 // A split message goes back whole, and so does a unit whose results cannot be written yet.
                 Settlement::GiveBack(_) => {
                     let may_repeat = parts.len() > 1 || plan.stages.has_output;
-                    record.excuses += u32::from(may_repeat && (is_late || !plan.is_calm()));
+                    self.records[unit].excuses +=
+                        u32::from(may_repeat && (is_late || !plan.is_calm()));
                     false
                 }
                 Settlement::Terminate(_) => plan.units[unit].nature != Nature::Filtered,
@@ -127,8 +92,8 @@ impl State {
                 _ => {
                     plan.role == Role::Discarding
                         && parts.len() > 1
-                        && !record.is_finished()
-                        && !parked.contains(&unit)
+                        && !self.records[unit].is_finished()
+                        && !self.is_parked(unit)
                 }
             };
             if is_discarded {
@@ -141,7 +106,7 @@ impl State {
     /// The broker is about to forget the unit.
     pub fn check_nothing_is_lost(&mut self, unit: usize) {
         self.require(
-            self.records[unit].is_finished() || self.parked_units().contains(&unit),
+            self.records[unit].is_finished() || self.is_parked(unit),
             format_args!("promise 1: unit {unit} was settled, and is not handled, dead or parked"),
         );
     }
@@ -172,6 +137,9 @@ impl State {
         }
         self.processes[worker].killed = true;
         self.processes[worker].death.cancel();
+        if let Some(layout) = self.plan.partitions {
+            self.seats.unsteady_until(Instant::now() + layout.lease);
+        }
         self.cut(worker);
     }
 
@@ -230,13 +198,13 @@ impl State {
 
     pub fn check_verdict(&mut self, worker: usize, report: &Report, began: Instant) {
         let run = self.processes[worker].sealed_run;
-        let log_end = self.processes[worker].log_end;
-        let of_run = |unit: &usize| match log_end {
-            Some(end) => self.plan.units[*unit].message < end,
-            None => Some(self.plan.units[*unit].run) <= run,
+        let has_end = !self.processes[worker].log_ends.is_empty();
+        let of_run = |unit: &usize| match has_end {
+            true => !self.is_beyond(worker, self.plan.units[*unit].message),
+            false => Some(self.plan.units[*unit].run) <= run,
         };
         let units = || (0..self.records.len()).filter(of_run);
-        let is_drained = run.or(log_end).is_some() && units().all(|unit| self.is_settled(unit));
+        let is_drained = (run.is_some() || has_end) && units().all(|unit| self.is_settled(unit));
         let has_discarded = report.dead_lettered > 0;
         let is_true = match (report.outcome, self.plan.role) {
             (outcome, Role::Daemon) => outcome == Outcome::Stopped && self.is_all_settled(),
@@ -276,6 +244,16 @@ impl State {
             report.reason.is_some() && (finished == limit || !is_exact),
             format_args!("a limit of {limit} ended with {report:?}"),
         );
+    }
+
+    /// Whether the message lies past the end that this worker must catch up with.
+    pub fn is_beyond(&self, worker: usize, message: usize) -> bool {
+        let end = (self.processes[worker].log_ends).get(&self.plan.partition_of(message));
+        end.is_some_and(|end| message >= *end)
+    }
+
+    pub fn is_daemon_finished(&self) -> bool {
+        (self.is_shared_evenly || self.plan.partitions.is_none()) && self.is_all_settled()
     }
 
     pub fn is_all_settled(&self) -> bool {
@@ -352,8 +330,7 @@ impl State {
         );
         for (place, &unit) in batch.iter().enumerate() {
             let nature = plan.units[unit].nature;
-            let is_own =
-                (self.processes[worker].log_end).is_none_or(|end| plan.units[unit].message < end);
+            let is_own = !self.is_beyond(worker, plan.units[unit].message);
             self.require(
                 (is_own || plan.has_store())
                     && !matches!(nature, Nature::Filtered | Nature::Broken),
@@ -416,11 +393,14 @@ impl State {
             let needs_no_letter = matches!(plan.role, Role::Discarding | Role::Redrive(_));
             let overtaken = (0..unit).find(|earlier| {
                 let record = &self.records[*earlier];
+                // A unit that is given up out of its turn does not go into its key's lane.
+                let is_out_of_lane = plan.units[*earlier].nature == Nature::Unfit
+                    && record.may_be_given_up
+                    && self.records[unit].was_parked;
                 let is_over = record.is_finished()
                     || (needs_no_letter && record.may_be_given_up)
                     || plan.units[*earlier].nature == Nature::Broken
-// A unit that is given up out of its turn does not go into its key's lane.
-|| (plan.units[*earlier].nature == Nature::Unfit && record.may_be_given_up && self.records[unit].was_parked);
+                    || is_out_of_lane;
                 plan.units[*earlier].key == key && !is_over && !batch[..place].contains(earlier)
             });
             self.require(

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use feedmill::step::Steps;
 use feedmill::{Unit, UnitId};
 
-use super::plan::{Nature, Plan, Planned, one_in};
+use super::chance::one_in;
+use super::plan::{Nature, Plan, Planned};
 
 /// With steps a message is a list of units. It is compiled once, since that takes longer than a seed.
 pub static STEPS: LazyLock<Steps> = LazyLock::new(|| {
@@ -78,7 +79,7 @@ pub fn message(plan: &Plan, number: usize) -> Unit {
         false => part(parts.start),
     };
     let mut unit = Unit::new(body).with_key(first.key.to_string());
-    unit.offset = plan.terms.log.then_some(number as u64);
+    unit.offset = plan.terms.log.then_some(plan.offsets[number]);
     // Producers repeat their ids, so nothing may rest on those.
     let id = if plan.terms.own_ids { number } else { 0 };
     unit.id = Some(UnitId::new(id.to_string()));

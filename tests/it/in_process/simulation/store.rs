@@ -10,8 +10,9 @@ use feedmill::store::{
 };
 use tokio::time::{Instant, sleep};
 
+use super::chance::{millis, one_in};
 use super::network::{Link, Mishap};
-use super::plan::{Fault, millis, one_in};
+use super::plan::Fault;
 use super::stages::number;
 use super::world::State;
 
@@ -24,7 +25,7 @@ impl DistantStore {
         effect: impl FnOnce(&mut State) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let Link { world, worker, .. } = &self.0;
-        sleep(millis(0..=15)).await;
+        self.0.travel().await;
         {
             let mut state = world.now();
             if state.processes[*worker].killed || state.store_has(Fault::StoreDown) {
@@ -48,14 +49,18 @@ impl DistantStore {
             _ => {}
         }
         let result = effect(&mut world.now());
-        sleep(millis(0..=15)).await;
+        self.0.travel().await;
         mishap.map_or(result, |_| Err(StoreError::retry("the reply was lost")))
     }
 }
 
 impl State {
-    pub fn parked_units(&self) -> Vec<usize> {
+    fn parked_units(&self) -> Vec<usize> {
         self.store.units().map(number).collect()
+    }
+
+    pub fn is_parked(&self, unit: usize) -> bool {
+        self.records[unit].was_parked && self.store.units().any(|it| number(it) == unit)
     }
 
     fn store_has(&self, fault: Fault) -> bool {
@@ -109,6 +114,11 @@ fn unused<T>() -> Result<T, StoreError> {
 impl Store for DistantStore {
     async fn exchange(&self, _: &Scope, request: Request) -> Result<Reply, StoreError> {
         let worker = self.0.worker;
+        for append in request.changes.iter().flat_map(|it| &it.appends) {
+            for (_, parked) in &append.units {
+                (self.0.world.now()).check_answer_counts(worker, number(&parked.unit));
+            }
+        }
         self.call(move |state| state.exchange(worker, request))
             .await
     }

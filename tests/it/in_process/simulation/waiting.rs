@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use feedmill::pipeline::{OrderBy, Park};
 
-use super::plan::{millis, one_in};
+use super::chance::{millis, one_in};
+use super::scale::Scale;
 
 /// What the breaker goes by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ pub struct Waiting {
 
 impl Waiting {
     /// Only with `has_letters` are units given up for their age or for want of evidence.
-    pub fn draw(attempts: u32, has_letters: bool) -> Self {
+    pub fn draw(scale: Scale, attempts: u32, has_letters: bool) -> Self {
         let breaker_by = one_in(2).then(|| if one_in(2) { By::Key } else { By::Tenant });
         let mut park = Park::default();
         park.after = millis(0..=4000);
@@ -67,7 +68,13 @@ impl Waiting {
         };
         use Symptom::{Failure, RetryAfter, Unavailable};
         let symptoms = [Unavailable(false), Unavailable(true), RetryAfter, Failure];
-        let delays = (1..attempts).map(|_| millis(0..=if one_in(3) { 40_000 } else { 2000 }));
+        let delays = (1..attempts).map(|_| {
+            if one_in(3) {
+                scale.pause(40_000)
+            } else {
+                millis(0..=2000)
+            }
+        });
         Self {
             park: (!one_in(3)).then_some(park),
             breaker_by,
@@ -81,9 +88,9 @@ impl Waiting {
             down: one_in(2).then(|| Down {
                 by: (!one_in(4)).then(|| breaker_by.unwrap_or(By::Key)),
                 symptom: fastrand::choice(symptoms).unwrap(),
-                least: millis(0..=60_000),
+                least: scale.pause(60_000),
             }),
-            has_hot_key: one_in(5),
+            has_hot_key: scale != Scale::Fleet && one_in(5),
         }
     }
 }

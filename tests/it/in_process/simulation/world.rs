@@ -3,13 +3,16 @@
 use std::fmt::Arguments;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use feedmill::CancellationToken;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Story;
 use super::broker::Broker;
-use super::plan::{Fault, Plan, STORM};
-use super::promises::{Process, Record};
+use super::partitioned::{Partitions, Seats};
+use super::plan::{Fault, Plan};
+use super::process::Process;
+use super::promises::Record;
 use crate::support::Records;
 
 pub struct World {
@@ -22,6 +25,10 @@ pub struct World {
 pub struct State {
     pub plan: Arc<Plan>,
     pub broker: Broker,
+    pub partitions: Partitions,
+    pub seats: Seats,
+    /// The partitions were seen to be shared evenly, with every unit settled.
+    pub is_shared_evenly: bool,
     pub(crate) store: Records,
     pub store_fault: Option<(Fault, Instant)>,
     pub output_down_until: Option<Instant>,
@@ -35,6 +42,8 @@ pub struct State {
     pub outage: Option<(Fault, Instant)>,
     pub calm_at: Instant,
     broken: Option<String>,
+    /// A run ends with its first broken promise.
+    pub is_broken: CancellationToken,
     trace: Option<Vec<String>>,
 }
 
@@ -44,6 +53,9 @@ impl World {
         let state = State {
             plan: Arc::clone(&plan),
             broker: Broker::default(),
+            partitions: Partitions::new(plan.terms.partitions as usize),
+            seats: Seats::default(),
+            is_shared_evenly: false,
             store: Records::default(),
             store_fault: None,
             output_down_until: None,
@@ -51,8 +63,9 @@ impl World {
             records: plan.units.iter().map(Record::new).collect(),
             processes: Vec::new(),
             outage: None,
-            calm_at: Instant::now() + STORM,
+            calm_at: Instant::now() + plan.scale.storm(),
             broken: None,
+            is_broken: CancellationToken::new(),
             trace: traced.then(|| vec![format!("{plan:?}")]),
         };
         Arc::new(Self {
@@ -65,7 +78,13 @@ impl World {
     /// The state, brought up to the present.
     pub fn now(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
-        state.catch_up();
+        let now = Instant::now();
+        if self.plan.partitions.is_some() {
+            state.store_due_progress(now);
+            state.end_lapsed_seats(now);
+        } else {
+            state.catch_up(now);
+        }
         state
     }
 
@@ -93,7 +112,7 @@ impl State {
 
     pub fn log(&mut self, line: Arguments<'_>) {
         if let Some(trace) = &mut self.trace {
-            let seconds = (Instant::now() - (self.calm_at - STORM)).as_secs_f64();
+            let seconds = (Instant::now() - (self.calm_at - self.plan.scale.storm())).as_secs_f64();
             trace.push(format!("{seconds:8.3} {line}"));
         }
     }
@@ -103,6 +122,7 @@ impl State {
         if !holds && self.broken.is_none() {
             self.log(format_args!("BROKEN: {otherwise}"));
             self.broken = Some(otherwise.to_string());
+            self.is_broken.cancel();
         }
     }
 }
