@@ -172,9 +172,12 @@ impl Broker {
         self.link_in(&self.whole().writes).await
     }
 
-    /// The connection for the consumers that stay at the ends of a partition's streams.
+    /// The connection for the consumers that stay at the ends of streams. A plain stream has only one.
     pub async fn watches(&self) -> Result<Arc<Link>> {
-        let index = self.partition().unwrap_or(0) / WATCHED_ON_ONE_LINK;
+        let Some(partition) = self.partition() else {
+            return self.reads().await;
+        };
+        let index = partition / WATCHED_ON_ONE_LINK;
         self.link_in(&self.whole().watches[index as usize]).await
     }
 

@@ -51,8 +51,13 @@ impl Backlog {
         self.sealed_end.store(end, Ordering::Relaxed);
     }
 
-    /// The depth of a stream that exists.
-    pub async fn count(&self, durables: &Durables, durable: &Durable) -> Result<Depth> {
+    /// The depth of a stream that exists. `is_routine` says that it will be asked for again.
+    pub async fn count(
+        &self,
+        durables: &Durables,
+        durable: &Durable,
+        is_routine: bool,
+    ) -> Result<Depth> {
         let link = self.broker.reads().await?;
         let mut depth = Depth::new(&*self.broker.feed, false);
         // The checkpoint is read first, so that the tail cannot be older than it.
@@ -61,7 +66,12 @@ impl Backlog {
             mut stored_position,
             held_here,
         } = durables.standing(&link, durable).await?;
-        let view = (checkpoint, self.tail.newest(&link).await?);
+        let newest = if is_routine {
+            self.tail.watched(&link).await?
+        } else {
+            self.tail.newest(&link).await?
+        };
+        let view = (checkpoint, newest);
         let (checkpoint, seen) = (&view.0, end(view.1));
         let next = match (held_here, checkpoint.next) {
             (Some(_), Some(next)) => next,

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 
@@ -37,6 +38,8 @@ pub(in super::super) struct PlainStream {
     durables: Durables,
     tail: Arc<Tail>,
     backlog: Backlog,
+    /// The last subscription was not a job's, so no verdict waits for its depth.
+    is_daemon: AtomicBool,
     /// A loss noticed after this belongs to the present job.
     created: Timestamp,
 }
@@ -71,6 +74,7 @@ impl PlainStream {
             inspector,
             gap_finder,
             tail,
+            is_daemon: AtomicBool::new(false),
             created: Timestamp::now(),
         }
     }
@@ -92,7 +96,7 @@ impl PlainStream {
 
     /// The depth of a stream that is known to exist.
     pub async fn count(&self, durable: &Durable) -> fault::Result<Depth> {
-        self.backlog.count(&self.durables, durable).await
+        self.backlog.count(&self.durables, durable, false).await
     }
 
     /// One past the newest offset of a stream that is known to exist.
@@ -208,6 +212,7 @@ impl Feed for PlainStream {
 
 impl PlainStream {
     async fn subscribe(&self, request: &Subscribe) -> Result<Option<Subscription>, FeedError> {
+        self.is_daemon.store(!request.job, Ordering::Relaxed);
         self.broker
             .call(self.durables.subscribe(request, None))
             .await
@@ -215,6 +220,10 @@ impl PlainStream {
 
     async fn depth(&self, durable: &Durable) -> Result<Depth, FeedError> {
         let count = async {
+            // The reader would notice if the stream were gone.
+            if self.is_daemon.load(Ordering::Relaxed) && self.durables.active(durable).is_some() {
+                return self.backlog.count(&self.durables, durable, true).await;
+            }
             match self.broker.find(&self.broker.reads().await?).await? {
                 Some(_) => self.count(durable).await,
                 None => Ok(Depth::new(self.name(), false)),
@@ -336,6 +345,7 @@ impl PlainStream {
 
     async fn close(&self) {
         self.inspector.stop_watching();
+        self.tail.stop_watching();
         self.broker.close().await;
     }
 }

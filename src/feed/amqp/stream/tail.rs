@@ -1,7 +1,9 @@
-//! A stream's newest entry. A job asks every partition four times a second, so they remember it.
+//! A stream's newest entry. It is remembered where it is asked for again and again:
+//! by a job in each partition, and by a daemon for its metrics.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -13,6 +15,9 @@ use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault::Result;
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::stream_consumer::COUNT_LAG;
+
+/// The broker confirms an entry a moment before it tells its readers, so a silence must last this long to count.
+const CONFIRM_LEAD: Duration = Duration::from_millis(100);
 
 pub(super) struct Tail {
     broker: Arc<Broker>,
@@ -44,25 +49,36 @@ impl Tail {
         self.is_likely_empty.store(true, Ordering::Relaxed);
     }
 
-    /// The newest entry, or `None` if the stream is empty.
+    /// The newest entry, or `None` if the stream is empty. A partition remembers it.
     pub async fn newest(&self, link: &Arc<Link>) -> Result<Option<StreamFingerprint>> {
+        match self.broker.partition() {
+            Some(_) => self.watched(link).await,
+            None => self.inspector.newest(link).await,
+        }
+    }
+
+    /// As `newest`, for a caller that will ask again. While nothing is appended, that costs the broker one call.
+    pub async fn watched(&self, link: &Arc<Link>) -> Result<Option<StreamFingerprint>> {
         // A stream that needs the stream protocol may have entries that no tripwire is given.
-        if self.broker.partition().is_none() || self.broker.options.stream_port.is_some() {
+        if self.broker.options.stream_port.is_some() {
             return self.inspector.newest(link).await;
         }
         let stream = self.broker.queue()?;
         let mut slot = self.known.lock().await;
-        let known = match &mut *slot {
-            Some(known) => known,
-            none => none.insert(Known {
+        // The inspector would take two channels and a look for a marker to prove each partition empty.
+        if slot.is_none() && self.broker.partition().is_some() {
+            *slot = Some(Known {
                 newest: None,
                 tripwire: Tripwire::set(&self.broker, &stream, 0).await?,
                 unproven_since: Some(Instant::now()),
-            }),
-        };
-        if self.holds(link, known).await? {
+            });
+        }
+        if let Some(known) = &mut *slot
+            && self.holds(link, known).await?
+        {
             return Ok(known.newest);
         }
+        *slot = None;
         let newest = self.inspector.newest(link).await?;
         *slot = Some(Known {
             newest,
@@ -73,17 +89,29 @@ impl Tail {
     }
 
     async fn holds(&self, link: &Arc<Link>, known: &mut Known) -> Result<bool> {
-        if let Some(since) = known.unproven_since {
-            let is_likely = self.is_likely_empty.load(Ordering::Relaxed)
-                && !self.broker.has_published.load(Ordering::Relaxed);
-            let proven = since + if is_likely { PROMPT } else { COUNT_LAG };
-            if timeout_at(proven, known.tripwire.tripped()).await.is_ok()
-                || self.inspector.count(link).await? > 0
-            {
-                return Ok(false);
-            }
-            known.unproven_since = None;
+        let is_likely = self.is_likely_empty.load(Ordering::Relaxed)
+            && !self.broker.has_published.load(Ordering::Relaxed);
+        let proof = if is_likely { PROMPT } else { COUNT_LAG };
+        let soonest = Instant::now() + CONFIRM_LEAD;
+        let silent_until = known
+            .unproven_since
+            .map_or(soonest, |since| soonest.max(since + proof));
+        if timeout_at(silent_until, known.tripwire.tripped())
+            .await
+            .is_ok()
+        {
+            return Ok(false);
         }
+        if known.unproven_since.is_some() && self.inspector.count(link).await? > 0 {
+            return Ok(false);
+        }
+        known.unproven_since = None;
         Ok(known.tripwire.is_quiet().await)
+    }
+
+    pub fn stop_watching(&self) {
+        if let Ok(mut known) = self.known.try_lock() {
+            *known = None;
+        }
     }
 }
