@@ -166,6 +166,13 @@ impl PrivateBroker {
         Self::output(command).await
     }
 
+    /// Runs `rabbitmq-streams` on it, and returns what that printed.
+    pub async fn streams(&self, arguments: &[&str]) -> String {
+        let mut command = self.command("streams");
+        command.args(arguments);
+        Self::output(command).await
+    }
+
     fn command(&self, action: &str) -> Command {
         let mut command = Command::new(SCRIPT);
         command

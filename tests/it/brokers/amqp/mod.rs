@@ -32,3 +32,4 @@ mod raw;
 mod relay;
 mod settings;
 mod stream;
+mod super_stream;

@@ -43,6 +43,7 @@ async fn tls_the_brokers_limits_and_a_restart_lose_nothing(broker: Broker) {
     the_consumer_timeout_is_named_on_a_queue_and_harmless_on_a_stream(&server).await;
     the_window_widens_with_at_most_four_consumers(&server).await;
     an_alarm_is_named_in_the_log_and_in_errors(&server, broker).await;
+    super::super_stream::on_own_broker(&server).await;
     a_restart_keeps_the_checkpoint_and_gives_no_verdict(&server).await;
 }
 
@@ -66,16 +67,17 @@ fn write_certificates(folder: &Path) {
     }
 }
 
-/// `worker` has the permissions that docs/rabbitmq.md gives.
+/// `worker` has the permissions that docs/rabbitmq.md gives, and `sharer` those for a super stream.
 fn write_users(folder: &Path) {
     let user = |name| json!({ "name": name, "password": name, "tags": "" });
     let grant = |user, configure, write, read| json!({ "user": user, "vhost": "/", "configure": configure, "write": write, "read": read });
     let definitions = json!({
         "vhosts": [{ "name": "/" }],
-        "users": [user("guest"), user("worker")],
+        "users": [user("guest"), user("worker"), user("sharer")],
         "permissions": [
             grant("guest", ".*", ".*", ".*"),
             grant("worker", r"^amqp-\w+\.feedmill\.", r"^amq\.default$", r"^amqp-\w+($|\.feedmill\.)"),
+            grant("sharer", r"^super-\w+(-\d+)?\.feedmill\.", r"^(amq\.default$|super-\w+\.feedmill\.)", r"^super-\w+(-\d+)?($|\.feedmill\.)"),
         ],
     });
     std::fs::write(folder.join("users.json"), definitions.to_string()).unwrap();
