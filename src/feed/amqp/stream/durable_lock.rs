@@ -62,11 +62,18 @@ async fn states(link: &Arc<Link>, names: &[ShortString], patience: Duration) -> 
 }
 
 /// The index of the name to take, or `None` if the lock is held. It costs a standby no connection.
-async fn free_name(broker: &Broker, names: &[ShortString]) -> Result<Option<usize>> {
+///
+/// With `is_hasty` the other names are left to the second look. A worker takes many partitions at
+/// once, and their leases cover a holder that is too slow for that look.
+async fn free_name(
+    broker: &Broker,
+    names: &[ShortString],
+    is_hasty: bool,
+) -> Result<Option<usize>> {
     let link = broker.reads().await?;
     // The broker logs each refusal, so the usual name is tried alone.
     let mut found = states(&link, &names[..1], DEAD_AFTER).await?;
-    if !found.contains(&State::Held) {
+    if found[0] == State::Dead || (found[0] == State::Free && !is_hasty) {
         found.extend(states(&link, &names[1..], DEAD_AFTER).await?);
     }
     if found.contains(&State::Held) {
@@ -83,7 +90,7 @@ async fn free_name(broker: &Broker, names: &[ShortString]) -> Result<Option<usiz
 /// Whether some worker is active.
 pub(super) async fn is_held(broker: &Broker, durable: &Durable) -> Result<bool> {
     let names = names(broker, durable)?;
-    Ok(free_name(broker, &names).await?.is_none())
+    Ok(free_name(broker, &names, false).await?.is_none())
 }
 
 /// A lock that this process holds.
@@ -104,7 +111,7 @@ impl DurableLock {
         shared: Option<&Arc<Link>>,
     ) -> Result<Option<Self>> {
         let mut others = names(broker, durable)?;
-        let Some(free) = free_name(broker, &others).await? else {
+        let Some(free) = free_name(broker, &others, shared.is_some()).await? else {
             return Ok(None);
         };
         let queue = others.remove(free);

@@ -237,7 +237,10 @@ impl Durables {
 
     async fn lock(&self, durable: &Durable, shared: Option<&Arc<Link>>) -> Result<Option<Claim>> {
         let broker = &self.context.broker;
-        broker.ensure(&broker.reads().await?).await?;
+        // Whoever shares a connection among partitions has looked for them all.
+        if shared.is_none() {
+            broker.ensure(&broker.reads().await?).await?;
+        }
         Claim::lock(broker, durable, shared).await
     }
 
