@@ -4,15 +4,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jiff::Timestamp;
-
+use super::auditor::Auditor;
 use super::backlog::Backlog;
 use super::checkpoint::{CheckpointData, end};
 use super::claim::Claim;
 use super::crashes::Crashes;
 use super::durables::{Durables, Seat};
 use super::gap_finder::GapFinder;
-use super::gaps;
 use super::inspector::Inspector;
 use super::leases::Leases;
 use super::peek;
@@ -21,12 +19,11 @@ use super::tail::Tail;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::link::Link;
 use crate::feed::amqp::publisher::AmqpPublisher;
-use crate::feed::amqp::stream_consumer::COUNT_LAG;
 use crate::feed::amqp::{fault, marker};
 use crate::feed::boxing::box_methods;
 use crate::feed::{
-    Depth, Durable, Feed, FeedError, Gaps, Marker, Publisher, Shortfall, Start, Subscribe,
-    Subscription, Terms,
+    Depth, Durable, Feed, FeedError, Marker, Publisher, Shortfall, Start, Subscribe, Subscription,
+    Terms,
 };
 use crate::unit::Unit;
 
@@ -34,14 +31,12 @@ use crate::unit::Unit;
 pub(in super::super) struct PlainStream {
     broker: Arc<Broker>,
     inspector: Arc<Inspector>,
-    gap_finder: Arc<GapFinder>,
     durables: Durables,
     tail: Arc<Tail>,
     backlog: Backlog,
     /// The last subscription was not a job's, so no verdict waits for its depth.
     is_daemon: AtomicBool,
-    /// A loss noticed after this belongs to the present job.
-    created: Timestamp,
+    auditor: Auditor,
 }
 
 impl PlainStream {
@@ -64,18 +59,17 @@ impl PlainStream {
         let context = Context {
             broker: Arc::clone(&broker),
             inspector: Arc::clone(&inspector),
-            gap_finder: Arc::clone(&gap_finder),
+            gap_finder,
             crashes,
         };
         Self {
+            auditor: Auditor::new(&context, &tail),
             durables: Durables::new(context, leases),
             backlog: Backlog::new(&broker, &inspector, &tail, leases),
             broker,
             inspector,
-            gap_finder,
             tail,
             is_daemon: AtomicBool::new(false),
-            created: Timestamp::now(),
         }
     }
 
@@ -132,63 +126,6 @@ impl PlainStream {
         to: Start,
     ) -> fault::Result<()> {
         self.durables.move_to(claim, durable, to).await
-    }
-
-    /// Offsets that retention took from the durable during this job, or that it has yet to miss.
-    async fn loss(
-        &self,
-        durable: &Durable,
-        marker: Option<&Marker>,
-    ) -> fault::Result<Option<(u64, u64)>> {
-        let link = self.broker.reads().await?;
-        if self.broker.find(&link).await?.is_none() {
-            return Ok(None);
-        }
-        let checkpoint = self.durables.standing(&link, durable).await?.checkpoint;
-        let since = marker
-            .and_then(|marker| marker.started)
-            .map_or(self.created, |at| at.min(self.created));
-        if let Some(loss) = checkpoint.lost.filter(|loss| loss.noticed >= since) {
-            return Ok(Some((loss.first, loss.last)));
-        }
-        let Some(position) = checkpoint.position() else {
-            return Ok(None);
-        };
-        if position >= self.end().await? {
-            return Ok(None);
-        }
-        let oldest = self.inspector.oldest(&link).await?;
-        let is_lost =
-            gaps::is_gap(position, oldest) || (position < oldest && !checkpoint.open.is_empty());
-        Ok(is_lost.then(|| (position, oldest - 1)))
-    }
-
-    /// Applies `gaps` to the offsets after the durable's last entry, which no later entry reveals.
-    async fn audit_end(&self, durable: &Durable) -> fault::Result<Option<Shortfall>> {
-        let (policy, session) = (self.broker.options.gaps, self.durables.active(durable));
-        let must_fail = policy == Gaps::Fail;
-        let is_exact = self.broker.options.stream_port.is_some();
-        if is_exact || !(must_fail || (policy == Gaps::Warn && session.is_some())) {
-            return Ok(None);
-        }
-        let link = self.broker.reads().await?;
-        if self.broker.find(&link).await?.is_none() {
-            return Ok(None);
-        }
-        if must_fail {
-            tokio::time::sleep(COUNT_LAG).await;
-        }
-        let next = self
-            .durables
-            .standing(&link, durable)
-            .await?
-            .checkpoint
-            .next;
-        match (self.gap_finder.trailing(next.unwrap_or(0)).await?, session) {
-            (Some(gap), _) if must_fail => Ok(Some(Shortfall::Dropped(gaps::failure(&gap)))),
-            (Some(gap), Some(session)) => session.report_trailing_gap(gap).await.map(|()| None),
-            _ => Ok(None),
-        }
     }
 }
 
@@ -260,13 +197,7 @@ impl PlainStream {
         durable: &Durable,
         marker: Option<&Marker>,
     ) -> Result<Option<Shortfall>, FeedError> {
-        let Some((first, last)) = self.broker.call(self.loss(durable, marker)).await? else {
-            return self.broker.call(self.audit_end(durable)).await;
-        };
-        Ok(Some(Shortfall::Dropped(format!(
-            "the stream's retention removed offsets {first} to {last} before the durable `{}` had settled them",
-            durable.name
-        ))))
+        self.auditor.audit(&self.durables, durable, marker).await
     }
 
     async fn check(&self) -> Result<(), FeedError> {

@@ -3,6 +3,7 @@
 //! `feed` is the way in. A subscription is a `claim` on the durable and a `session`, which the
 //! `reader` and the `settler` share. `checkpoint`, `progress`, `record` and `gaps` do no I/O.
 
+mod auditor;
 mod backlog;
 mod checkpoint;
 mod checkpoint_cache;

@@ -217,7 +217,7 @@ impl SuperStream {
         marker: Option<&Marker>,
     ) -> Result<Option<Shortfall>, FeedError> {
         // A partition that was added during the job would hold units that nobody counted.
-        self.check().await?;
+        self.broker.call(self.layout.find()).await?;
         let found = self.each(|it| Feed::audit(it, durable, marker)).await?;
         let mut found = found.into_iter().enumerate();
         Ok(found.find_map(|(number, shortfall)| {
@@ -231,7 +231,11 @@ impl SuperStream {
     }
 
     async fn check(&self) -> Result<(), FeedError> {
-        self.broker.call(self.layout.find()).await.map(drop)
+        let exists = self.broker.call(self.layout.find()).await?;
+        if exists && self.broker.options.stream_port.is_some() {
+            Feed::check(&*self.partitions[0]).await?;
+        }
+        Ok(())
     }
 
     async fn check_use(&self, durables: &[Durable], _: bool) -> Result<(), FeedError> {

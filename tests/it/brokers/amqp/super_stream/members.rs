@@ -24,7 +24,7 @@ async fn a_handover_repeats_nothing_and_a_late_checkpoint_changes_nothing(broker
     site.fill(0..6).await;
     let a = Worker::join(&*site.feed(), "a", LONG_LEASE).await;
     a.sees(1, 0).await;
-    let b = Worker::join(&*site.feed(), "b", LONG_LEASE).await;
+    let b = Worker::join(&*site.native_feed(broker.stream_port()), "b", LONG_LEASE).await;
     tokio::join!(a.sees(2, 0), b.sees(2, 1));
 
     let mut first = a.take(1).await;
@@ -121,7 +121,8 @@ async fn connections_do_not_grow_with_the_partitions(broker: Broker) {
     let worker = Worker::join(&*feed, "a", LONG_LEASE).await;
     let mut held = join_all((0..16).map(|partition| worker.take(partition))).await;
     for subscription in &mut held {
-        ack_all(subscription).await;
+        let units = take(subscription, 1).await;
+        ack(subscription, &units).await;
     }
     assert!(feed.depth(&durable()).await.unwrap().is_empty());
     assert!(proxy.connections() < 8, "{}", proxy.connections());
@@ -133,9 +134,4 @@ async fn connections_do_not_grow_with_the_partitions(broker: Broker) {
     for worker in [worker, next] {
         worker.member.leave().await.unwrap();
     }
-}
-
-async fn ack_all(subscription: &mut feedmill::feed::Subscription) {
-    let units = take(subscription, 1).await;
-    ack(subscription, &units).await;
 }

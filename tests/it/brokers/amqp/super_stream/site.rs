@@ -45,6 +45,13 @@ impl SuperSite {
         Arc::new(AmqpStream::new("orders", self.options(url)))
     }
 
+    /// A feed that reads over the stream protocol.
+    pub fn native_feed(&self, port: u16) -> Arc<AmqpStream> {
+        let mut options = self.options(&self.url);
+        options.stream_port = Some(port);
+        Arc::new(AmqpStream::new("orders", options))
+    }
+
     /// A feed that has another count of partitions, and creates nothing.
     pub fn feed_of(&self, partitions: u32) -> AmqpStream {
         let mut options = self.options(&self.url);

@@ -122,7 +122,7 @@ async fn two_workers_complete_a_job_in_order_and_repeat_nothing(broker: Broker) 
     publish(&*producer, &units[..300]).await;
 
     let handled = Arc::new(Mutex::new(HashMap::<_, Vec<_>>::new()));
-    let job = |name: &str| {
+    let job = |name: &str, feed: Arc<AmqpStream>| {
         let handled = Arc::clone(&handled);
         let note = handler::each(move |unit: Unit| {
             let mut handled = handled.lock().unwrap();
@@ -132,7 +132,7 @@ async fn two_workers_complete_a_job_in_order_and_repeat_nothing(broker: Broker) 
                 .push(number(&unit));
             async {}
         });
-        let pipeline = Pipeline::new(name, site.feed(), note)
+        let pipeline = Pipeline::new(name, feed, note)
             .durable(request("", LONG_LEASE).durable)
             .order_by(OrderBy::Key)
             .until(Until::Sealed);
@@ -148,7 +148,8 @@ async fn two_workers_complete_a_job_in_order_and_repeat_nothing(broker: Broker) 
         publish(&*producer, &units[300..]).await;
         producer.set_marker(Some(&Marker::new("r1"))).await.unwrap();
     };
-    let (one, other, ()) = tokio::join!(job("one"), job("other"), produce);
+    let native = site.native_feed(broker.stream_port());
+    let (one, other, ()) = tokio::join!(job("one", site.feed()), job("other", native), produce);
     for report in [&one, &other] {
         assert_eq!(report.outcome, Outcome::Completed, "{report:?}");
     }
@@ -159,5 +160,5 @@ async fn two_workers_complete_a_job_in_order_and_repeat_nothing(broker: Broker) 
             "{numbers:?}"
         );
     }
-    assert_eq!(job("again").await.handled, 0);
+    assert_eq!(job("again", site.feed()).await.handled, 0);
 }
