@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::layout::Layout;
 use super::member::SuperMember;
+use super::partition::Partition;
 use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault;
 use crate::feed::amqp::marker::{self, Record};
@@ -39,7 +40,7 @@ async fn all<T>(calls: impl Iterator<Item = BoxFuture<'_, T>>) -> Vec<T> {
 
 pub(in super::super) struct SuperStream {
     broker: Arc<Broker>,
-    layout: Layout,
+    layout: Arc<Layout>,
     partitions: Arc<[Arc<PlainStream>]>,
     has_read_marker: AtomicBool,
 }
@@ -47,7 +48,7 @@ pub(in super::super) struct SuperStream {
 impl SuperStream {
     pub fn new(broker: Arc<Broker>, count: u32) -> Self {
         Self {
-            layout: Layout::new(&broker, count),
+            layout: Arc::new(Layout::new(&broker, count)),
             // The layout refuses a count beyond these at every call.
             partitions: PlainStream::partitions(&broker, count.clamp(1, MOST_PARTITIONS)).into(),
             broker,
@@ -137,7 +138,8 @@ impl Feed for SuperStream {
     }
 
     fn partition(&self, number: u32) -> Option<Arc<dyn Feed>> {
-        Some(Arc::clone(self.partitions.get(number as usize)?) as Arc<dyn Feed>)
+        let stream = self.partitions.get(number as usize)?;
+        Some(Arc::new(Partition::new(stream, &self.layout)))
     }
 
     box_methods!(Feed for SuperStream:

@@ -22,6 +22,8 @@ pub(super) struct Layout {
     count: u32,
     /// The last look found all in order.
     was_found: AtomicBool,
+    /// Lets one look serve the calls of many partitions.
+    looking: tokio::sync::Mutex<()>,
 }
 
 fn table(name: &str, value: AMQPValue) -> FieldTable {
@@ -36,7 +38,13 @@ impl Layout {
             broker: Arc::clone(broker),
             count,
             was_found: AtomicBool::new(false),
+            looking: tokio::sync::Mutex::default(),
         }
+    }
+
+    /// The whole feed's broker.
+    pub fn broker(&self) -> &Broker {
+        &self.broker
     }
 
     /// Fails for a count that no super stream may have.
@@ -59,6 +67,7 @@ impl Layout {
 
     /// As `find`, but it trusts the last look, for the calls that are made again and again.
     pub async fn exists(&self) -> Result<bool> {
+        let _turn = self.looking.lock().await;
         Ok(self.was_found.load(Ordering::Relaxed) || self.find().await?)
     }
 

@@ -9,6 +9,7 @@ mod layout;
 mod lease;
 mod member;
 mod notice;
+mod partition;
 mod peers;
 mod presence;
 

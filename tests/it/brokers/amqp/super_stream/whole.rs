@@ -92,6 +92,7 @@ async fn a_count_that_differs_is_an_error(broker: Broker) {
     site.feed().seek(&durable(), Start::First).await.unwrap();
     for wrong in [1, 3] {
         let (feed, words) = (site.feed_of(wrong), "has 2 partitions");
+        refused(feed.partition(wrong - 1).unwrap().span().await, words);
         refused(feed.publisher().await, words);
         refused(feed.depth(&durable()).await, words);
         refused(feed.join(&request("a", LONG_LEASE)).await, words);
