@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_nats::{Client, Event, HeaderMap, Message, Request, RequestErrorKind, ServerError};
 use bytes::Bytes;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::{Semaphore, broadcast, watch};
 use tokio::time::sleep;
 
 use super::fault::{DEADLINE, Fault, Result};
@@ -15,6 +15,9 @@ use super::login::Login;
 
 /// async-nats gives up after three of these in silence.
 const PING: Duration = Duration::from_secs(10);
+/// A server syncs files for each consumer that it makes or deletes. With hundreds
+/// of those waiting, every request would time out and be made again.
+const SLOW_AT_ONCE: usize = 8;
 /// Where workers show that they are there. Any login may listen under `_INBOX`.
 pub(super) const PRESENCE: &str = "_INBOX.feedmill";
 
@@ -22,6 +25,7 @@ pub(super) struct Link {
     pub client: Client,
     version: [u32; 3],
     signals: Arc<Signals>,
+    slow_requests: Semaphore,
 }
 
 struct Signals {
@@ -90,6 +94,7 @@ impl Link {
             version: std::array::from_fn(|_| numbers.next().unwrap_or(0)),
             client,
             signals,
+            slow_requests: Semaphore::new(SLOW_AT_ONCE),
         }))
     }
 
@@ -138,6 +143,12 @@ impl Link {
                 fault = denied => fault,
             }
         }
+    }
+
+    /// Makes a request that is slow for the server, once few others are out.
+    pub async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+        let _turn = self.slow_requests.acquire().await;
+        request.await
     }
 
     /// Does work that publishes to `subject`, unless the link fails or time runs out first.

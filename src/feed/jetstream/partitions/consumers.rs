@@ -82,7 +82,9 @@ impl Listing {
 }
 
 pub async fn delete_all(api: &Api<'_>, names: Vec<String>) -> Result<()> {
-    let deletes = names.iter().map(|name| consumer::delete(api, name));
+    let deletes = names
+        .iter()
+        .map(|name| api.link.in_turn(consumer::delete(api, name)));
     in_bulk(deletes.collect()).await.map(drop)
 }
 
@@ -163,7 +165,8 @@ pub async fn create(
         let life = consumer::allowed_life(stream, consumer::REPLAY_LIFE);
         config.insert("inactive_threshold".into(), json!(life));
     }
-    consumer::create(api, &durable.name, config).await
+    let create = consumer::create(api, &durable.name, config);
+    api.link.in_turn(create).await
 }
 
 /// Everything below this is settled. Until the first ack, the server may report a floor of zero.
