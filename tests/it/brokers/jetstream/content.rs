@@ -10,7 +10,7 @@ use super::fixture::*;
 use crate::support::{Project, refusals, remedies, within};
 
 /// Publishes bytes that no well-behaved client would, and waits for the confirm.
-async fn send_raw(stream: &Stream, suffix: &[u8], header: &[u8], body: &str) {
+pub async fn send_raw(stream: &Stream, suffix: &[u8], header: &[u8], body: &str) {
     send_block(stream, suffix, &[b"NATS/1.0\r\n", header].concat(), body).await;
 }
 

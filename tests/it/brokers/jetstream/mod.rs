@@ -21,6 +21,7 @@ mod oldest {
     mod keep;
     mod logins;
     mod marker;
+    mod partitions;
     mod ranges;
     mod redelivery;
     mod settings;
@@ -43,6 +44,7 @@ mod current {
     mod logins;
     mod marker;
     mod newer_settings;
+    mod partitions;
     mod ranges;
     mod redelivery;
     mod settings;
