@@ -4,6 +4,7 @@ mod gaps;
 mod memory;
 mod own_broker;
 mod producer;
+mod protocol;
 mod stored;
 
 use std::sync::Arc;

@@ -8,6 +8,7 @@ use crate::support::{Broker, within};
 const DECLARE_PUBLISHER: u16 = 0x01;
 const PUBLISH: u16 = 0x02;
 const PUBLISH_CONFIRM: u16 = 0x03;
+const STORE_OFFSET: u16 = 0x0a;
 const PEER_PROPERTIES: u16 = 0x11;
 const SASL_HANDSHAKE: u16 = 0x12;
 const SASL_AUTHENTICATE: u16 = 0x13;
@@ -15,7 +16,7 @@ const TUNE: u16 = 0x14;
 const OPEN: u16 = 0x15;
 const PUBLISHER_ID: &[u8] = &[0];
 
-fn sized(bytes: &[u8]) -> Vec<u8> {
+pub fn sized(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
@@ -47,12 +48,16 @@ pub fn gzip_batch(count: u16) -> Vec<u8> {
         &u32::from(length).to_le_bytes(),
     ]
     .concat();
-    let gzipped_batch = [0x90];
+    batch(1, count, length.into(), &gzip)
+}
+
+/// A sub-entry batch that says it has this codec, count and unpacked size.
+pub fn batch(codec: u8, count: u16, size: usize, content: &[u8]) -> Vec<u8> {
     [
-        &gzipped_batch[..],
+        &[0x80 | codec << 4][..],
         &count.to_be_bytes(),
-        &u32::from(length).to_be_bytes(),
-        &sized(&gzip),
+        &(size as u32).to_be_bytes(),
+        &sized(content),
     ]
     .concat()
 }
@@ -64,12 +69,7 @@ pub struct Producer {
 
 impl Producer {
     pub async fn to(broker: Broker, stream: &str) -> Self {
-        let variable = match broker {
-            Broker::RabbitMq3 => "FEEDMILL_TEST_AMQP_STREAM_PORT",
-            _ => "FEEDMILL_TEST_AMQP4_STREAM_PORT",
-        };
-        let port = std::env::var(variable).expect(variable);
-        let socket = TcpStream::connect(format!("127.0.0.1:{port}"))
+        let socket = TcpStream::connect(("127.0.0.1", broker.stream_port()))
             .await
             .unwrap();
         let mut producer = Self {
@@ -110,6 +110,12 @@ impl Producer {
             self.write(PUBLISH, &fields.concat()).await;
             assert_eq!(self.read().await[..2], PUBLISH_CONFIRM.to_be_bytes());
         }
+    }
+
+    /// Stores a consumer's offset, as other clients do. That may take an offset in the stream.
+    pub async fn store_offset(&mut self, stream: &str, offset: u64) {
+        let fields = [&string("other")[..], &string(stream), &offset.to_be_bytes()];
+        self.write(STORE_OFFSET, &fields.concat()).await;
     }
 
     async fn request(&mut self, command: u16, fields: &[&[u8]]) {
