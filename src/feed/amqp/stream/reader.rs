@@ -70,6 +70,8 @@ pub(super) struct StreamReader {
     idle_check: Option<BoxFuture<'static, Option<RangeInclusive<u64>>>>,
     idle_check_due: Option<Instant>,
     acks_due: Option<Instant>,
+    /// How many units the last call returned, which is a good guess for the next.
+    last_count: usize,
     is_stopped: bool,
 }
 
@@ -134,6 +136,7 @@ impl StreamReader {
             idle_check: None,
             idle_check_due: None,
             acks_due: None,
+            last_count: 0,
             is_stopped: false,
         };
         reader.put_off_idle_check(FIRST_IDLE_CHECK);
@@ -206,6 +209,9 @@ impl StreamReader {
                 break;
             };
             if Some(offset) >= self.cursor && progress.admit(offset) {
+                if deliveries.is_empty() {
+                    deliveries.reserve(self.last_count.min(credit.units));
+                }
                 bytes += size;
                 deliveries.push(delivery);
             }
@@ -216,6 +222,7 @@ impl StreamReader {
                 .get_or_insert_with(|| Instant::now() + ACK_DELAY);
         }
         if let Some(last) = deliveries.last() {
+            self.last_count = deliveries.len();
             progress.set_fingerprint(StreamFingerprint::of(last.receipt.number, &last.unit));
         }
         if let Some(found) = jump {
