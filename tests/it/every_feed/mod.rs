@@ -7,5 +7,6 @@ pub mod e2e;
 pub mod fleet;
 pub mod outputs;
 pub mod parking;
+pub mod partitions;
 pub mod ranges;
 pub mod steps;

@@ -10,7 +10,7 @@ use feedmill::Unit;
 use crate::support::{Site, on_feeds, within};
 
 on_feeds! {
-    [local_beside_brokers, each_client, rabbitmq4_stream, rabbitmq4_quorum] pairs:
+    [local_beside_brokers, each_client, rabbitmq4_stream, rabbitmq3_native, rabbitmq4_quorum] pairs:
         any_unit_survives_forwarding_a_handler_and_dead_lettering;
     [local_beside_brokers, each_client] oversize:
         a_unit_too_large_for_the_dead_letters_stays_in_its_source_loudly;

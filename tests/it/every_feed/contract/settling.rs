@@ -11,7 +11,9 @@ use crate::support::Kind;
 fn expect_counted(kind: Kind, first: &Delivery, later: &Delivery) {
     let counts = (first.unit.deliveries, later.unit.deliveries);
     match kind {
-        Kind::Local | Kind::Stream(_) | Kind::Classic(_) => assert_eq!(counts, (None, None)),
+        Kind::Local | Kind::Stream(_) | Kind::NativeStream(_) | Kind::Classic(_) => {
+            assert_eq!(counts, (None, None))
+        }
         _ => assert!(matches!(counts, (Some(1), Some(2..))), "{counts:?}"),
     }
 }

@@ -19,7 +19,7 @@ pub fn scaled<T>(kind: Kind, full: T, on_moto: T) -> T {
 
 /// Whether its broker takes a unit back after a time.
 pub fn has_leases(kind: Kind) -> bool {
-    !matches!(kind, Kind::Stream(_) | Kind::Quorum(_) | Kind::Classic(_))
+    !kind.is_rabbitmq_stream() && !matches!(kind, Kind::Quorum(_) | Kind::Classic(_))
 }
 
 pub struct Job {
@@ -43,7 +43,7 @@ impl Job {
 
     pub fn on(site: Site, dead: Site, keys: &str) -> Self {
         let (site, dead) = (site.strict(), dead.strict());
-        let proxy = (site.kind != Kind::Local).then(|| Proxy::to(&site.url));
+        let proxy = (site.kind != Kind::Local).then(|| site.proxy());
         let mut pipeline = format!("feed = '{}'\n{keys}\n", site.name);
         let mut defaults = vec![
             format!("dead_letters = '{}'", dead.name),
@@ -62,7 +62,7 @@ impl Job {
         let project = Project::new(&format!(
             "state_dir = '{}'\n{}{}[pipelines.work]\n{pipeline}",
             site.state.path().display(),
-            site.toml(&proxy.as_ref().map(Proxy::url).unwrap_or_default()),
+            (proxy.as_ref()).map_or_else(|| site.toml(""), |proxy| site.toml_behind(proxy)),
             dead.toml(&dead.url),
         ));
         project.write("handler.sh", include_str!("handler.sh"));

@@ -17,7 +17,7 @@ on_feeds! {
         a_dead_letter_stalls_the_job,
         a_job_does_not_end_before_its_marker,
         a_job_does_not_end_while_another_worker_holds_a_unit;
-    all worker:
+    [all, rabbitmq4_native] worker:
         units_held_by_a_killed_worker_come_again,
         sigterm_finishes_the_running_batch_and_repeats_nothing,
         a_slow_handler_leaves_a_deep_feed_with_its_broker;
@@ -28,12 +28,12 @@ on_feeds! {
     [local, each_client, sqs_fifo] order:
         eight_handlers_keep_a_hundred_keys_in_order_through_random_retries;
     [local, nats, aws] worker: a_handler_slower_than_the_lease_sees_nothing_twice;
-    brokers outage:
+    [brokers, rabbitmq3_native] outage:
         work_starts_when_the_broker_does,
         a_connection_cut_in_mid_batch_loses_nothing,
         a_broker_that_is_gone_for_good_fails_the_job,
         a_missing_feed_fails_the_job_and_is_named;
-    streams resume:
+    [streams, rabbitmq4_native] resume:
         a_cut_connection_repeats_nothing_from_first,
         a_cut_connection_replays_and_skips_nothing_from_next,
         a_restart_with_an_empty_disk_repeats_nothing;

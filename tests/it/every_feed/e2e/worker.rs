@@ -81,7 +81,7 @@ pub async fn a_slow_handler_leaves_a_deep_feed_with_its_broker(kind: Kind) {
     let mut worker = job.start_and_hold().await;
     // Time for a greedy reader to show itself.
     tokio::time::sleep(Duration::from_secs(2)).await;
-    if let Kind::Stream(_) = kind {
+    if kind.is_rabbitmq_stream() {
         // A stream counts no unit as taken, and sends whole chunks whatever the prefetch.
         let (read, all) = (job.proxy().bytes_from_server(), bodies.concat().len());
         assert!(read < all / 2, "it read {read} bytes of {all}");
