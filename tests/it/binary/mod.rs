@@ -10,6 +10,7 @@ pub mod limits;
 pub mod local;
 pub mod operator;
 pub mod outputs;
+pub mod partitions;
 pub mod publish;
 pub mod quickstart;
 pub mod recipes;

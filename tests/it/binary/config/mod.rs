@@ -42,7 +42,7 @@ fn problems(config: impl AsRef<[u8]>) -> Vec<String> {
 
 /// Asserts that the config has one problem, on this line and with this text.
 #[track_caller]
-fn assert_refused(config: &str, line: usize, text: &str) {
+pub(super) fn assert_refused(config: &str, line: usize, text: &str) {
     let found = problems(config);
     assert!(
         found.len() == 1 && found[0].starts_with(&format!("{line}:")) && found[0].contains(text),

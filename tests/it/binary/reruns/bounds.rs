@@ -1,7 +1,9 @@
 //! The flags that end a run early, and `-q`.
 
+use std::process::Command;
+
 use super::{project, report, run, says, tried};
-use crate::support::Project;
+use crate::support::{Process, Project};
 
 #[tokio::test]
 async fn a_limit_takes_so_many_and_the_same_command_goes_on() {
@@ -114,4 +116,25 @@ async fn quiet_keeps_only_warnings_and_the_verdict() {
     let quiet = run(&project, "bad", &["-q"]).await.exited(3);
     assert_eq!(quiet.events("dead_lettered").len(), 1);
     assert!(!quiet.stderr.contains(r#""level":"info""#));
+    let quiet = project.run(&["redrive", "work", "-q"]).await.exited(3);
+    assert!(!quiet.stderr.contains(r#""level":"info""#));
+}
+
+#[tokio::test]
+async fn a_report_on_stdout_is_not_overwritten_by_what_follows_it() {
+    let project = project("");
+    let script =
+        r#"{ echo before; "$0" run --until empty --report /dev/stdout; echo after; } > all"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_feedmill")]);
+    shell
+        .env_remove("FEEDMILL_CONFIG")
+        .env_remove("STATE_DIRECTORY");
+    Process::spawn(shell.current_dir(project.dir()))
+        .wait()
+        .await
+        .exited(0);
+    let lines = project.lines("all");
+    assert_eq!([&lines[0], &lines[2]], ["before", "after"]);
+    assert!(lines[1].starts_with(r#"{"outcome":"completed""#));
 }

@@ -131,7 +131,23 @@ async fn a_removal_from_an_offset_spares_what_the_log_will_not_bring(store: Arc<
     assert_eq!(client.listed(Some("a")).await, [0]);
 }
 
+async fn a_removal_by_partition_treats_each_by_itself(store: Arc<dyn Store>) {
+    let mut client = Client::new(&store);
+    let mut spread = append("a", 0..8);
+    let partitions = [Some(0), Some(1), Some(2), None].into_iter().cycle();
+    for ((_, parked), partition) in spread.units.iter_mut().zip(partitions) {
+        parked.unit.partition = partition;
+    }
+    client.park([spread]).await;
+    let (offset, since) = (2, None);
+    let each = [(0, Removal::All), (1, Removal::From { offset, since })];
+    let removal = Removal::ByPartition(each.into());
+    assert_eq!(store.remove(&client.scope, removal).await, Ok(3));
+    assert_eq!(client.listed(Some("a")).await, [1, 2, 3, 6, 7]);
+}
+
 on_stores!(
+    a_removal_by_partition_treats_each_by_itself,
     keys_are_listed_fullest_first,
     units_are_listed_in_order_until_the_visitor_has_enough,
     an_operator_makes_a_selection_due,
