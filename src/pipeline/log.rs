@@ -51,7 +51,7 @@ impl Log {
 
     pub fn notice(&mut self, now: Instant, notice: Notice) {
         match notice {
-            Notice::Subscribed => entry! { info, self, "subscribed", "taking units" },
+            Notice::Subscribed => entry! { info, self, "subscribed", "connected to the feed" },
             Notice::StandingBy => {
                 entry! { info, self, "standby", "another worker is active; standing by" }
             }

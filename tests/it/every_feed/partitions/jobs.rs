@@ -78,7 +78,10 @@ pub async fn another_count_of_partitions_fails_the_job_and_handles_nothing(kind:
         let changed = config.replace("partitions = 3", &format!("partitions = {count}"));
         team.project.write("feedmill.toml", changed);
         let run = team.start_job("b", "caught-up").wait().await.exited(1);
-        assert!(run.stderr.contains("3 partitions"), "{}", run.stderr);
+        // JetStream may not know the count, but sees the entries of a partition that would go unread.
+        let causes = ["3 partitions", "`partitions = 2` reads only 0 to 1"];
+        let is_named = causes.iter().any(|it| run.stderr.contains(it));
+        assert!(is_named, "{}", run.stderr);
     }
     assert!(team.record().tries().iter().all(|it| it.worker == "a"));
 }
