@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use super::partitions::{Section, for_each};
+use super::print::write_unit;
 use super::redrive::Select;
 use super::seek::history::{History, locate, parse_place, probe};
 use super::{Exit, Failure, Global};
@@ -10,7 +11,6 @@ use crate::Unit;
 use crate::config::{Config, Feeds};
 use crate::feed::{Durable, FeedError, Start};
 use crate::unit::letter::Selection;
-use crate::unit::object::{self, BodyForm};
 
 const DEFAULT_LIMIT: u64 = 10;
 
@@ -97,18 +97,13 @@ impl Args {
         };
         let selection = Selection::from(self.select);
         let mut out = BufWriter::new(io::stdout());
-        let (mut line, mut shown, mut written) = (Vec::new(), 0, Ok(()));
+        let (mut shown, mut written) = (0, Ok(()));
         let mut peeked = Ok(());
         for (section, first) in sections.iter().zip(firsts) {
             let mut visit = |mut unit: Unit| {
                 unit.partition = unit.partition.or(section.partition());
                 if unit.offset >= first && selection.matches(&unit) {
-                    line.clear();
-                    let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
-                    line.push(b'\n');
-                    written = encoded
-                        .map_err(io::Error::other)
-                        .and_then(|()| out.write_all(&line));
+                    written = write_unit(&mut out, &unit);
                     shown += 1;
                 }
                 written.is_ok() && shown < limit

@@ -1,13 +1,23 @@
-//! Text for a person to read.
+//! What the commands write to stdout.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use super::Failure;
+use crate::unit::Unit;
+use crate::unit::object::{self, BodyForm};
 
 /// Writes text and a line break to stdout. Unlike `println!`, it does not panic on a closed pipe.
 pub(super) fn print(text: impl Display) -> Result<(), Failure> {
     writeln!(io::stdout().lock(), "{text}").map_err(Failure::stdout)
+}
+
+/// Writes a unit as one line of JSON.
+pub(super) fn write_unit(out: &mut impl Write, unit: &Unit) -> io::Result<()> {
+    let mut line = Vec::new();
+    object::write(&mut line, unit, BodyForm::Text, None).map_err(io::Error::other)?;
+    line.push(b'\n');
+    out.write_all(&line)
 }
 
 /// A number with its noun, as in "2 units".

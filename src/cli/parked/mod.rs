@@ -6,13 +6,12 @@ use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStringExt;
 
-use super::print::{count, print};
+use super::print::{count, print, write_unit};
 use super::signals::Signals;
 use super::{Exit, Failure, Global};
 use crate::config::{Feeds, check_stranded};
 use crate::pipeline::{GiveUp, Job};
 use crate::store::{Key, ParkedUnit, ScopedStore};
-use crate::unit::object::{self, BodyForm};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -85,14 +84,9 @@ impl Args {
 /// One unit object a line, as `peek` prints them.
 async fn print_units(parked: &ScopedStore, key: Option<&Key>) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout());
-    let (mut line, mut written) = (Vec::new(), Ok(()));
+    let mut written = Ok(());
     let mut visit = |ParkedUnit { unit, .. }| {
-        line.clear();
-        let encoded = object::write(&mut line, &unit, BodyForm::Text, None);
-        line.push(b'\n');
-        written = encoded
-            .map_err(io::Error::other)
-            .and_then(|()| out.write_all(&line));
+        written = write_unit(&mut out, &unit);
         written.is_ok()
     };
     let read = parked.store.units(&parked.scope, key, &mut visit).await;

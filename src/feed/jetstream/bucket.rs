@@ -11,7 +11,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::api::{Api, decode};
@@ -28,6 +28,21 @@ const BUCKET_STREAM: &str = "KV_feedmill";
 const BUCKET_BYTES: u64 = 8 << 20;
 /// The header that marks a key as deleted or purged.
 const OPERATION: &str = "KV-Operation";
+
+/// The settings of a key-value bucket's stream, with as many replicas as the stream that it serves.
+pub fn config(bucket: &str, max_bytes: u64, beside: &Stream) -> Value {
+    json!({
+        "name": format!("KV_{bucket}"),
+        "subjects": [format!("$KV.{bucket}.>")],
+        "storage": "file",
+        "num_replicas": beside.config.num_replicas,
+        "max_msgs_per_subject": 1,
+        "max_bytes": max_bytes,
+        "discard": "new",
+        "allow_rollup_hdrs": true,
+        "allow_direct": true,
+    })
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Seal {
@@ -195,18 +210,8 @@ impl Key {
             Err(fault) if fault.cause == Cause::Unheard => {}
             written => return written,
         }
-        let config = json!({
-            "name": BUCKET_STREAM,
-            "subjects": [format!("$KV.{BUCKET}.>")],
-            "storage": "file",
-            "num_replicas": beside.config.num_replicas,
-            "max_msgs_per_subject": 1,
-            "max_bytes": BUCKET_BYTES,
-            "discard": "new",
-            "allow_rollup_hdrs": true,
-            "allow_direct": true,
-            "deny_delete": true,
-        });
+        let mut config = config(BUCKET, BUCKET_BYTES, beside);
+        config["deny_delete"] = true.into();
         self.bucket.create(config).await?;
         // In a cluster, our node may hear of the new bucket's leader only after its creation is confirmed.
         let end = Instant::now() + DEADLINE;

@@ -264,14 +264,8 @@ impl PlainStream {
         erased
     }
 
-    /// A stream cannot erase entries. Says how many the durable furthest behind has passed.
     async fn purge(&self, durables: &[Durable]) -> Result<Option<u64>, FeedError> {
-        let mut passed = 0;
-        for durable in durables {
-            passed = passed.max(self.depth(durable).await?.total());
-            self.seek(durable, Start::Next).await?;
-        }
-        Ok(Some(passed))
+        skip_backlog(self, durables).await.map(Some)
     }
 
     async fn close(&self) {
@@ -279,4 +273,14 @@ impl PlainStream {
         self.tail.stop_watching();
         self.broker.close().await;
     }
+}
+
+/// What a purge does, since a stream cannot erase entries. Returns how many the durable furthest behind has passed.
+pub async fn skip_backlog(feed: &impl Feed, durables: &[Durable]) -> Result<u64, FeedError> {
+    let mut passed = 0;
+    for durable in durables {
+        passed = passed.max(feed.depth(durable).await?.total());
+        feed.seek(durable, Start::Next).await?;
+    }
+    Ok(passed)
 }

@@ -35,5 +35,5 @@ mod tripwire;
 pub(super) use checkpoint::Holder;
 pub(super) use claim::Claim;
 pub(super) use durables::Seat;
-pub(super) use feed::PlainStream;
+pub(super) use feed::{PlainStream, skip_backlog};
 pub(super) use leases::lease_queue;

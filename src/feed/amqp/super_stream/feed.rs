@@ -15,7 +15,7 @@ use crate::feed::amqp::broker::Broker;
 use crate::feed::amqp::fault;
 use crate::feed::amqp::marker::{self, Record};
 use crate::feed::amqp::publisher::AmqpPublisher;
-use crate::feed::amqp::stream::{Claim, PlainStream};
+use crate::feed::amqp::stream::{Claim, PlainStream, skip_backlog};
 use crate::feed::boxing::box_methods;
 use crate::feed::partitions::MOST_PARTITIONS;
 use crate::feed::start::before;
@@ -313,14 +313,8 @@ impl SuperStream {
         erased.into_iter().collect()
     }
 
-    /// A stream cannot erase entries. Says how many the durable furthest behind has passed.
     async fn purge(&self, durables: &[Durable]) -> Result<Option<u64>, FeedError> {
-        let mut passed = 0;
-        for durable in durables {
-            passed = passed.max(self.depth(durable).await?.total());
-            self.seek(durable, Start::Next).await?;
-        }
-        Ok(Some(passed))
+        skip_backlog(self, durables).await.map(Some)
     }
 
     async fn close(&self) {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::feed::Durable;
 use crate::feed::jetstream::api::{Api, decode};
-use crate::feed::jetstream::bucket::escaped;
+use crate::feed::jetstream::bucket::{self, escaped};
 use crate::feed::jetstream::fault::{Cause, DEADLINE, Fault, Result, code, optional};
 use crate::feed::jetstream::info::{Entry, Stream};
 use crate::feed::jetstream::versioned;
@@ -145,17 +145,7 @@ impl Registry {
     }
 
     async fn create(&self, beside: &Stream) -> Result<()> {
-        let config = json!({
-            "name": BUCKET_STREAM,
-            "subjects": [format!("$KV.{BUCKET}.>")],
-            "storage": "file",
-            "num_replicas": beside.config.num_replicas,
-            "max_msgs_per_subject": 1,
-            "max_bytes": BUCKET_BYTES,
-            "discard": "new",
-            "allow_rollup_hdrs": true,
-            "allow_direct": true,
-        });
+        let config = bucket::config(BUCKET, BUCKET_BYTES, beside);
         self.bucket.create(config).await
     }
 
