@@ -13,6 +13,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub(super) struct Bounds {
     /// How many more to take.
     allowed: Option<u64>,
+    /// A unit came when no more were allowed. Any that is taken after it might overtake it.
+    has_passed_over: bool,
     /// While the latest unit lay past the end: when to ask for another.
     ask_at: Option<Instant>,
     pause: Duration,
@@ -22,6 +24,7 @@ impl Bounds {
     pub fn new(limit: Option<u64>) -> Self {
         Self {
             allowed: limit,
+            has_passed_over: false,
             ask_at: None,
             pause: Duration::ZERO,
         }
@@ -47,7 +50,11 @@ impl Bounds {
             self.ask_at = is_past(last).then(|| now + self.pause);
         }
         let is_beyond = |delivery: &mut Delivery| {
-            if is_past(delivery) || self.allowed == Some(0) {
+            if is_past(delivery) {
+                return true;
+            }
+            if self.allowed == Some(0) {
+                self.has_passed_over = true;
                 return true;
             }
             self.allowed = self.allowed.map(|allowed| allowed - 1);
@@ -58,8 +65,15 @@ impl Bounds {
 
     /// The subscription is gone, with so many units unfinished. They will be taken again.
     pub fn subscription_ended(&mut self, unfinished: usize) {
-        self.allowed = self.allowed.map(|allowed| allowed + unfinished as u64);
-        (self.ask_at, self.pause) = (None, Duration::ZERO);
+        (self.ask_at, self.pause, self.has_passed_over) = (None, Duration::ZERO, false);
+        self.gave_back(unfinished);
+    }
+
+    /// So many units were taken and not finished, so others may take their place.
+    pub fn gave_back(&mut self, units: usize) {
+        if !self.has_passed_over {
+            self.allowed = self.allowed.map(|allowed| allowed + units as u64);
+        }
     }
 
     pub fn cap(&self, now: Instant, credit: Credit, is_idle: bool) -> Credit {

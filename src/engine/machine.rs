@@ -342,9 +342,15 @@ impl Engine {
         };
         assignment.poll(now, out);
         if let leaving @ [_, ..] = &assignment.leaving()[..] {
+            let unfinished = |it: &Scheduler| match self.rules.is_counted {
+                true => it.gauge().unfinished(),
+                false => 0,
+            };
+            let before = unfinished(&self.scheduler);
             for partition in self.scheduler.hand_over(now, leaving, out) {
                 assignment.emptied(partition, out);
             }
+            (self.bounds).gave_back(before.saturating_sub(unfinished(&self.scheduler)));
         }
         match assignment.failure() {
             Some(error) => drop(

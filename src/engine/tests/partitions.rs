@@ -108,6 +108,18 @@ fn a_split_unit_that_has_begun_is_finished_before_its_partition_goes() {
 }
 
 #[test]
+fn a_run_with_a_limit_takes_another_unit_for_one_that_it_hands_over() {
+    alone(|setup| setup.settings.end.limit = Some(1)).play(
+        "from 1 a1     => run 1: a1
+         1: a1=1h
+         credit        => 0
+         roster 0 of 2 => StopReading(1)
+         from 1        => GiveBack(0ns) a1
+         credit        => 1",
+    );
+}
+
+#[test]
 fn a_worker_that_wakes_after_its_lease_settles_and_starts_nothing() {
     let mut script = alone(|_| {});
     script.play("from 1 a1 => run 1: a1\nfrom 1 a2");
