@@ -32,6 +32,7 @@ impl Phase {
     }
 
     /// Takes the units that will not run. The first call decides which do, by what has begun.
+    /// From then on, call it before any batch starts, since a new unit could overtake those that it took.
     pub fn take_unwanted(&mut self, held: &mut Held) -> Vec<Slot> {
         let begun = || held.exits().begun_through(held.ledger());
         let (through, arrivals) = (
@@ -43,13 +44,21 @@ impl Phase {
         if through > 0 && is_unchanged && !held.waiting().has_waits() {
             return Vec::new();
         }
-        held.take_waiting(|entry| {
+        let unwanted = held.take_waiting(|entry| {
             let is_next = matches!(
                 entry.stage,
                 Stage::Checking | Stage::Ready | Stage::BehindTwin
             );
             !is_next || entry.stored.is_some() || entry.sequence > through
-        })
+        });
+        // A later unit must not hold up the earlier ones of its key.
+        for &slot in unwanted.iter().filter(|_| through > 0) {
+            let entry = &held.ledger()[slot];
+            if entry.stored.is_none() && entry.sequence > through {
+                held.unlock_key(slot);
+            }
+        }
+        unwanted
     }
 
     pub fn stop_finishing(&mut self) {

@@ -278,6 +278,9 @@ impl Scheduler {
         self.held.fail_expired(now, out);
         let (waiting, ledger) = self.held.waiting_mut();
         waiting.wake_retries(now, ledger);
+        if self.phase.is_finishing() {
+            wind_down::leave_unwanted(self.lend(now, out));
+        }
         self.start_batches(now, out);
         let (size, has_others) = (self.gauge().size(), self.gauge().expects_answers());
         let ((waiting, ledger), breaker) = (self.held.waiting_mut(), self.evidence.pipeline());

@@ -78,6 +78,24 @@ fn a_stop_finishes_a_source_that_has_begun_and_gives_back_the_others_whole() {
 }
 
 #[test]
+fn later_units_of_its_key_neither_hold_up_that_source_nor_overtake_each_other() {
+    with_steps(|setup| {
+        let rules = &mut setup.settings.rules;
+        (rules.batch.size, rules.order_by) = (1, Some(OrderBy::Feed));
+    })
+    .play(
+        "receive a b c    => Step a b c
+         stepped v,w same => run 1: v; Step c
+         stop             => log Stopping; StopReading
+         reader stopped
+         1: done          => run 2: w
+         stepped same
+         2: done          => Ack a
+         settled          => GiveBack(0ns) b c",
+    );
+}
+
+#[test]
 fn a_source_goes_back_whole_if_a_part_must_wait_past_the_stop() {
     with_steps(|_| {}).play(
         "receive a      => Step a
