@@ -19,8 +19,9 @@ pub async fn watch_sharing(world: &World) {
         return std::future::pending().await;
     }
     sleep(world.plan.scale.storm()).await;
+    let mut was_even = true;
     loop {
-        world.now().check_sharing();
+        was_even = world.now().check_sharing(was_even);
         sleep(WATCH).await;
     }
 }
@@ -83,7 +84,8 @@ impl State {
         );
     }
 
-    fn check_sharing(&mut self) {
+    /// Returns whether the shares are even. One look may fall between a worker's last release and its leaving.
+    fn check_sharing(&mut self, was_even: bool) -> bool {
         let mut shares: BTreeMap<_, _> = self.seats.live().map(|seat| (seat, 0)).collect();
         let count = self.plan.layout().count;
         for seat in (0..count).filter_map(|it| self.partitions.owner(it)) {
@@ -97,9 +99,10 @@ impl State {
         let troubles = self.processes.iter().filter_map(|it| it.troubled_until);
         let calm = (troubles.chain(self.seats.steady_from())).fold(self.calm_at, Ord::max);
         self.require(
-            is_even || shares.is_empty() || calm.elapsed() < LONGEST_HANDOVER,
+            is_even || was_even || shares.is_empty() || calm.elapsed() < LONGEST_HANDOVER,
             format_args!("partitions: the seats' shares of {count} stay at {shares:?}"),
         );
+        is_even
     }
 
     fn partition_of_unit(&self, unit: usize) -> Option<usize> {
