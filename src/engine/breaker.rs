@@ -58,7 +58,8 @@ pub(super) struct CircuitBreaker {
     last_success: u64,
     /// Counts the runs of failures; a success or an opening ends one.
     streak: u64,
-    suspects: u32,
+    /// The fingerprints of the units that have failed in this run.
+    suspects: Vec<u64>,
     halvings: u32,
     has_counted: bool,
     has_answered: bool,
@@ -128,12 +129,16 @@ impl CircuitBreaker {
         self.open.take().is_some()
     }
 
-    /// Counts an attempt. Returns how many different units have now failed in a row.
-    pub fn count_attempt(&mut self, record: &mut FailureRecord, may_be_outage: bool) -> u32 {
-        let is_new = record.count_attempt(self.streak);
-        self.suspects += u32::from(is_new && may_be_outage && !self.is_at_fault(record));
+    /// Counts an attempt, with the unit's fingerprint if it may be a sign of an outage.
+    /// Returns how many different units have now failed in a row.
+    pub fn count_attempt(&mut self, record: &mut FailureRecord, suspect: Option<u64>) -> u32 {
+        let is_new = record.count_attempt(self.streak) && !self.is_at_fault(record);
+        // A record from the store does not say in which run its unit failed.
+        let is_back = |unit: &u64| record.is_from_store() && self.suspects.contains(unit);
+        let suspect = suspect.filter(|unit| is_new && !is_back(unit));
+        self.suspects.extend(suspect);
         self.has_counted = true;
-        self.suspects
+        self.suspects.len() as u32
     }
 
     /// Counts a batch that was unavailable and is halved. Returns whether that is still worth it.
@@ -234,8 +239,8 @@ impl CircuitBreaker {
 
     fn end_streak(&mut self) {
         self.streak += 1;
-        (self.suspects, self.halvings) = (0, 0);
-        self.has_counted = false;
+        self.suspects.clear();
+        (self.halvings, self.has_counted) = (0, false);
     }
 
     /// Whether another unit has succeeded since this one first failed.

@@ -137,7 +137,7 @@ impl Evidence {
     pub fn unit_failed(
         &mut self,
         call: Call,
-        (key, record): (u64, &mut FailureRecord),
+        (key, fingerprint, record): (u64, u64, &mut FailureRecord),
         is_new: bool,
     ) -> Fault {
         if self.pipeline.is_open() {
@@ -158,7 +158,11 @@ impl Evidence {
             true => SUSPECTS_AMONG_POISON,
             false => SUSPECTS,
         };
-        match self.pipeline.count_attempt(record, key == 0) >= most {
+        match self
+            .pipeline
+            .count_attempt(record, (key == 0).then_some(fingerprint))
+            >= most
+        {
             true => Fault::Handler { is_new: true },
             false => Fault::Unit,
         }

@@ -59,6 +59,11 @@ impl FailureRecord {
         self.attempts
     }
 
+    /// Whether it came from the store with attempts.
+    pub fn is_from_store(&self) -> bool {
+        self.stored_attempts > 0
+    }
+
     /// Why it last failed, as far as that may be logged.
     pub fn reason(&self) -> &str {
         letter::without_detail(&self.reason)

@@ -11,6 +11,7 @@ use super::evidence::{Call, Evidence, FAILED_UNITS, Fault};
 use super::failure::FailureRecord;
 use super::failure_memory::FailureMemory;
 use super::held::Held;
+use super::identity::fingerprint;
 use super::ledger::{Entry, Slot, Stage};
 use super::notice::Notice;
 use super::outcome::{Failed, Made, NextSteps, Pause, PauseKind};
@@ -187,6 +188,7 @@ impl Judge<'_> {
         }
 
         self.held.start_waiting(slot, call.now);
+        let fingerprint = fingerprint(&self.entry(slot).unit);
         let record = self.held.failure(slot);
         let evidence_from = if precedes_success {
             call.number
@@ -196,11 +198,12 @@ impl Judge<'_> {
         record.failed(evidence_from, call.next_batch);
         let is_first = record.failed_by_itself(failed.reason, failed.alone);
         let fault = if may_be_outage {
-            (self.evidence).unit_failed(call, (key, record), is_first && !precedes_success)
+            let is_new = is_first && !precedes_success;
+            (self.evidence).unit_failed(call, (key, fingerprint, record), is_new)
         } else if self.evidence.pipeline().is_open() {
             Fault::Handler { is_new: false }
         } else {
-            self.evidence.pipeline_mut().count_attempt(record, false);
+            self.evidence.pipeline_mut().count_attempt(record, None);
             Fault::Unit
         };
         let counts = is_first && may_be_outage && matches!(fault, Fault::Unit);

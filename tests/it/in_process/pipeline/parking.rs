@@ -199,6 +199,18 @@ async fn attempts_and_due_times_outlive_restarts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_units_that_keep_coming_back_from_the_store_are_no_outage() {
+    let tenants = Tenants::new(11);
+    let job = tenants.job(Verdict::retry("500"));
+    run_for(job.retry_schedule([seconds(60); 12]), seconds(600)).await;
+    for unit in [0, 10] {
+        let attempts = Vec::from_iter(tenants.bench.tries(unit).iter().map(|it| it.1));
+        assert!(attempts.len() > 8, "{attempts:?}");
+        assert!(attempts.is_sorted_by(|a, b| a < b), "{attempts:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_of_the_whole_handler_parks_nothing() {
     let answers: [fn() -> Answer; 3] = [
         || Answer::failed("down"),
