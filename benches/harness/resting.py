@@ -14,8 +14,10 @@ HOLD = 64 * MIB
 # Three times the hold, so that a worker which took all it could would show.
 LARGE_UNITS = 192
 PIPELINES = 100
-# A whole long poll of SQS.
-IDLE_SECONDS = 20
+# Past the first two counts of the backlog, which open connections and prove streams empty.
+START_SECONDS = 15
+# Whatever an idle daemon does again and again, it does at least once in this time.
+IDLE_SECONDS = 60
 
 
 def stuck(site: Site) -> Figures:
@@ -38,7 +40,7 @@ def idle(site: Site) -> Figures:
     ):
         while not worker.status(daemon)["ready"]:
             daemon.watch_for(0.5)
-        daemon.watch_for(3)
+        daemon.watch_for(START_SECONDS)
         queues = feeds if site.kind == "sqs" else []
         for queue in queues:
             site.tally(queue)
