@@ -63,6 +63,9 @@ impl Exits {
     /// Sends the results of units that are done to the output. Returns the units that have none.
     pub fn store(&mut self, done: &[Slot], made: Made, ledger: &mut Ledger) -> Vec<Slot> {
         let [mut packed, empty] = self.outgoing.pack(done, made, ledger);
+        if let Some(order) = &mut self.input_order {
+            order.keep_if_closed(&packed, ledger);
+        }
         packed.retain(|slot| !ledger[*slot].has_turn);
         self.outgoing.write(Destination::Output, &packed);
         empty

@@ -56,6 +56,15 @@ impl InputOrder {
         self.is_closed = true;
     }
 
+    /// Once it is closed, even a twin that gave up its turn must not write.
+    pub fn keep_if_closed(&mut self, done: &[Slot], ledger: &mut Ledger) {
+        for &slot in done {
+            if self.is_closed && !ledger[slot].has_turn && ledger[slot].stored.is_none() {
+                self.push(slot, ledger);
+            }
+        }
+    }
+
     /// Takes the units that are done, if their turn will never come.
     pub fn take_if_closed(&mut self, ledger: &Ledger) -> Vec<Slot> {
         let is_done = |it: &&(Slot, u64)| ledger.stage_of(it.0, it.1) == Some(Stage::Storing);

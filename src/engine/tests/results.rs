@@ -128,14 +128,35 @@ fn in_input_order_a_stop_writes_nothing_past_a_unit_that_must_wait() {
     );
 }
 
-#[test]
-fn in_input_order_a_twin_holds_nothing_up_once_the_first_has_had_its_turn() {
+/// Units of one key are twins.
+fn deduping_in_input_order() -> Script {
     with_output(|rules| {
         let (by, window) = (OrderBy::Key, Duration::MAX);
         rules.dedupe = Some(Dedupe { by, window });
         (rules.output.iter_mut()).for_each(|terms| terms.in_input_order = true);
     })
-    .play(
+}
+
+#[test]
+fn in_input_order_a_twin_does_not_write_in_place_of_a_result_that_a_stop_gave_up() {
+    deduping_in_input_order().play(
+        "receive a1 a2     => record 0, ask 2
+         seen no no        => run 1: a1
+         receive b1        => record 0, ask 1
+         seen no
+         1: done with a1:x => run 2: b1; Store x
+         stored x=retry    => log OutputUnreachable
+         stop              => log Stopping; StopReading
+         reader stopped
+         2: done           => run 3: a2; record 1, ask 0
+         3: done with a2:y
+         wait 1s",
+    );
+}
+
+#[test]
+fn in_input_order_a_twin_holds_nothing_up_once_the_first_has_had_its_turn() {
+    deduping_in_input_order().play(
         "receive a1 a2 b1       => record 0, ask 3
          seen no no no          => run 1: a1 b1
          1: done with a1:x b1:y => Store x y",
