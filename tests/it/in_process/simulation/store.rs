@@ -37,11 +37,16 @@ impl DistantStore {
         match mishap {
             Some(Mishap::Silence) => return std::future::pending().await,
             Some(Mishap::RequestLost) => {
-                let world = Arc::clone(world);
+                let (world, worker) = (Arc::clone(world), *worker);
                 if one_in(2) {
                     tokio::spawn(async move {
                         sleep(millis(0..=8000)).await;
-                        effect(&mut world.now()).is_ok()
+                        let state = &mut *world.now();
+                        // Nobody is left to learn what it did, so the fault lasts until now.
+                        if state.processes[worker].has_ended {
+                            state.processes[worker].trouble(Duration::ZERO);
+                        }
+                        effect(state).is_ok()
                     });
                 }
                 return Err(StoreError::retry("the call failed"));
