@@ -22,7 +22,7 @@ pub(super) fn leave_unwanted((parts, parked, phase): Lent<'_>) {
 
 /// Gives those units back, once nothing more will run that could come back before them.
 pub(super) fn give_back(is_ordered: bool, (mut parts, parked, phase): Lent<'_>) {
-    let is_running = parts.running.len() > 0;
+    let is_running = !parts.running.is_empty();
     if phase.is_finishing() {
         let breaker = parts.evidence.pipeline();
         let may_start = !breaker.is_open() && breaker.not_before() <= Some(parts.now);

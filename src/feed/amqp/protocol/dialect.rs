@@ -82,10 +82,10 @@ impl<'a> Reading<'a> {
             };
             match (key, value) {
                 (b"x-exchange", Value::Text(exchange)) => self.exchange = exchange,
-                (b"x-routing-key", Value::Text(key)) => {
-                    if self.is_new || self.routing_key.is_none() {
-                        self.routing_key = Some(key);
-                    }
+                (b"x-routing-key", Value::Text(key))
+                    if self.is_new || self.routing_key.is_none() =>
+                {
+                    self.routing_key = Some(key);
                 }
                 (b"x-basic-priority", Value::Int(priority)) => self.priority = priority as u8,
                 (b"x-basic-expiration", _) => self.expiration = value.bytes().map(Cow::from),
