@@ -74,14 +74,17 @@ pub async fn another_count_of_partitions_fails_the_job_and_handles_nothing(kind:
     team.start_job("a", "caught-up").wait().await.exited(0);
     team.produce(1).await;
     let config = team.project.read("feedmill.toml");
-    for count in [2, 4] {
+    // JetStream keeps no count, so there the entries or the durable give it away.
+    let on_jetstream = ["reads only 0 to 1", "began with `partitions = 3`"];
+    for (count, on_jetstream) in [2, 4].into_iter().zip(on_jetstream) {
         let changed = config.replace("partitions = 3", &format!("partitions = {count}"));
         team.project.write("feedmill.toml", changed);
         let run = team.start_job("b", "caught-up").wait().await.exited(1);
-        // JetStream may not know the count, but sees the entries of a partition that would go unread.
-        let causes = ["3 partitions", "`partitions = 2` reads only 0 to 1"];
-        let is_named = causes.iter().any(|it| run.stderr.contains(it));
-        assert!(is_named, "{}", run.stderr);
+        let cause = match kind {
+            Kind::CurrentJetStream => on_jetstream,
+            _ => "has 3 partitions",
+        };
+        assert!(run.stderr.contains(cause), "{}", run.stderr);
     }
     assert!(team.record().tries().iter().all(|it| it.worker == "a"));
 }

@@ -202,7 +202,8 @@ async fn attempts_and_due_times_outlive_restarts() {
 async fn two_units_that_keep_coming_back_from_the_store_are_no_outage() {
     let tenants = Tenants::new(11);
     let job = tenants.job(Verdict::retry("500"));
-    run_for(job.retry_schedule([seconds(60); 12]), seconds(600)).await;
+    let report = run_for(job.retry_schedule([seconds(60); 12]), seconds(600)).await;
+    assert_eq!((report.handled, report.dead_lettered), (9, 0));
     for unit in [0, 10] {
         let attempts = Vec::from_iter(tenants.bench.tries(unit).iter().map(|it| it.1));
         assert!(attempts.len() > 8, "{attempts:?}");
